@@ -1,0 +1,1 @@
+"""scTransSort: from expression files to cell types."""

@@ -1,0 +1,1 @@
+"""Gene names: recognising them, and matching them to a model's."""

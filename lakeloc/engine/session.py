@@ -1,0 +1,88 @@
+"""Starting Ray: embedded and silent on the network, or attached to the cluster that runs the job."""
+
+import atexit
+import logging
+import os
+import socket
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from lakeloc import console
+
+OBJECT_STORE_BYTES = 1 << 30
+RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "py.warnings")
+
+
+@dataclass
+class Session:
+    embedded: bool = False
+    attach: bool = False
+    """Set by a cluster job's entry point."""
+    log: Path | None = None
+
+
+session = Session()
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def start() -> Any:
+    """Returns the `ray` module, connected. It starts once a process; a caller's own `ray.init` is respected."""
+    if not session.attach and "ray" not in sys.modules:
+        _keep_to_loopback()
+    import ray
+
+    if not ray.is_initialized():
+        quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+        if session.attach:
+            ray.init(address="auto", **quiet)
+        else:
+            _start_embedded(ray, quiet)
+        import ray.data
+
+        # A fixed name would be another user's file on a shared machine.
+        session.log = Path(tempfile.mkstemp(prefix="lakeloc-ray-", suffix=".log")[1])
+        divert_logs()
+    return ray
+
+
+def divert_logs() -> None:
+    """Sends Ray's chatter to a file. Each of its libraries adds a console handler when it is first imported."""
+    if session.log:
+        logging.captureWarnings(True)
+        handler = logging.FileHandler(session.log, delay=True)
+        for name in RAY_LOGGERS:
+            logging.getLogger(name).handlers = [handler]
+            logging.getLogger(name).propagate = False
+
+
+def _keep_to_loopback() -> None:
+    loopback = socket.if_indextoname(1)
+    os.environ.update(
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # else Ray finds "its" address by way of a public one; read on import
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_USAGE_STATS_REPORT_URL="disabled",
+        GLOO_SOCKET_IFNAME=loopback,
+        NCCL_SOCKET_IFNAME=loopback,
+    )
+
+
+def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
+    console.say("Starting Ray on this machine")
+    _keep_to_loopback()
+    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
+    with (
+        # Even without a dashboard, this process starts, and asks cloud metadata addresses where it runs.
+        patch("ray._private.node.Node.start_api_server"),
+        # For a caller that imported Ray before the environment was set.
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+    ):
+        ray.init(address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, **options)
+    session.embedded = True
+    atexit.register(ray.shutdown)

@@ -1,0 +1,105 @@
+"""One `fit()` of Ray Train around the training loop."""
+
+import os
+import tempfile
+import time
+import uuid
+from concurrent.futures import Future
+from contextlib import ExitStack
+from threading import Thread
+from typing import Any
+
+import ray
+import ray.train
+import torch.distributed
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer
+
+from lakeloc import console
+from lakeloc.contracts import LakelocError
+from lakeloc.engine import session
+from lakeloc.engine.loop import Fit, run_worker
+from lakeloc.engine.resources import Placement
+from lakeloc.lake import storage
+
+RESTARTS = 3
+
+
+class _FileRendezvous(Backend):
+    """Workers on one machine meet through a file, because torch's TCP rendezvous listens on every interface."""
+
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        meeting = f"file://{os.path.join(tempfile.gettempdir(), f'lakeloc-{uuid.uuid4().hex}')}"
+        join, size = torch.distributed.init_process_group, len(worker_group)
+        ray.get([
+            worker_group.execute_single_async(rank, _call, join, backend_config.backend, meeting, world_size=size, rank=rank)
+            for rank in range(size)
+        ])  # fmt: skip
+
+
+def _call(function: Any, *args: Any, **kwargs: Any) -> None:
+    function(*args, **kwargs)
+
+
+class _OneMachineConfig(TorchConfig):
+    backend_cls = _FileRendezvous
+
+
+def _loop(config: dict[str, Any]) -> None:
+    fit: Fit = ray.get(config["fit"])
+    try:
+        run_worker(fit, on_gpu=config["on_gpu"])
+    except LakelocError as error:  # a restart would not help
+        fit.lake.write_json(fit.status, {"error": str(error)})
+
+
+def train(fit: Fit, placement: Placement) -> None:
+    """Trains until the model is in `fit.folder`, from the checkpoint if there is one."""
+    session.divert_logs()
+    if fit.lake.exists(fit.checkpoint):
+        console.say("Resuming from the checkpoint")
+    fit.lake.remove(fit.status)
+    remote = not storage.is_local(fit.lake.root)
+    trainer = TorchTrainer(
+        _loop,
+        train_loop_config={"fit": ray.put(fit), "on_gpu": placement.gpu},
+        torch_config=(_OneMachineConfig if session.session.embedded else TorchConfig)("nccl" if placement.gpu else "gloo"),
+        scaling_config=ray.train.ScalingConfig(num_workers=placement.workers, use_gpu=placement.gpu),
+        run_config=ray.train.RunConfig(
+            name=f"ray-{uuid.uuid4().hex[:8]}",
+            storage_path=fit.lake.url(fit.work).removeprefix("s3://"),
+            storage_filesystem=PyFileSystem(FSSpecHandler(storage.filesystem(fit.lake.root))) if remote else None,
+            failure_config=ray.train.FailureConfig(max_failures=RESTARTS, controller_failure_limit=RESTARTS),
+        ),
+    )
+    outcome: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(trainer.fit())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    # Off the main thread Ray Train leaves Ctrl-C alone, which it would otherwise turn into exit status 0.
+    Thread(target=run, daemon=True).start()
+    _follow(fit, outcome)
+    if (status := fit.lake.read_json(fit.status) or {}).get("error"):
+        raise LakelocError(status["error"])
+    outcome.result()
+
+
+def _follow(fit: Fit, outcome: Future[Any]) -> None:
+    stage, finished = None, False
+    with ExitStack() as bars:
+        while not finished:
+            time.sleep(0.25)
+            finished = outcome.done()
+            if "stage" in (status := fit.lake.read_json(fit.status) or {}):
+                if status["stage"] != stage:
+                    bars.close()
+                    stage = status["stage"]
+                    update = bars.enter_context(console.progress(f"Training {fit.card['name']} ({stage})"))
+                update(status["step"], status["steps"])

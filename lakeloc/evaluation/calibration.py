@@ -1,0 +1,32 @@
+"""How well confidence matches accuracy, and the temperature that makes it match."""
+
+import numpy as np
+
+BINS = 15
+
+
+def confidence_bin(confidence: np.ndarray) -> np.ndarray:
+    return np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
+
+
+def bin_gaps(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
+    """Summed confidence less the number of right calls, in each bin. The gaps of a dataset's parts add up."""
+    return np.bincount(confidence_bin(confidence), confidence - correct, BINS)
+
+
+def expected_calibration_error(gaps: np.ndarray, n_rows: int) -> float:
+    return float(np.abs(gaps).sum() / n_rows)
+
+
+def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
+    """The divisor of the logits that makes the labels most likely.
+
+    It is bounded, because a few validation cells that are all right would ask for infinite confidence.
+    """
+    from scipy.optimize import minimize_scalar
+    from scipy.special import log_softmax
+
+    def loss(temperature: float) -> float:
+        return -log_softmax(logits / temperature, axis=1)[np.arange(len(labels)), labels].mean()
+
+    return float(minimize_scalar(loss, bounds=(0.5, 4), method="bounded").x)

@@ -1,0 +1,1 @@
+"""DeePSLoc: from stained tissue images to subcellular locations."""

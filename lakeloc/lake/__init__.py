@@ -1,0 +1,1 @@
+"""Where things live: datasets, models, tables and work in progress."""

@@ -1,0 +1,1 @@
+"""Reading the tables back: SQL, composition, export."""

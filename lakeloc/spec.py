@@ -1,0 +1,242 @@
+"""Job specs. Every command that does work builds one, and a job file holds one; their keys are the flags' names."""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+
+from lakeloc.contracts import InputError, some
+from lakeloc.lake.names import check_name, is_location, split_reference
+from lakeloc.lake.storage import SECRET_IN_URL
+
+Settings = TypeVar("Settings")
+
+
+def _check_reference(text: str) -> str:
+    split_reference(text)
+    return text
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _comma_separated(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+Name = Annotated[str, AfterValidator(check_name)]
+Reference = Annotated[str, AfterValidator(_check_reference)]
+ModelReference = Annotated[str, AfterValidator(lambda text: text if is_location(text) else _check_reference(text))]
+Texts = Annotated[list[str], BeforeValidator(_listed)]
+Commas = Annotated[list[str], BeforeValidator(_comma_separated)]
+Positive = Annotated[int, Field(ge=1)]
+Values = Literal["counts", "cpm", "tpm", "linear", "log", "log1p", "log2", "log10"]
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelled_as_flags(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return given
+        keys = {key: str(key).replace("-", "_").removeprefix("from_model") or "from" for key in given}
+        check_keys(list(keys.values()), [field.alias or name for name, field in cls.model_fields.items()], "key")
+        return {keys[key]: value for key, value in given.items() if value is not None}  # an empty key is an absent one
+
+
+class Job(Strict):
+    force: bool = False
+    workers: Positive | None = None
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    wait_for_nodes_seconds: float = Field(900, ge=0)
+
+    def as_json(self) -> str:
+        return self.model_dump_json(by_alias=True)
+
+    def deciding(self, *also_ignored: str) -> dict[str, Any]:
+        """The options that change the result. Defaults are left out, so that a new option renames no old run."""
+        return self.model_dump(exclude={*Job.model_fields, *also_ignored}, exclude_defaults=True)
+
+
+class CellOptions(Strict):
+    """How expression files are read."""
+
+    label_column: str | None = None
+    where: Texts = []
+    layer: str | None = None
+    values: Values | None = None
+    genome: str | None = None
+    genes_in: Literal["rows", "columns"] | None = None
+    gene_map: str | None = None
+    part_cells: Positive = 8192
+
+
+class IngestCells(Job, CellOptions):
+    kind: Literal["ingest-cells"] = "ingest-cells"
+    name: Name
+    sources: Texts = []
+    samples: str | None = None
+    labels: str | None = None
+    labels_by: Literal["id", "position"] = "id"
+    if_missing: str | None = None
+
+
+class IngestImages(Job):
+    kind: Literal["ingest-images"] = "ingest-images"
+    name: Name
+    sources: Texts = Field(min_length=1)
+    labels: str | None = None
+    where: Texts = []
+    skip_bad: bool = False
+    tissues: Commas = []
+    intensity: Commas = []
+    quantity: Commas = []
+    reliability: Commas = []
+    location_map: str | None = None
+    connections: Positive = 8
+    if_missing: str | None = None
+
+
+class Train(Job):
+    kind: Literal["train"] = "train"
+    dataset: Reference
+    model: Name
+    ingest: IngestCells | IngestImages | None = Field(None, discriminator="kind")
+    preset: Literal["default", "paper", "tiny"] | None = None
+    settings: dict[str, Any] = {}
+    seed: int = Field(0, ge=0, lt=2**31)
+    where: Texts = []
+    split_by: str | None = None
+    test_fraction: float = Field(0.2, ge=0, lt=1)
+    test_where: Texts = []
+    validation_fraction: float = Field(0.1, ge=0, lt=1)
+    per: str | None = None
+    from_model: ModelReference | None = Field(None, alias="from")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ingest_makes_the_dataset(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and isinstance(given.get("ingest"), Mapping):
+            return {**given, "ingest": {"kind": "ingest-cells", **given["ingest"], "name": given.get("dataset")}}
+        return given
+
+
+class AnnotateOptions(Strict):
+    model: ModelReference
+    vote_by: str | None = None
+    group_by: Commas = []
+    label_map: str | None = None
+    gene_map: str | None = None
+    unknown_below: float | None = Field(None, ge=0, le=1)
+    min_genes: Positive = 50
+    batch_size: Positive | None = None
+
+
+class Annotate(Job, AnnotateOptions):
+    kind: Literal["annotate"] = "annotate"
+    dataset: Reference
+    where: Texts = []
+    allow_other_species: bool = True
+
+
+class Route(AnnotateOptions):
+    match: str
+    allow_other_species: bool = False
+    skip_bad: bool = False
+    ingest: CellOptions = CellOptions()
+
+
+class AnnotateNew(Job):
+    kind: Literal["annotate-new"] = "annotate-new"
+    inbox: str = "inbox"
+    routes: list[Route] = []
+    settle_seconds: float = Field(300, ge=0)
+    reannotate: bool = False
+
+
+class Sweep(Job):
+    kind: Literal["sweep"] = "sweep"
+    name: Name
+    train: Train
+    vary: dict[str, list[Any]] = {}
+    seeds: list[int] = Field([0, 1, 2, 3, 4], min_length=1)
+    test_on: list[Reference] = []
+    label_map: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _trains_under_its_name(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and isinstance(given.get("train"), Mapping):
+            return {**given, "train": {**given["train"], "model": given.get("name")}}
+        return given
+
+    @model_validator(mode="after")
+    def _varies_something(self) -> Self:
+        if empty := [key for key, values in self.vary.items() if not values]:
+            raise ValueError(f"vary gives no values for {some(empty)}")
+        return self
+
+
+Spec = IngestCells | IngestImages | Train | Annotate | AnnotateNew | Sweep
+KINDS = {model.model_fields["kind"].default: model for model in get_args(Spec)}
+
+
+def check_keys(given: list[str], known: list[str], noun: str) -> None:
+    for key in given:
+        if key not in known:
+            close = get_close_matches(key.lower(), known, 1)
+            remedy = f"Did you mean {close[0]}?" if close else f"Use one of: {', '.join(sorted(known))}."
+            raise InputError(f"unknown {noun} {key!r}. {remedy}")
+        if given.count(key) > 1:
+            raise InputError(f"the {noun} {key!r} is given twice. Keep one.")
+
+
+def parse_spec(given: Mapping[str, Any], origin: str) -> Spec:
+    """`origin` names the file or the command in messages."""
+    if SECRET_IN_URL.search(str(given)):
+        raise InputError(f"{origin}: an address holds credentials. Give them through the standard AWS settings.")
+    if str(given.get("kind")) not in KINDS:
+        raise InputError(f"{origin}: kind is {given.get('kind', 'missing')}. Use one of: {', '.join(KINDS)}.")
+    try:
+        return KINDS[given["kind"]].model_validate(given)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+    except ValidationError as error:
+        raise InputError(f"{origin}: {_describe(error)}") from None
+
+
+def parse_settings(shape: type[Settings], preset: Mapping[str, Any], overrides: Mapping[str, Any]) -> Settings:
+    """A family's settings dataclass, from a preset and the user's changes to it."""
+    overrides = {key.replace("-", "_"): value for key, value in overrides.items()}
+    check_keys(list(overrides), list(shape.__annotations__), "setting")
+    try:
+        return TypeAdapter(shape).validate_python({**preset, **overrides})
+    except ValidationError as error:
+        raise InputError(f"settings: {_describe(error)}") from None
+
+
+def with_value(given: Mapping[str, Any], dotted_key: str, value: Any) -> dict[str, Any]:
+    """A copy of a spec's content with `a.b.c` set."""
+    key, _, rest = dotted_key.strip().partition(".")
+    key = key.replace("-", "_")
+    copy = {str(name).replace("-", "_"): item for name, item in given.items()}
+    inner = copy.get(key) or {}
+    if rest and not isinstance(inner, Mapping):
+        raise InputError(f"{key} has no keys of its own, so {dotted_key} cannot be set. Set {key} whole.")
+    return {**copy, key: with_value(inner, rest, value) if rest else value}
+
+
+def _describe(error: ValidationError) -> str:
+    problems = []
+    for problem in error.errors():
+        key = ".".join(str(part) for part in problem["loc"] if part not in KINDS)
+        message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+        if problem["type"] == "missing":
+            problems.append(f"{key} is missing; add it.")
+        else:
+            problems.append(f"{key} is {problem['input']!r}, but {message}." if key else f"{message}.")
+    return " ".join(problems)

@@ -1,0 +1,74 @@
+"""`--where` conditions: `COL=A,B` and `COL!=A,B`, on metadata as text."""
+
+import csv
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeloc.contracts import InputError, some
+
+
+@dataclass(frozen=True)
+class Condition:
+    column: str
+    negated: bool
+    values: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"{self.column}{'!=' if self.negated else '='}{','.join(self.values)}"
+
+    def _spellings(self) -> Iterator[tuple[range, str]]:
+        """Neighbours also count joined, since cell types such as `CD4-positive, alpha-beta T cell` hold commas."""
+        for start in range(len(self.values)):
+            for stop in range(start + 1, min(start + 6, len(self.values)) + 1):
+                text = ",".join(self.values[start:stop]).strip()
+                yield range(start, stop), text
+                if text.lower() in ("true", "false"):
+                    yield from ((range(start, stop), form) for form in (text.lower(), text.upper(), text.title()))
+
+    def holds(self, column: pa.ChunkedArray) -> np.ndarray:
+        wanted = pa.array([text for _, text in self._spellings()])
+        return pc.is_in(column.cast(pa.string()).fill_null(""), wanted).to_numpy() != self.negated
+
+    def absent_values(self, present: set[str]) -> list[str]:
+        found = {position for positions, text in self._spellings() if text in present for position in positions}
+        return [value.strip() for position, value in enumerate(self.values) if position not in found]
+
+
+def parse(texts: Sequence[str], find_column: Callable[[str, str], str]) -> list[Condition]:
+    conditions = []
+    for text in texts:
+        match = re.fullmatch(r"([^=]+?)\s*(!=|==?)\s*(.*)", text.strip())
+        if not match or match[1][-1] in "<>":
+            raise InputError(f"--where {text!r} is not a condition. Write COLUMN=A,B or COLUMN!=A,B.")
+        values = next(csv.reader([match[3]]), None) or [""]
+        conditions.append(Condition(find_column(match[1], "--where"), match[2] == "!=", tuple(values)))
+    return conditions
+
+
+def equals(column: str, value: str) -> str:
+    """The condition for exactly this value, whatever it holds."""
+    return '{}="{}"'.format(column, value.replace('"', '""'))
+
+
+def select(conditions: Sequence[Condition], table: pa.Table) -> np.ndarray:
+    keep = np.ones(table.num_rows, bool)
+    for condition in conditions:
+        keep &= condition.holds(table[condition.column])
+    return keep
+
+
+def review(conditions: Sequence[Condition], table: pa.Table, where: object) -> list[str]:
+    """Refuses conditions that leave nothing, and warns of values that never occur: both are usually typing slips."""
+    warnings = []
+    for condition in conditions:
+        present = {value or "" for value in pc.unique(table[condition.column]).to_pylist()}
+        if absent := condition.absent_values(present):
+            warnings.append(f"{condition.column} is never {some(absent)} in {where}; it has {some(sorted(present))}.")
+    if conditions and not select(conditions, table).any():
+        raise InputError(" ".join([f"No row of {where} meets {some(conditions)}.", *warnings, "Correct --where."]))
+    return warnings

@@ -1,0 +1,186 @@
+"""Label tables, sample sheets and manifests as spreadsheets save them. Every value stays text."""
+
+import csv
+import gzip
+import io
+import re
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pandas as pd
+
+from lakeloc.contracts import InputError
+from lakeloc.lake import storage
+from lakeloc.lake.datasets import column_key, match_column, require_column
+
+DELIMITERS = "\t,;|"
+SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".csv.gz", ".tsv.gz", ".txt.gz")
+MISSING = {"", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "<NA>"}
+MOST_BYTES = 4 * 2**30
+
+
+@dataclass(frozen=True)
+class Sheet:
+    url: str
+    rows: pd.DataFrame
+    """Text or None, indexed by line number."""
+
+    def find(self, *names: str) -> str | None:
+        return next(filter(None, (match_column(name, self.rows.columns) for name in names)), None)
+
+    def require(self, name: str, flag: str) -> str:
+        return require_column(name, list(self.rows.columns), self.url, flag)
+
+    def filled(self, name: str) -> pd.Series:
+        """A column that every row must have."""
+        if (column := self.find(name)) is None:
+            raise InputError(f"{self.url} has no column {name!r}, only {', '.join(self.rows.columns)}. Add one.")
+        if (empty := self.rows[column].isna()).any():
+            raise InputError(f"{self.url}, line {empty.idxmax()}: {name} is empty. Fill it in, or remove the row.")
+        return self.rows[column]
+
+
+@contextmanager
+def reading(url: object) -> Iterator[None]:
+    """Words the errors of opening, unpacking and decoding a user's text file."""
+    try:
+        yield
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(f"{url}: no such file. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{url} is not UTF-8 text. Save it as “CSV UTF-8”.") from None
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{url} is truncated or damaged ({error}). Copy or download it again.") from None
+
+
+def tidy(text: str) -> str:
+    """Without stray spaces and line breaks."""
+    return " ".join(text.split())
+
+
+def read_rows(url: str, *, expect: str | None = None) -> list[tuple[int, list[str]]]:
+    """The rows that hold anything, with their line numbers. `expect` names a column that helps to find the table."""
+    if any(file.size > MOST_BYTES for file in storage.files(url)):
+        raise InputError(f"{url} is over the limit of {MOST_BYTES >> 30} GiB for a table. Split it by sample.")
+    with reading(url):
+        content = storage.read(url)
+        if url.lower().endswith((".xlsx", ".xlsm")):
+            rows = _workbook_rows(url, content, expect)
+        elif url.lower().endswith((".xls", ".ods", ".numbers")):
+            raise InputError(f"{url}: this kind of spreadsheet is not read. Save it as .xlsx or CSV.")
+        else:
+            text = (gzip.decompress(content) if url.lower().endswith(".gz") else content).decode("utf-8-sig")
+            rows = _text_rows(url, text, expect)
+    if not rows:
+        raise InputError(f"{url} is empty. Give a table with a row for each entry.")
+    return rows
+
+
+def read_sheet(url: str, *, expect: str | None = None) -> Sheet:
+    rows = read_rows(url, expect=expect)
+    start = _header_position([row for _, row in rows[:30]], expect)
+    header = rows[start][1]
+    body = [(line, row) for line, row in rows[start + 1 :] if row != header]  # pasted tables repeat their header
+    if body and all(len(row) == len(header) + 1 for _, row in body) and any(row[-1] for _, row in body):
+        header = ["", *header]  # R writes no name above its row names
+    for line, row in body:
+        if any(row[len(header) :]):
+            raise InputError(
+                f"{url}, line {line}: {len(row)} fields, but the header has {len(header)}. "
+                "Put quotes around values that hold the delimiter."
+            )
+    named = Counter(column_key(name) for name in header if name)
+    if repeated := [name for name in header if name and named[column_key(name)] > 1]:
+        raise InputError(f"{url} has more than one column {repeated[0]!r}. Rename or remove one.")
+    frame = pd.DataFrame(
+        [[None if value in MISSING else value for value in (row + [""] * len(header))[: len(header)]] for _, row in body],
+        index=[line for line, _ in body],
+        columns=[name or f"unnamed_{position}" for position, name in enumerate(header)],
+        dtype=object,
+    )
+    frame = frame.loc[:, [bool(name) or frame.iloc[:, position].notna().any() for position, name in enumerate(header)]]
+    if frame.empty:
+        raise InputError(f"{url} has a header and no rows. Add them.")
+    return Sheet(url, frame.dropna(how="all"))
+
+
+def read_map(url: str) -> dict[str, str]:
+    """A two-column table. A header does no harm: it is one more pair, for a name that never occurs."""
+    mapping: dict[str, str] = {}
+    for line, row in read_rows(url):
+        values = [value for value in row if value]
+        if len(values) > 2 and mapping:
+            raise InputError(f"{url}, line {line}: {len(values)} values. Keep two columns: the old name, then the new.")
+        if len(values) == 2 and mapping.setdefault(values[0], values[1]) != values[1]:
+            raise InputError(f"{url}, line {line}: {values[0]!r} already becomes {mapping[values[0]]!r}. Keep one row.")
+    if not mapping:
+        raise InputError(f"{url} has no row with two values. Give two columns: the old name, then the new.")
+    return mapping
+
+
+def _header_position(rows: list[list[str]], expect: str | None) -> int:
+    """Passes over titles and notes, which fill fewer cells than the table does."""
+    named = [position for position, row in enumerate(rows) if expect and match_column(expect, row)]
+    if named:
+        return named[0]
+    filled = [sum(map(bool, row)) for row in rows]
+    usual = sorted(filled)[len(filled) // 2]
+    for position, row in enumerate(rows):
+        r_style = len(row) == usual - 1 and position == 0 and len(row) > 1
+        indexed = len(row) == usual and not row[0] and filled[position] == usual - 1
+        if (filled[position] >= usual or r_style or indexed) and not row[0].startswith("# "):
+            return position
+    return 0
+
+
+def _text_rows(url: str, text: str, expect: str | None) -> list[tuple[int, list[str]]]:
+    declared = re.match(r'"?sep=(.)"?\s*[\r\n]', text)  # Excel's own hint
+
+    def reader(content: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
+        return csv.reader(io.StringIO(content, newline=""), delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+    def fit(delimiter: str) -> tuple[bool, int, int]:
+        rows = [row for row in reader(text[:65536], delimiter) if any(row)][:50]
+        width, count = max(Counter(len(row) for row in rows if len(row) > 1).items(), key=lambda item: item[::-1], default=(1, 0))
+        has_expected = expect is not None and any(match_column(expect, map(tidy, row)) for row in rows)
+        return has_expected, count, width
+
+    rows = []
+    try:
+        for line, row in enumerate(reader(text, declared[1] if declared else max(DELIMITERS, key=fit)), start=1):
+            if any(value.count("\n") + value.count("\r") > 4 for value in row):
+                raise csv.Error(f"line {line} opens a quote that is not closed")
+            if any(values := [tidy(value) for value in row]) and not (declared and line == 1):
+                rows.append((line, values))
+    except csv.Error as error:
+        raise InputError(f"{url} is not a readable table: {error}. Save it again as CSV.") from None
+    return rows
+
+
+def _workbook_rows(url: str, content: bytes, expect: str | None) -> list[tuple[int, list[str]]]:
+    import openpyxl
+
+    def as_text(value: object) -> str:
+        if isinstance(value, float) and value.is_integer():
+            value = int(value)
+        return "" if value is None else str(value).lower() if isinstance(value, bool) else tidy(str(value))
+
+    tables = {}
+    for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
+        sheet.reset_dimensions()  # some writers record them wrongly
+        rows = [(line, list(map(as_text, row))) for line, row in enumerate(sheet.values, start=1)]
+        if sheet.sheet_state == "visible" and (rows := [(line, row) for line, row in rows if any(row)]):
+            width = max(len(row) for _, row in rows)
+            tables[sheet.title] = [(line, row + [""] * (width - len(row))) for line, row in rows]
+    fitting = [
+        title
+        for title, rows in tables.items()
+        if any(match_column(expect, row) if expect else sum(map(bool, row)) > 1 for _, row in rows[:30])
+    ] or list(tables)
+    if len(fitting) > 1:
+        raise InputError(f"{url} has several sheets with a table ({', '.join(fitting)}). Save the right one alone.")
+    return tables[fitting[0]] if fitting else []

@@ -17,8 +17,11 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+def progress(title: str, *, quiet: bool = False) -> Iterator[Callable[[int, int], None]]:
     """Yields `update(done, total)`, which draws a bar on a terminal and writes occasional lines to a log."""
+    if quiet:
+        yield lambda done, total: None
+        return
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn

@@ -1,4 +1,4 @@
-"""The errors that users see, and the three protocols through which a model family meets the engine."""
+"""The errors that users see, and the protocols through which a model family meets the engine."""
 
 from __future__ import annotations
 
@@ -88,3 +88,37 @@ class TrainingTask(Protocol):
 class Predictor(Protocol):
     def __call__(self, batch: Any, /) -> pa.Table:
         """Table rows for what a source has read."""
+
+
+ReadParts = Callable[[Sequence[str] | None], Iterator["pa.Table"]]
+"""Reads those columns, or all, of a run's finished parts in order."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a run's predictions add up to."""
+
+    tables: dict[str, pa.Table]
+    facts: dict[str, Any]
+    """Columns of its row in `runs`."""
+    warnings: list[str]
+
+
+class Annotation(Protocol):
+    """One model applied to one dataset."""
+
+    table: str
+    facts: dict[str, Any]
+    warnings: list[str]
+
+    @property
+    def source(self) -> Source: ...
+
+    @property
+    def load(self) -> Callable[[str], Predictor]:
+        """Called in each worker, with its device."""
+
+    def summarise(self, read_parts: ReadParts) -> Summary: ...
+
+    def rows(self, read_parts: ReadParts) -> Iterator[pa.Table]:
+        """The rows of `table`, once the parts are summarised."""

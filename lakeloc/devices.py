@@ -8,19 +8,26 @@ import torch
 from lakeloc.contracts import Batch
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bf16 where the GPU has it natively."""
-    native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast(device.type, torch.bfloat16, enabled=native)
+def has_bf16(device: torch.device) -> bool:
+    """Natively: emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def mixed_precision(device: torch.device, *, wanted: bool = True) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bf16(device))
 
 
 def accelerate(module: torch.nn.Module, device: torch.device) -> None:
-    """Moves a module to the device and, on a GPU, compiles it in place."""
+    """Moves a module to the device and, on a GPU, compiles in place the parts of it that ask for that."""
     module.to(device)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
         if shutil.which("cc"):  # Triton builds its launchers with the C compiler
-            module.compile()
+            for part in module.modules():
+                if getattr(part, "worth_compiling", False):
+                    part.compile()
 
 
 def on_device(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
@@ -38,11 +45,8 @@ def on_device(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]
         yield copied
 
 
-def train_step(
-    objective: torch.nn.Module, optimiser: torch.optim.Optimizer, batch: Batch, device: torch.device
-) -> torch.Tensor:
-    with mixed_precision(device):
-        loss = objective(batch)
+def train_step(objective: torch.nn.Module, optimiser: torch.optim.Optimizer, batch: Batch) -> torch.Tensor:
+    loss = objective(batch)
     optimiser.zero_grad()
     loss.backward()
     optimiser.step()

@@ -4,7 +4,16 @@ from collections.abc import Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    model_validator,
+)
 
 from lakeloc.contracts import InputError, some
 from lakeloc.lake.names import check_name, is_location, split_reference
@@ -147,7 +156,7 @@ class Route(AnnotateOptions):
     match: str
     allow_other_species: bool = False
     skip_bad: bool = False
-    ingest: CellOptions = CellOptions()
+    ingest: CellOptions = Field(default_factory=CellOptions)
 
 
 class AnnotateNew(Job):

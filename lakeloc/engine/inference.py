@@ -1,5 +1,6 @@
 """Batch inference: each range of a source becomes one Parquet part in the run's work folder."""
 
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -28,23 +29,22 @@ class _Pending:
 @dataclass(frozen=True)
 class _PartWriter:
     lake: Lake
-    attempt: str
+    key: str
     load: Callable[[str], Predictor]
     gpu: bool
 
     def __call__(self, part: tuple[str, Any]) -> None:
-        if self.attempt not in _loaded:
+        if self.key not in _loaded:
             import torch
 
             _loaded.clear()
-            _loaded[self.attempt] = self.load("cuda" if self.gpu and torch.cuda.is_available() else "cpu")
-        self.lake.write(part[0], parquet_bytes(_loaded[self.attempt](part[1])))
+            _loaded[self.key] = self.load("cuda" if self.gpu and torch.cuda.is_available() else "cpu")
+        self.lake.write(part[0], parquet_bytes(_loaded[self.key](part[1])))
 
 
 def predict_parts(
     lake: Lake,
     folder: str,
-    attempt: str,
     source: Source,
     load: Callable[[str], Predictor],
     placement: Placement,
@@ -56,7 +56,7 @@ def predict_parts(
     pending = _Pending(source, [part for part in parts if part[0] not in finished])
     if finished:
         console.say(f"Resuming: {len(finished):,} of {len(parts):,} parts are finished")
-    writer = _PartWriter(lake, attempt, load, placement.gpu)
+    writer = _PartWriter(lake, uuid.uuid4().hex, load, placement.gpu)
     with console.progress("Annotating (parts)") as update:
         results = consume_all(pending, writer, gpus=placement.workers if placement.gpu else 0, most_tasks=most_tasks)
         for done, _ in enumerate(results, start=len(finished) + 1):

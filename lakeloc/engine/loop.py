@@ -80,7 +80,7 @@ def run_worker(fit: Fit, *, on_gpu: bool) -> None:
         tables["curves"] = pa.Table.from_pylist(position.curves)
         files = {f"{name}.parquet": parquet_bytes(table) for name, table in tables.items()}
         files[WEIGHTS] = save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()})
-        files[CARD] = json.dumps(fit.card | learned).encode()
+        files[CARD] = json.dumps(fit.card | learned | {"tables": list(tables)}).encode()
         fit.lake.write_new({f"{fit.folder}/{name}": content for name, content in files.items()})
 
 
@@ -100,7 +100,7 @@ def _run_stage(fit: Fit, network: torch.nn.Module, stage: Stage, worker: Worker,
     while position.step < stage.steps:
         for group in optimiser.param_groups:
             group["lr"] = stage.learning_rate(position.step) * group.get("rate_scale", 1)
-        losses.append(train_step(objective, optimiser, next(batches), worker.device))
+        losses.append(train_step(objective, optimiser, next(batches)))
         position.step += 1
         if position.step % -(-stage.steps // POINTS_ON_A_CURVE) == 0 or position.step == stage.steps:
             loss, losses = torch.stack(losses).mean(), []
@@ -118,7 +118,9 @@ def _run_stage(fit: Fit, network: torch.nn.Module, stage: Stage, worker: Worker,
             position.optimiser = optimiser.state_dict()
             _save(fit, network, position)
             last_checkpoint = time.monotonic()
-        if worker.rank == 0 and (time.monotonic() - last_status > SECONDS_BETWEEN_PROGRESS or position.step == stage.steps):
+        if worker.rank == 0 and (
+            time.monotonic() - last_status > SECONDS_BETWEEN_PROGRESS or position.step == stage.steps
+        ):
             fit.lake.write_json(fit.status, {"stage": stage.name, "step": position.step, "steps": stage.steps})
             last_status = time.monotonic()
 

@@ -31,8 +31,8 @@ def maximum() -> dict[str, float]:
     return {name: max(present.get(name, 0), possible.get(name, 0)) for name in ("CPU", "GPU")}
 
 
-def place(request: Request) -> Placement:
-    """Chooses the device and the number of workers, and returns once the cluster has them."""
+def choose(request: Request) -> Placement:
+    """The device and the number of workers, if the cluster can ever have them."""
     most = maximum()
     gpu = request.device == "gpu" or (request.device == "auto" and most["GPU"] > 0)
     resource = "GPU" if gpu else "CPU"
@@ -44,8 +44,14 @@ def place(request: Request) -> Placement:
             f"The job needs {workers} {resource}(s). {where} {most[resource]:.0f}. "
             f"Lower --workers{', use --device cpu' if gpu else ''}, or use a larger cluster."
         )
-    _wait_for({"CPU": 1, resource: workers}, request.wait_seconds)
     return Placement(gpu, workers)
+
+
+def place(request: Request) -> Placement:
+    """Returns once the cluster has what `choose` settled on."""
+    placement = choose(request)
+    _wait_for({"CPU": 1, "GPU" if placement.gpu else "CPU": placement.workers}, request.wait_seconds)
+    return placement
 
 
 def _wait_for(needed: dict[str, int], seconds: float) -> None:

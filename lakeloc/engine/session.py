@@ -9,7 +9,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from lakeloc import console
 
@@ -20,12 +19,15 @@ RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "py.warnings")
 @dataclass
 class Session:
     embedded: bool = False
-    attach: bool = False
-    """Set by a cluster job's entry point."""
     log: Path | None = None
 
 
 session = Session()
+
+
+def inside_a_job() -> bool:
+    """Whether the Ray Jobs API started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
 def cores() -> int:
@@ -34,13 +36,13 @@ def cores() -> int:
 
 def start() -> Any:
     """Returns the `ray` module, connected. It starts once a process; a caller's own `ray.init` is respected."""
-    if not session.attach and "ray" not in sys.modules:
+    if not inside_a_job() and "ray" not in sys.modules:
         _keep_to_loopback()
     import ray
 
     if not ray.is_initialized():
         quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
-        if session.attach:
+        if inside_a_job():
             ray.init(address="auto", **quiet)
         else:
             _start_embedded(ray, quiet)
@@ -74,6 +76,8 @@ def _keep_to_loopback() -> None:
 
 
 def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
+    from unittest.mock import patch
+
     console.say("Starting Ray on this machine")
     _keep_to_loopback()
     os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")

@@ -33,15 +33,12 @@ class _FileRendezvous(Backend):
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         meeting = f"file://{os.path.join(tempfile.gettempdir(), f'lakeloc-{uuid.uuid4().hex}')}"
-        join, size = torch.distributed.init_process_group, len(worker_group)
-        ray.get([
-            worker_group.execute_single_async(rank, _call, join, backend_config.backend, meeting, world_size=size, rank=rank)
-            for rank in range(size)
-        ])  # fmt: skip
+        size = len(worker_group)
+        ray.get([worker_group.execute_single_async(i, _join, backend_config.backend, meeting, i, size) for i in range(size)])
 
 
-def _call(function: Any, *args: Any, **kwargs: Any) -> None:
-    function(*args, **kwargs)
+def _join(backend: str, meeting: str, rank: int, size: int) -> None:
+    torch.distributed.init_process_group(backend, meeting, world_size=size, rank=rank)
 
 
 class _OneMachineConfig(TorchConfig):
@@ -66,7 +63,9 @@ def train(fit: Fit, placement: Placement) -> None:
     trainer = TorchTrainer(
         _loop,
         train_loop_config={"fit": ray.put(fit), "on_gpu": placement.gpu},
-        torch_config=(_OneMachineConfig if session.session.embedded else TorchConfig)("nccl" if placement.gpu else "gloo"),
+        torch_config=(_OneMachineConfig if session.session.embedded else TorchConfig)(
+            "nccl" if placement.gpu else "gloo"
+        ),
         scaling_config=ray.train.ScalingConfig(num_workers=placement.workers, use_gpu=placement.gpu),
         run_config=ray.train.RunConfig(
             name=f"ray-{uuid.uuid4().hex[:8]}",

@@ -9,12 +9,8 @@ def confidence_bin(confidence: np.ndarray) -> np.ndarray:
     return np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
 
 
-def bin_gaps(confidence: np.ndarray, correct: np.ndarray) -> np.ndarray:
-    """Summed confidence less the number of right calls, in each bin. The gaps of a dataset's parts add up."""
-    return np.bincount(confidence_bin(confidence), confidence - correct, BINS)
-
-
 def expected_calibration_error(gaps: np.ndarray, n_rows: int) -> float:
+    """A bin's gap is its summed confidence less its number of right calls, so the gaps of a dataset's parts add up."""
     return float(np.abs(gaps).sum() / n_rows)
 
 

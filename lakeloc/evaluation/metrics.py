@@ -21,7 +21,10 @@ def _harmonic(first: Any, second: Any) -> Any:
 
 
 def _rows(overall: Mapping[str, Any], support: int, label: str | None = None) -> Iterator[Row]:
-    return ({"label": label, "metric": name, "value": float(value), "support": int(support)} for name, value in overall.items())
+    return (
+        {"label": label, "metric": name, "value": float(value), "support": int(support)}
+        for name, value in overall.items()
+    )
 
 
 def _label_rows(labels: Sequence[str], precision: np.ndarray, recall: np.ndarray, support: np.ndarray) -> Iterator[Row]:

@@ -37,6 +37,7 @@ class SplitRules:
     default_group: str | None = None
     """A column that groups the split when the user names none, and that may not cost the model a label."""
     fewest_of_a_label: int = 1
+    fewest_labels: int = 2
     unusable: str | None = None
     """An index column that is filled for rows with nothing to learn from."""
 
@@ -69,7 +70,7 @@ def plan_splits(dataset: Dataset, rules: SplitRules) -> SplitPlan:
     splits = np.full(len(labels), OTHER, np.int8)
     splits[rows] = np.where(test, TEST, TRAIN)
     rows = rows[~test]
-    if len(np.unique(labels[rows])) < 2:
+    if len(np.unique(labels[rows])) < rules.fewest_labels:
         raise InputError(f"{dataset}: fewer than two labels are left to train on. Hold out less, or add labelled data.")
 
     validation = None if groups is None else grouped(labels[rows], groups[rows], rules.validation_fraction, rng)

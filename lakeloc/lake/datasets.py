@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lakeloc.contracts import InputError, some
@@ -31,6 +32,31 @@ def require_column(wanted: str, columns: Sequence[str], where: str, flag: str) -
     if (column := match_column(wanted, columns)) is None:
         raise InputError(f"{where} has no column {wanted!r}. Give {flag} one of: {some(columns, 30)}.")
     return column
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The chosen rows of one part: the unit of work."""
+
+    part: dict[str, Any]
+    first_row: int
+    tags: np.ndarray
+    """For each row of the part, a number that travels with it (its label or its split), or -1 if it is not chosen."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.flatnonzero(self.tags >= 0)
+
+    def index(self, lake: Lake, columns: Sequence[str]) -> pa.Table:
+        return read_index(lake, self.part, columns).take(self.rows)
+
+
+def read_index(lake: Lake, part: dict[str, Any], columns: Sequence[str]) -> pa.Table:
+    """Columns of one part's index. One that the part's file never had is null."""
+    columns = list(dict.fromkeys(columns))
+    stored = read_parquet(lake.url(part["index"]), columns)
+    absent = pa.nulls(part["n_rows"], pa.string())
+    return pa.table({name: stored[name] if name in stored.column_names else absent for name in columns})
 
 
 @dataclass(frozen=True)
@@ -65,16 +91,14 @@ class Dataset:
     def column(self, wanted: str, flag: str) -> str:
         return require_column(wanted, self.manifest["columns"], f"The dataset {self}", flag)
 
-    def index(self, part: int, columns: Sequence[str]) -> pa.Table:
-        """Columns of one part's index. One that the part's file never had is null."""
-        columns = list(dict.fromkeys(columns))
-        stored = read_parquet(self.lake.url(self.parts[part]["index"]), columns)
-        absent = pa.nulls(self.parts[part]["n_rows"], pa.string())
-        return pa.table({name: stored[name] if name in stored.column_names else absent for name in columns})
+    def pieces(self, tags: np.ndarray) -> list[Piece]:
+        """The parts in which any row has a tag."""
+        spans = zip(self.parts, self.offsets, self.offsets[1:], strict=False)
+        return [Piece(part, start, tags[start:stop]) for part, start, stop in spans if tags[start:stop].max() >= 0]
 
     def categories(self, columns: Sequence[str]) -> pa.Table:
         """Text columns of the whole dataset, dictionary-encoded: four bytes a row each."""
-        parts = (self.index(part, columns) for part in range(len(self.parts)))
+        parts = (read_index(self.lake, part, columns) for part in self.parts)
         return pa.concat_tables(
             pa.table({name: part[name].dictionary_encode() for name in part.column_names}) for part in parts
         ).combine_chunks()

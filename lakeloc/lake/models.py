@@ -10,7 +10,9 @@ from lakeloc.lake.names import check_name, is_location
 from lakeloc.lake.root import Lake, check_format
 from lakeloc.lake.versions import Version, require
 
-WEIGHTS, CARD = "weights.safetensors", "model.json"
+WEIGHTS, CARD, PROFILES, SPLITS = "weights.safetensors", "model.json", "profiles.parquet", "splits.parquet"
+TRAINING_TABLES = ("curves", "markers")
+"""Stored with the model, and published with its predictions on its own dataset."""
 
 
 @dataclass(frozen=True)

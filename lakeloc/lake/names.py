@@ -11,7 +11,11 @@ READ_AS_NULL = {"null"}
 
 
 def is_name(text: str) -> bool:
-    return bool(re.fullmatch(r"[a-z][a-z0-9_-]*", text)) and len(text) <= LONGEST and text not in READ_AS_DATES | READ_AS_NULL
+    return (
+        bool(re.fullmatch(r"[a-z][a-z0-9_-]*", text))
+        and len(text) <= LONGEST
+        and text not in READ_AS_DATES | READ_AS_NULL
+    )
 
 
 def slug(text: str) -> str:

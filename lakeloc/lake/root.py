@@ -23,7 +23,9 @@ SCRATCH = "work/scratch"
 
 def check_format(found: int, what: str) -> None:
     if found > FORMAT_VERSION:
-        raise InputError(f"{what} has format version {found}, and this lakeloc reads up to {FORMAT_VERSION}. Upgrade it.")
+        raise InputError(
+            f"{what} has format version {found}, and this lakeloc reads up to {FORMAT_VERSION}. Upgrade it."
+        )
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -42,14 +44,19 @@ def read_parquet(url: str, columns: Sequence[str] | None = None) -> pa.Table:
 class Lake:
     root: str
 
-    @classmethod
-    def at(cls, uri: str | os.PathLike[str] | None = None) -> "Lake":
+    @staticmethod
+    def locate(uri: str | os.PathLike[str] | None) -> str:
         uri = os.fspath(uri or os.environ.get("LAKELOC_LAKE") or "lake")
         if storage.SECRET_IN_URL.search(uri):
             raise InputError("The lake's address holds credentials. Give them through the standard AWS settings.")
         root = storage.resolve(uri, os.getcwd())
         if storage.is_web(root) or os.path.isfile(root):
             raise InputError(f"{root} cannot be a lake. Give --lake a folder or an s3:// prefix.")
+        return root
+
+    @classmethod
+    def at(cls, uri: str | os.PathLike[str] | None = None) -> "Lake":
+        root = cls.locate(uri)
         storage.check_reachable(root)
         return cls(root)
 

@@ -131,6 +131,20 @@ def local_copy(url: str) -> Iterator[Path]:
         yield target
 
 
+@contextmanager
+def creating(url: str) -> Iterator[Path]:
+    """Yields a local file to fill, which appears at `url` only once it is whole."""
+    check_reachable(url)
+    if is_local(url):
+        os.makedirs(parent(url) or "/", exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".lakeloc-", dir=parent(url) if is_local(url) else None) as folder:
+        yield (draft := Path(folder, basename(url)))
+        if is_local(url):
+            os.replace(draft, url)
+        else:
+            filesystem(url).put_file(str(draft), url)
+
+
 def check_reachable(url: str) -> None:
     """Fails at once, with the cause, where ordinary calls would keep retrying."""
     if not url.startswith("s3://"):

@@ -33,7 +33,9 @@ def plan_removal(lake: Lake, reference: str, kind: Kind | None) -> Removal:
     name, number = split_reference(reference)
     kinds = [candidate for candidate in KINDS if kind in (None, candidate) and find(lake, candidate, reference)]
     if not kinds:
-        raise InputError(f"{lake.root} has no {kind or 'dataset or model'} {reference}. `lakeloc ls` lists what it has.")
+        raise InputError(
+            f"{lake.root} has no {kind or 'dataset or model'} {reference}. `lakeloc ls` lists what it has."
+        )
     if len(kinds) > 1:
         raise InputError(f"{reference} is both a dataset and a model. Add --kind dataset or --kind model.")
     shelf = Shelf(lake, kinds[0], name)

@@ -62,7 +62,24 @@ class Shelf:
                 yield version
 
     def made_from(self, fingerprint: str) -> Version | None:
-        return next((version for version in self.newest_first() if version.manifest["fingerprint"] == fingerprint), None)
+        return next(
+            (version for version in self.newest_first() if version.manifest["fingerprint"] == fingerprint), None
+        )
+
+    def require_family(self, family: str) -> None:
+        if (newest := next(self.newest_first(), None)) and newest.manifest["family"] != family:
+            raise InputError(
+                f"The {self.kind} {newest} is of {newest.manifest['family']}, not {family}. Choose another name."
+            )
+
+    def superseded(self, version: Version) -> list[str]:
+        """A warning, if the bare name means another version."""
+        newest = next(self.newest_first())
+        return (
+            []
+            if newest == version
+            else [f"{self.name} alone means {newest}. Write {version}, or add --force to make it the newest."]
+        )
 
     def commit(self, manifest: dict[str, Any]) -> Version:
         """Publishes a version, or adopts the one that another attempt at the same run has published."""

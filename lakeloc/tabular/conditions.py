@@ -34,9 +34,11 @@ class Condition:
         wanted = pa.array([text for _, text in self._spellings()])
         return pc.is_in(column.cast(pa.string()).fill_null(""), wanted).to_numpy() != self.negated
 
-    def absent_values(self, present: set[str]) -> list[str]:
+    def never_met(self, present: set[str], where: object) -> list[str]:
+        """A warning, if any of its values is not among those present."""
         found = {position for positions, text in self._spellings() if text in present for position in positions}
-        return [value.strip() for position, value in enumerate(self.values) if position not in found]
+        absent = [value.strip() for position, value in enumerate(self.values) if position not in found]
+        return [f"{self.column} is never {some(absent)} in {where}; it has {some(sorted(present))}."] if absent else []
 
 
 def parse(texts: Sequence[str], find_column: Callable[[str, str], str]) -> list[Condition]:
@@ -67,8 +69,7 @@ def review(conditions: Sequence[Condition], table: pa.Table, where: object) -> l
     warnings = []
     for condition in conditions:
         present = {value or "" for value in pc.unique(table[condition.column]).to_pylist()}
-        if absent := condition.absent_values(present):
-            warnings.append(f"{condition.column} is never {some(absent)} in {where}; it has {some(sorted(present))}.")
+        warnings += condition.never_met(present, where)
     if conditions and not select(conditions, table).any():
         raise InputError(" ".join([f"No row of {where} meets {some(conditions)}.", *warnings, "Correct --where."]))
     return warnings

@@ -97,7 +97,10 @@ def read_sheet(url: str, *, expect: str | None = None) -> Sheet:
     if repeated := [name for name in header if name and named[column_key(name)] > 1]:
         raise InputError(f"{url} has more than one column {repeated[0]!r}. Rename or remove one.")
     frame = pd.DataFrame(
-        [[None if value in MISSING else value for value in (row + [""] * len(header))[: len(header)]] for _, row in body],
+        [
+            [None if value in MISSING else value for value in (row + [""] * len(header))[: len(header)]]
+            for _, row in body
+        ],
         index=[line for line, _ in body],
         columns=[name or f"unnamed_{position}" for position, name in enumerate(header)],
         dtype=object,
@@ -145,7 +148,9 @@ def _text_rows(url: str, text: str, expect: str | None) -> list[tuple[int, list[
 
     def fit(delimiter: str) -> tuple[bool, int, int]:
         rows = [row for row in reader(text[:65536], delimiter) if any(row)][:50]
-        width, count = max(Counter(len(row) for row in rows if len(row) > 1).items(), key=lambda item: item[::-1], default=(1, 0))
+        width, count = max(
+            Counter(len(row) for row in rows if len(row) > 1).items(), key=lambda item: item[::-1], default=(1, 0)
+        )
         has_expected = expect is not None and any(match_column(expect, map(tidy, row)) for row in rows)
         return has_expected, count, width
 

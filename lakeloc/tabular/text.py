@@ -1,11 +1,20 @@
 """Metadata as text: the form in which it is filtered, grouped and published."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lakeloc.lake.schemas import TEXT_MAP
+
+MOST_VALUES_IN_A_MAP = 1000
+
+
+def as_text(column: Any) -> pa.Array:
+    """A pandas column. Booleans read true and false, and whole numbers have no decimal point."""
+    array = pa.array(column.map(str, na_action="ignore") if column.dtype == object else column, from_pandas=True)
+    return (array.dictionary_decode() if pa.types.is_dictionary(array.type) else array).cast(pa.string())
 
 
 def as_map(table: pa.Table, columns: Sequence[str]) -> pa.MapArray:

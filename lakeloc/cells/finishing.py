@@ -1,0 +1,84 @@
+"""What a trained network says about held-back cells: its scores, its calibration and its markers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lakeloc.cells.network import ScTransSort, densify
+from lakeloc.cells.objective import CellObjective, as_counts, perturb
+from lakeloc.cells.pool import Pool
+from lakeloc.cells.settings import NO_AUGMENTATION, CellSettings
+from lakeloc.contracts import Batch
+from lakeloc.evaluation.calibration import fit_temperature
+from lakeloc.evaluation.splits import rows_by_value
+
+CELLS_AT_ONCE = 128
+CELLS_TO_CALIBRATE = 4000
+ANOTHER_STUDY = replace(CellSettings(**NO_AUGMENTATION), ambient=0.1, jitter=0.4, thinning=1.0)  # type: ignore[arg-type]
+KNOWN_CELLS_FLAGGED = 0.07
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.3, 0.95
+CELLS_TO_EXPLAIN, MARKERS_A_TYPE = 64, 50
+
+
+def _dense(network: ScTransSort, batches: Iterator[Batch]) -> Iterator[tuple[Tensor, Tensor]]:
+    for batch in batches:
+        batch = {name: tensor.to(network.centre.device) for name, tensor in batch.items()}
+        yield densify(batch, len(batch["labels"]), len(network.centre)), batch["measured"]
+
+
+@torch.no_grad()
+def scores(network: ScTransSort, pool: Pool) -> dict[str, float]:
+    logits = torch.cat(
+        [network.cascade(network.inputs(*cells)) for cells in _dense(network, pool.in_order(CELLS_AT_ONCE))]
+    )
+    labels = torch.from_numpy(pool.labels.astype(np.int64)).to(logits.device)
+    loss = F.cross_entropy(network.with_none(logits), labels)
+    return {"loss": float(loss), "accuracy": float((logits.argmax(1) == labels).float().mean())}
+
+
+@torch.no_grad()
+def calibrate(objective: CellObjective, pool: Pool, seed: int) -> float:
+    """Sets the temperature, and returns the confidence below which a cell is unknown.
+
+    Both are fitted on cells that are made to look like another study's: clean ones promise too much.
+    """
+    network = objective.network
+    torch.manual_seed(seed)
+    n_cells = len(pool.labels)
+    rows = np.resize(np.random.default_rng(seed).permutation(n_cells), min(CELLS_TO_CALIBRATE, 8 * n_cells))
+    batches = map(pool.batch, np.split(rows, range(CELLS_AT_ONCE, len(rows), CELLS_AT_ONCE)))
+    shifted = (
+        perturb(as_counts(values), measured, objective.soup, ANOTHER_STUDY)
+        for values, measured in _dense(network, batches)
+    )
+    logits = network.with_none(torch.cat([network.cascade(network.inputs(*cells)) for cells in shifted])).cpu()
+    network.temperature.fill_(fit_temperature(logits.double().numpy(), pool.labels[rows]))
+    confidence = (logits / network.temperature.cpu()).softmax(1)[:, :-1].amax(1)
+    return float(confidence.quantile(KNOWN_CELLS_FLAGGED).clamp(LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
+
+
+def markers(network: ScTransSort, pool: Pool, types: list[str], genes: list[str]) -> pa.Table:
+    """A gene's score is how much of the type's lead over the other logits its excess in the type accounts for."""
+    means, slopes = {}, {}
+    for rows in rows_by_value(pool.labels):
+        label = int(pool.labels[rows[0]])
+        rows = rows[:: -(-len(rows) // CELLS_TO_EXPLAIN)]
+        x = network.inputs(*next(_dense(network, iter([pool.batch(rows)])))).requires_grad_()
+        logits = network(x)
+        (gradient,) = torch.autograd.grad((logits[:, label] - logits.mean(1)).sum(), x)
+        means[label], slopes[label] = x.detach().mean(0), gradient.mean(0)
+    usual = torch.stack(list(means.values())).mean(0)
+    table = []
+    for label, mean in means.items():
+        best = ((mean - usual).clamp_min(0) * slopes[label]).topk(min(MARKERS_A_TYPE, len(genes)))
+        table += [
+            {"label": types[label], "gene": genes[gene], "rank": rank, "score": score}
+            for rank, (gene, score) in enumerate(zip(best.indices.tolist(), best.values.tolist(), strict=True), start=1)
+            if score > 0
+        ]
+    return pa.Table.from_pylist(table)

@@ -1,0 +1,98 @@
+"""Each type's mean expression: the source of its marker genes, and its memory when a model is fine-tuned."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from lakeloc.cells.genes.naming import Genes
+
+VARIANCE_FLOOR = 0.05
+IMAGINED_CELLS_A_TYPE = 100
+IMAGINED_DISPERSION = 0.5
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Totals over some cells with one list of genes. The matrices are types × genes."""
+
+    n_cells: np.ndarray
+    depth: np.ndarray
+    measured: np.ndarray
+    share: sparse.csr_matrix
+    log: sparse.csr_matrix
+    log_squared: sparse.csr_matrix
+
+    @classmethod
+    def of(cls, values: sparse.csr_matrix, labels: np.ndarray, measured: np.ndarray, n_types: int) -> "Sums":
+        values.sum_duplicates()
+        totals = np.asarray(values.sum(1)).ravel()
+        members = sparse.csr_matrix(
+            (np.ones(len(labels), np.float32), (labels, np.arange(len(labels)))), (n_types, len(labels))
+        )
+        share = values.data / np.repeat(totals, np.diff(values.indptr))
+        log = np.log1p(1e4 * share)
+        share_sum, log_sum, squares = (
+            members @ sparse.csr_matrix((data, values.indices, values.indptr), values.shape)
+            for data in (share, log, log**2)
+        )
+        filled = totals > 0
+        depth = np.zeros(len(labels))
+        depth[filled] = totals[filled] / np.minimum.reduceat(values.data, values.indptr[:-1][filled])
+        return cls(np.bincount(labels, minlength=n_types), members @ depth, measured, share_sum, log_sum, squares)
+
+
+class Profiles:
+    """Means over the cells in which a gene was measured, so that unmeasured is not taken for zero."""
+
+    def __init__(self, n_types: int, n_genes: int) -> None:
+        self.n_cells, self.depth = np.zeros(n_types), np.zeros(n_types)
+        self.n_measured, self.share, self.log, self.log_squared = np.zeros((4, n_types, n_genes), np.float32)
+
+    def add(self, sums: Sums) -> None:
+        self.n_cells += sums.n_cells
+        self.depth += sums.depth
+        self.n_measured += np.outer(sums.n_cells, sums.measured)
+        self.share += sums.share.toarray()
+        self.log += sums.log.toarray()
+        self.log_squared += sums.log_squared.toarray()
+
+    def mean_share(self) -> np.ndarray:
+        return self.share / np.maximum(self.n_measured, 1)
+
+    def marker_scores(self) -> np.ndarray:
+        """How far each gene stands above its mean in the other types, in pooled standard deviations."""
+        seen = self.n_measured > 0
+        mean, squares = (total / np.maximum(self.n_measured, 1) for total in (self.log, self.log_squared))
+        n_others = seen.sum(0) - seen
+        rest, rest_squares = ((each.sum(0) - each) / np.maximum(n_others, 1) for each in (mean, squares))
+        spread = np.sqrt(np.maximum(squares - mean**2 + rest_squares - rest**2, 0) + VARIANCE_FLOOR)
+        return np.where(seen & (n_others > 0), (mean - rest) / spread, 0)
+
+    def markers(self, most: int, types: np.ndarray | None = None) -> np.ndarray:
+        """Every type's best gene, then every type's second best, and so on, so that rare types get their share."""
+        scores = self.marker_scores()[slice(None) if types is None else types]
+        in_turn = np.argsort(-scores, axis=1, kind="stable").T.ravel()
+        genes = in_turn[np.sort(np.unique(in_turn, return_index=True)[1])]
+        return genes[self.share.sum(0)[genes] > 0][:most]
+
+    def as_table(self, genes: Genes) -> pa.Table:
+        """One row an expressed gene, with its expected count in each type."""
+        expected = self.mean_share() * (self.depth / np.maximum(self.n_cells, 1))[:, None]
+        expressed = np.flatnonzero(expected.sum(0))
+        counts = pa.FixedSizeListArray.from_arrays(expected[:, expressed].T.astype(np.float32).ravel(), len(expected))
+        kept = genes.take(expressed)
+        return pa.table({"symbol": kept.symbols, "alias": kept.aliases, "counts": counts})
+
+
+def imagined_cells(profiles: pa.Table, seed: int) -> tuple[sparse.csr_matrix, np.ndarray, Genes]:
+    """Cells drawn around a model's stored profiles, and their types: fine-tuning rehearses the old types on them."""
+    rng = np.random.default_rng(seed)
+    expected = profiles["counts"].combine_chunks().flatten().to_numpy().reshape(profiles.num_rows, -1).T
+    blocks = []
+    for counts in expected:
+        noise = rng.gamma(1 / IMAGINED_DISPERSION, IMAGINED_DISPERSION, (IMAGINED_CELLS_A_TYPE, len(counts)))
+        blocks.append(sparse.csr_matrix(rng.poisson(counts * noise), dtype=np.float32))
+    genes = Genes(profiles["symbol"].to_pylist(), profiles["alias"].to_pylist())
+    return sparse.vstack(blocks, "csr"), np.repeat(np.arange(len(expected)), IMAGINED_CELLS_A_TYPE), genes

@@ -1,0 +1,73 @@
+"""scTransSort's settings. The field defaults are the `default` preset."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class CellSettings:
+    genes: int = 2048
+    """How many marker genes the model reads; 0 for all genes."""
+    shuffle_genes: bool = False
+    inputs: Literal["root", "log"] = "root"
+    patch_size: int = 16
+    square: bool = False
+    """Fold the genes into a square and embed its patches alike, or else give each run of genes its own embedding."""
+    width: int = 64
+    depth: int = 2
+    """0 leaves the linear path alone."""
+    heads: int = 4
+    head: Literal["beside-linear", "mlp", "released"] = "beside-linear"
+    sure_above: float = 0.99
+    """Cells of which the linear path is this sure skip the transformer."""
+    bf16: bool = True
+    """On a GPU that has it."""
+
+    optimiser: Literal["adamw", "sgd"] = "adamw"
+    learning_rate: float = 5e-3
+    final_learning_rate: float = 1e-5
+    warmup: float = 0.15
+    weight_decay: float = 0.05
+    batch_size: int = 64
+    steps: int = 0
+    """0 takes `epochs`, or if that is 0 too, a number that grows with the number of types."""
+    epochs: int = 0
+    balance: float = 0.5
+    """A type is drawn in proportion to its size to the power of 1 - balance."""
+
+    ambient: float = 0.15
+    jitter: float = 0.4
+    thinning: float = 1.7
+    gene_drop: float = 0.3
+    panel_share: float = 0.5
+    novel_weight: float = 0.3
+
+    cells_in_memory: int = 40_000
+    min_cells: int = 3
+    checkpoint_seconds: float = 60
+
+    def __post_init__(self) -> None:
+        if negative := [name for name, value in vars(self).items() if isinstance(value, int | float) and value < 0]:
+            raise ValueError(f"{negative[0]} must not be negative")
+        if not all((self.patch_size, self.width, self.heads, self.batch_size, self.cells_in_memory)):
+            raise ValueError("patch_size, width, heads, batch_size and cells_in_memory must be 1 or more")
+        if self.width % self.heads:
+            raise ValueError("width must be a multiple of heads")
+        if not self.depth and self.head != "beside-linear":
+            raise ValueError(f"the head {self.head} needs a depth of 1 or more")
+        if max(self.ambient, self.gene_drop, self.panel_share, self.warmup, self.balance) > 1:
+            raise ValueError("ambient, gene_drop, panel_share, warmup and balance are fractions, up to 1")
+
+
+NO_AUGMENTATION = dict.fromkeys(("ambient", "jitter", "thinning", "gene_drop", "panel_share", "novel_weight"), 0)
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "tiny": {"genes": 512, "patch_size": 8, "width": 16, "depth": 1, "heads": 2, "steps": 120, "learning_rate": 2e-2},
+    "paper": {
+        "genes": 0, "inputs": "log", "square": True, "width": 768, "depth": 12, "heads": 12, "head": "mlp",
+        "optimiser": "sgd", "learning_rate": 1e-3, "warmup": 0, "weight_decay": 1e-4, "epochs": 50, "balance": 0,
+        **NO_AUGMENTATION,
+    },
+}  # fmt: skip
+SHAPE = ("inputs", "patch_size", "square", "width", "depth", "heads", "head")
+"""The settings that fine-tuning cannot change."""

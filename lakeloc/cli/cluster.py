@@ -1,0 +1,95 @@
+"""`lakeloc jobs`, and which cluster a command talks to."""
+
+import os
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lakeloc import console
+from lakeloc.cli.options import Address, Format, LakeUri, OutputFormat
+from lakeloc.contracts import InputError
+from lakeloc.engine.session import inside_a_job
+
+if TYPE_CHECKING:
+    from lakeloc.engine.submission import Cluster
+
+RESULT = "result: "
+"""Marks the lines of a job's log that belong on stdout."""
+RAYS_OWN = re.compile(r"\d{4}-\d\d-\d\d \S+\s+INFO |Running entrypoint for job")
+JobId = Annotated[str, typer.Argument(metavar="ID", help="As `lakeloc jobs list` prints it.")]
+
+
+def cluster_address(given: str | None) -> str | None:
+    if given or inside_a_job():  # Ray sets the variables there too, and a job must not submit itself again
+        return given
+    older = os.environ.get("RAY_ADDRESS", "")
+    return os.environ.get("RAY_API_SERVER_ADDRESS") or (older if older.startswith(("http://", "https://")) else None)
+
+
+def show_log_line(line: str) -> None:
+    if line.startswith(RESULT):
+        print(line.removeprefix(RESULT), flush=True)
+    elif not RAYS_OWN.match(line):
+        console.say(line)
+
+
+def _cluster(given: str | None) -> "Cluster":
+    from lakeloc.engine.submission import Cluster
+
+    if not (address := cluster_address(given)):
+        raise InputError(
+            "Which cluster? Give --address, or set RAY_API_SERVER_ADDRESS. Jobs that ran here are in the runs table."
+        )
+    return Cluster(address)
+
+
+def list_jobs(address: Address = None, output: OutputFormat = Format.table, lake: LakeUri = None) -> None:
+    """List lakeloc's jobs on a cluster.
+
+    Example: lakeloc jobs list --address http://127.0.0.1:8265
+    """
+    import pyarrow as pa
+
+    from lakeloc.cli.printing import print_table
+
+    jobs = sorted(_cluster(address).jobs(), key=lambda job: job.start_time or 0)
+    columns = {
+        "id": [job.submission_id for job in jobs],
+        "job": [job.metadata["lakeloc"] for job in jobs],
+        "status": [str(job.status) for job in jobs],
+        "started": pa.array([job.start_time for job in jobs], pa.timestamp("ms", "UTC")),
+    }
+    print_table(pa.table(columns), output)
+
+
+def status(job: JobId, address: Address = None, lake: LakeUri = None) -> None:
+    """Print a job's state: PENDING, RUNNING, SUCCEEDED, FAILED or STOPPED.
+
+    Example: lakeloc jobs status raysubmit_abc123
+    """
+    print(_cluster(address).info(job).status)
+
+
+def logs(
+    job: JobId,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep printing until the job ends.")] = False,
+    address: Address = None,
+    lake: LakeUri = None,
+) -> None:
+    """Print a job's log.
+
+    Example: lakeloc jobs logs raysubmit_abc123 --follow
+    """
+    if follow:
+        raise typer.Exit(_cluster(address).follow(job, print))
+    print(_cluster(address).logs(job), end="")
+
+
+def stop(job: JobId, address: Address = None, lake: LakeUri = None) -> None:
+    """Stop a job. Submitting it again resumes it.
+
+    Example: lakeloc jobs stop raysubmit_abc123
+    """
+    _cluster(address).stop(job)
+    print(f"Asked {job} to stop")

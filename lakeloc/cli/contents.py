@@ -1,0 +1,85 @@
+"""The commands that show and tidy what the lake holds."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from lakeloc import console
+from lakeloc.cli.options import DryRun, Format, LakeUri, OutputFormat
+
+Reference = Annotated[str, typer.Argument(metavar="NAME[@vN]", help="A dataset or a model.")]
+
+
+class Kind(StrEnum):
+    dataset = "dataset"
+    model = "model"
+
+
+def ls(output: OutputFormat = Format.table, lake: LakeUri = None) -> None:
+    """List the datasets and models, at their newest versions.
+
+    Example: lakeloc ls --lake s3://bucket/lake
+    """
+    from lakeloc.cli.printing import print_table
+    from lakeloc.lake.root import Lake
+    from lakeloc.results.overview import listing
+
+    opened = Lake.at(lake)
+    table = listing(opened)
+    if table.num_rows or output != Format.table:
+        print_table(table, output)
+    else:
+        console.say(f"{opened.root} holds nothing yet. Try `lakeloc demo`.")
+
+
+def show(name: Reference, lake: LakeUri = None) -> None:
+    """Tell where a dataset or model came from, and how good it is.
+
+    Example: lakeloc show pancreas@v1
+    """
+    from lakeloc.lake.root import Lake
+    from lakeloc.results import overview
+
+    for line in overview.show(Lake.at(lake), name):
+        print(line)
+
+
+def rm(
+    name: Reference,
+    kind: Annotated[Kind | None, typer.Option(help="Needed if a dataset and a model share the name.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
+    lake: LakeUri = None,
+) -> None:
+    """Remove one version or all, with their tables and history.
+
+    Example: lakeloc rm atlas@v2
+    """
+    from lakeloc.contracts import some
+    from lakeloc.lake.root import Lake
+    from lakeloc.lake.upkeep import plan_removal
+
+    removal = plan_removal(Lake.at(lake), name, kind and kind.value)
+    what = f"the {removal.shelf.kind} {some(reversed(removal.versions), 20)}"
+    if not yes:
+        typer.confirm(f"Remove {what}, with its tables and history? This cannot be undone", abort=True, err=True)
+    removal.carry_out()
+    print(f"Removed {what}. Left in place:", *removal.left, sep="\n  ")
+
+
+def clean(dry_run: DryRun = False, lake: LakeUri = None) -> None:
+    """Remove work that was abandoned more than a day ago.
+
+    Example: lakeloc clean --dry-run
+    """
+    from lakeloc.lake.root import Lake
+    from lakeloc.lake.upkeep import abandoned
+
+    opened = Lake.at(lake)
+    paths = abandoned(opened)
+    for path in paths:
+        if not dry_run:
+            opened.remove(path)
+        print(f"{'Would remove' if dry_run else 'Removed'} {path}")
+    if not paths:
+        console.say("Nothing to remove")

@@ -1,0 +1,111 @@
+"""From a job's content to its result: on this machine, on a cluster, or only in words."""
+
+import os
+import sys
+import uuid
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lakeloc import console
+from lakeloc.cli.cluster import cluster_address, show_log_line
+from lakeloc.cli.printing import outcome_lines
+from lakeloc.contracts import InputError
+from lakeloc.lake import storage
+from lakeloc.lake.names import is_location
+from lakeloc.lake.root import SCRATCH, Lake
+from lakeloc.pipelines import jobs
+from lakeloc.pipelines.jobfile import parse_yaml
+from lakeloc.spec import Spec, parse_spec, with_value
+
+HOW_TO_RUN = ("sets", "lake", "address", "no_wait", "dry_run")
+PATH_KEYS = ("sources", "samples", "labels", "label_map", "gene_map", "location_map", "inbox")
+MODEL_KEYS = ("model", "from", "from_model")
+
+
+def launch(
+    content: dict[str, Any],
+    origin: str,
+    keys: dict[str, Any],
+    *,
+    sets: list[str] | None,
+    lake: str | None,
+    address: str | None,
+    no_wait: bool = False,
+    dry_run: bool = False,
+) -> None:
+    opened = Lake.at(lake)
+    spec = _build_spec(content, origin, keys, sets, opened)
+    if dry_run:
+        for line in jobs.dry_run(opened, spec):
+            print(line)
+    elif address := cluster_address(address):
+        _submit(opened, spec, address, origin, wait=not no_wait)
+    elif no_wait:
+        raise InputError("--no-wait needs a cluster to leave the job with. Add --address.")
+    else:
+        for line in outcome_lines(opened, jobs.run(opened, spec)):
+            print(line)
+
+
+def print_ray_job(
+    content: dict[str, Any], origin: str, keys: dict[str, Any], sets: list[str] | None, lake: str | None
+) -> None:
+    from lakeloc.engine.kuberay import ray_job
+    from lakeloc.engine.submission import entry_point
+
+    root, spec = Lake.locate(lake), _build_spec(content, origin, keys, sets, None)
+    if storage.is_local(root):
+        console.warn(f"the lake is the folder {root}. Mount it in every pod, or give --lake an s3:// prefix.")
+    manifest = ray_job(Path(origin).stem, entry_point(root, spec.as_json()), device=spec.device, workers=spec.workers)
+    print(yaml.safe_dump(manifest, sort_keys=False, width=float("inf")), end="")
+
+
+def _build_spec(
+    content: dict[str, Any], origin: str, keys: dict[str, Any], sets: list[str] | None, lake: Lake | None
+) -> Spec:
+    changes = list(keys.items())
+    for text in sets or []:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise InputError(f"--set {text!r} has no value. Write KEY=VALUE.")
+        structured = value.startswith(("[", "{")) or value in ("", "null")
+        changes.append((key, parse_yaml(value, f"--set {key}") if structured else value))
+    for key, value in changes:
+        name = key.rpartition(".")[2].replace("-", "_")
+        if lake and (name in PATH_KEYS or (name in MODEL_KEYS and is_location(str(value)))):
+            value = [typed_path(path, lake) for path in value] if isinstance(value, list) else typed_path(value, lake)
+        content = with_value(content, key, value)
+    return parse_spec(content, origin)
+
+
+def typed_path(path: Any, lake: Lake) -> Any:
+    """A path on the command line starts at the working folder. If nothing is there, it may start at the lake."""
+    if not isinstance(path, str) or not storage.is_local(path) or path == "hpa18":
+        return path
+    here = storage.resolve(path, os.getcwd())
+    return path if not os.path.exists(here) and storage.exists(lake.resolve(path)) else here
+
+
+def _submit(lake: Lake, spec: Spec, address: str, title: str, *, wait: bool) -> None:
+    from lakeloc.engine.submission import Cluster, entry_point
+
+    cluster = Cluster(address)
+    probe = (
+        f"{SCRATCH}/probe-{uuid.uuid4().hex}"  # a cluster that finds it has this very lake, not one of the same name
+    )
+    lake.write(probe, b"")
+    job = cluster.submit(entry_point(lake.root, spec.as_json(), probe), title)
+    try:
+        passed = cluster.wait_for_checks(job)
+        lake.remove(probe)
+        if passed and not wait:
+            print(job)
+            return
+        console.say(f"Job {job} on {cluster.address}")
+        if status := cluster.follow(job, show_log_line):
+            sys.exit(status)
+    except KeyboardInterrupt:
+        cluster.stop(job)
+        raise

@@ -1,0 +1,109 @@
+"""The commands that hand results out."""
+
+import os
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from lakeloc.cli.options import DatasetName, Format, LakeUri, ModelName, OutputFormat
+
+if TYPE_CHECKING:
+    from lakeloc.lake.root import Lake
+
+
+def _open(lake: str | None, model: str) -> tuple["Lake", str]:
+    from lakeloc.cli.launching import typed_path
+    from lakeloc.lake.names import is_location
+    from lakeloc.lake.root import Lake
+
+    opened = Lake.at(lake)
+    return opened, typed_path(model, opened) if is_location(model) else model
+
+
+def query(
+    sql: Annotated[
+        str, Argument(metavar="SQL", help="DuckDB's SQL, over the tables, history.TABLE and changed_cells.")
+    ],
+    output: OutputFormat = Format.table,
+    lake: LakeUri = None,
+) -> None:
+    """Ask the lake's tables a question.
+
+    Example: lakeloc query "SELECT cell_type, count(*) FROM cell_predictions WHERE dataset = 'atlas' GROUP BY 1"
+    """
+    from lakeloc.cli.printing import print_table
+    from lakeloc.lake.root import Lake
+    from lakeloc.results import tables
+
+    print_table(tables.query(Lake.at(lake), sql), output)
+
+
+def composition(
+    dataset: DatasetName,
+    model: ModelName,
+    by: Annotated[str, Option(metavar="COLS", help="Metadata columns, separated by commas.")] = "",
+    output: OutputFormat = Format.table,
+    lake: LakeUri = None,
+) -> None:
+    """Count each cell type in each sample or condition.
+
+    Example: lakeloc composition atlas --model pancreas --by sample,condition
+    """
+    from lakeloc.cli.printing import print_table
+    from lakeloc.results.composition import composition as count
+    from lakeloc.results.predictions import Predictions
+
+    opened, model = _open(lake, model)
+    print_table(
+        count(Predictions.open(opened, dataset, model), [name.strip() for name in by.split(",") if name.strip()]),
+        output,
+    )
+
+
+def export(
+    model: ModelName,
+    to: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv or .h5ad file; without a dataset, a new folder.")],
+    dataset: Annotated[
+        str | None, Argument(metavar="[DATASET]", help="Leave it out to export the model itself.")
+    ] = None,
+    onto: Annotated[str | None, Option(metavar="MINE.h5ad", help="Add the labels to a copy of this file.")] = None,
+    lake: LakeUri = None,
+) -> None:
+    """Write a dataset's predictions to a file, or a model to a folder.
+
+    Example: lakeloc export atlas --model pancreas --to labelled.h5ad
+    """
+    from lakeloc.lake import storage
+    from lakeloc.lake.models import StoredModel
+    from lakeloc.results.export import export_model, export_predictions
+    from lakeloc.results.predictions import Predictions
+
+    opened, model = _open(lake, model)
+    target = storage.resolve(to, os.getcwd())
+    if dataset:
+        export_predictions(
+            Predictions.open(opened, dataset, model), target, onto and storage.resolve(onto, os.getcwd())
+        )
+    else:
+        export_model(StoredModel.open(opened, model), target)
+    print(target)
+
+
+def report(
+    model: Annotated[str, Argument(metavar="MODEL", help="NAME, NAME@vN, or an exported model's path or URL.")],
+    to: Annotated[str, Option(metavar="FILE.html", help="One file, which needs no network.")],
+    dataset: Annotated[
+        str | None, Option("--dataset", metavar="DATASET", help="Add the model's result on this dataset.")
+    ] = None,
+    lake: LakeUri = None,
+) -> None:
+    """Write an HTML report on a model, and on a dataset that it annotated.
+
+    Example: lakeloc report pancreas --dataset atlas --to report.html
+    """
+    from lakeloc.lake import storage
+    from lakeloc.report.page import write_report
+
+    target = storage.resolve(to, os.getcwd())
+    write_report(*_open(lake, model), dataset, target)
+    print(target)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 if TYPE_CHECKING:
+    import numpy as np
     import pyarrow as pa
     import torch
 
@@ -41,6 +42,8 @@ class Source(Protocol):
 Stream = Callable[[Source], Iterator[Any]]
 """Reads every range of a source, in order."""
 
+Arrays = dict[str, "np.ndarray"]
+"""A batch before it is on a device. Readers thus never import torch, which takes seconds and memory."""
 Batch = dict[str, "torch.Tensor"]
 
 
@@ -66,7 +69,7 @@ class Stage(Protocol):
 
     def learning_rate(self, step: int) -> float: ...
 
-    def batches(self, first_step: int) -> Iterator[Batch]: ...
+    def batches(self, first_step: int) -> Iterator[Arrays]: ...
 
     def validate(self) -> dict[str, float]: ...
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import torch
 
-from lakeloc.contracts import Batch
+from lakeloc.contracts import Arrays, Batch
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -30,8 +30,9 @@ def accelerate(module: torch.nn.Module, device: torch.device) -> None:
                     part.compile()
 
 
-def on_device(batches: Iterable[Batch], device: torch.device) -> Iterator[Batch]:
+def on_device(arrays: Iterable[Arrays], device: torch.device) -> Iterator[Batch]:
     """Copies batches from pinned memory on a stream of their own, beside the work queued for the batch before."""
+    batches = ({name: torch.from_numpy(array) for name, array in batch.items()} for batch in arrays)
     if device.type != "cuda":
         yield from batches
         return

@@ -13,7 +13,8 @@ from lakeloc.cells.network import ScTransSort, densify
 from lakeloc.cells.objective import CellObjective, as_counts, perturb
 from lakeloc.cells.pool import Pool
 from lakeloc.cells.settings import NO_AUGMENTATION, CellSettings
-from lakeloc.contracts import Batch
+from lakeloc.contracts import Arrays
+from lakeloc.devices import on_device
 from lakeloc.evaluation.calibration import fit_temperature
 from lakeloc.evaluation.splits import rows_by_value
 
@@ -25,9 +26,8 @@ LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.3, 0.95
 CELLS_TO_EXPLAIN, MARKERS_A_TYPE = 64, 50
 
 
-def _dense(network: ScTransSort, batches: Iterator[Batch]) -> Iterator[tuple[Tensor, Tensor]]:
-    for batch in batches:
-        batch = {name: tensor.to(network.centre.device) for name, tensor in batch.items()}
+def _dense(network: ScTransSort, batches: Iterator[Arrays]) -> Iterator[tuple[Tensor, Tensor]]:
+    for batch in on_device(batches, network.centre.device):
         yield densify(batch, len(batch["labels"]), len(network.centre)), batch["measured"]
 
 

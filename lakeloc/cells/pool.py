@@ -4,13 +4,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import sparse
 
 from lakeloc.cells.genes.naming import Genes
 from lakeloc.cells.profiles import Sums
 from lakeloc.cells.store import Cells, read_cells, read_genes
-from lakeloc.contracts import Batch
+from lakeloc.contracts import Arrays
 from lakeloc.lake.datasets import Piece
 from lakeloc.lake.root import Lake
 
@@ -39,13 +38,13 @@ class Pool:
             np.concatenate([pool.panel_of_cell + first for pool, first in zip(pools, firsts, strict=False)]),
         )
 
-    def batch(self, rows: np.ndarray) -> Batch:
+    def batch(self, rows: np.ndarray) -> Arrays:
         return sparse_batch(self.values[rows]) | {
-            "labels": torch.from_numpy(self.labels[rows].astype(np.int64)),
-            "measured": torch.from_numpy(self.panels[self.panel_of_cell[rows]]),
+            "labels": self.labels[rows].astype(np.int64),
+            "measured": self.panels[self.panel_of_cell[rows]],
         }
 
-    def in_order(self, size: int) -> Iterator[Batch]:
+    def in_order(self, size: int) -> Iterator[Arrays]:
         n_cells = len(self.labels)
         return (self.batch(np.arange(start, min(start + size, n_cells))) for start in range(0, n_cells, size))
 
@@ -60,9 +59,9 @@ class Pool:
         return rng.permutation(order[np.minimum(rows, len(order) - 1)])
 
 
-def sparse_batch(values: sparse.csr_matrix) -> Batch:
+def sparse_batch(values: sparse.csr_matrix) -> Arrays:
     starts = np.repeat(np.arange(values.shape[0]) * values.shape[1], np.diff(values.indptr))
-    return {"positions": torch.from_numpy(starts + values.indices), "values": torch.from_numpy(values.data)}
+    return {"positions": starts + values.indices, "values": values.data}
 
 
 @dataclass(frozen=True)

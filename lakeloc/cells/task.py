@@ -18,7 +18,7 @@ from lakeloc.cells.pool import Pool, PoolSource, SumsSource
 from lakeloc.cells.profiles import Profiles, Sums, imagined_cells
 from lakeloc.cells.settings import CellSettings
 from lakeloc.cells.store import Cells, read_genes
-from lakeloc.contracts import Batch, InputError, Stream, Worker
+from lakeloc.contracts import Arrays, InputError, Stream, Worker
 from lakeloc.evaluation.plan import SplitPlan
 from lakeloc.evaluation.splits import TRAIN, VALIDATION, capped_sample, share_of_rank
 from lakeloc.lake.datasets import Dataset
@@ -154,7 +154,7 @@ class CellStage:
         rows = task.sample(self.rows, task.settings.cells_in_memory, number)
         return Pool.join([*self.worker.stream(task.source(rows, task.genes)), *filter(None, [task.rehearsal])])
 
-    def batches(self, first_step: int) -> Iterator[Batch]:
+    def batches(self, first_step: int) -> Iterator[Arrays]:
         task, size = self.task, self.task.settings.batch_size
         sizes = np.bincount(task.labels[task.train_rows], minlength=len(task.types))
         if task.rehearsal:

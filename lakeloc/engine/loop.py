@@ -14,7 +14,8 @@ from safetensors.torch import save
 from torch.nn.parallel import DistributedDataParallel
 
 from lakeloc.contracts import LakelocError, Stage, TrainingTask, Worker
-from lakeloc.devices import accelerate, on_device, train_step
+from lakeloc.devices import accelerate
+from lakeloc.engine.steps import seed_stage, take_steps
 from lakeloc.engine.session import cores
 from lakeloc.engine.streaming import stream
 from lakeloc.lake import storage
@@ -92,15 +93,11 @@ def _run_stage(fit: Fit, network: torch.nn.Module, stage: Stage, worker: Worker,
         optimiser.load_state_dict(position.optimiser)
     if worker.world_size > 1:
         objective = DistributedDataParallel(objective)
-    torch.manual_seed(hash((fit.seed, position.stage, position.step, worker.rank)))
+    seed_stage(fit.seed, position.stage, position.step, worker.rank)
     losses: list[torch.Tensor] = []
     last_checkpoint, last_status = time.monotonic(), 0.0
-    batches = on_device(stage.batches(position.step), worker.device)
-    objective.train()
-    while position.step < stage.steps:
-        for group in optimiser.param_groups:
-            group["lr"] = stage.learning_rate(position.step) * group.get("rate_scale", 1)
-        losses.append(train_step(objective, optimiser, next(batches)))
+    for step_loss in take_steps(stage, objective, optimiser, position.step, worker.device):
+        losses.append(step_loss)
         position.step += 1
         if position.step % -(-stage.steps // POINTS_ON_A_CURVE) == 0 or position.step == stage.steps:
             loss, losses = torch.stack(losses).mean(), []

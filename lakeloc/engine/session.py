@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import secrets
 import socket
 import sys
 import tempfile
@@ -13,6 +14,11 @@ from typing import Any
 from lakeloc import console
 
 OBJECT_STORE_BYTES = 1 << 30
+EMBEDDED_DEFAULTS = {
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process, for warnings that only a cloud's autoscaler gives
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how soon the end of training is noticed
+}
 RAY_LOGGERS = ("ray", "ray.data", "ray.train", "ray.tune", "py.warnings")
 
 
@@ -80,7 +86,10 @@ def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
 
     console.say("Starting Ray on this machine")
     _keep_to_loopback()
-    os.environ.setdefault("RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO", "0")
+    for name, value in EMBEDDED_DEFAULTS.items():
+        os.environ.setdefault(name, value)
+    if not os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} and not Path("~/.ray/auth_token").expanduser().exists():
+        os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray would leave one in the user's home
     with (
         # Even without a dashboard, this process starts, and asks cloud metadata addresses where it runs.
         patch("ray._private.node.Node.start_api_server"),

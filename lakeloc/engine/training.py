@@ -15,6 +15,7 @@ import torch.distributed
 from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 
 from lakeloc import console
 from lakeloc.contracts import LakelocError
@@ -45,6 +46,24 @@ class _OneMachineConfig(TorchConfig):
     backend_cls = _FileRendezvous
 
 
+class _NoShards(WorkerGroupCallback):
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[None]]:
+        return {"dataset_shard_provider": [None] * len(workers)}
+
+
+class _Trainer(TorchTrainer):
+    """Without two helper actors that cost seconds and serve nothing here.
+
+    Each worker opens its own Ray Data streams, so no shards are dealt out. An embedded cluster ends with the job, so
+    nothing is left to clean up, and the cleaner would wait twelve seconds for a dashboard that is not there.
+    """
+
+    def _create_default_callbacks(self) -> list[Any]:
+        unwanted = {"DatasetsCallback", *(["PlacementGroupCleanerCallback"] if session.session.embedded else [])}
+        callbacks = super()._create_default_callbacks()
+        return [*(callback for callback in callbacks if type(callback).__name__ not in unwanted), _NoShards()]
+
+
 def _loop(config: dict[str, Any]) -> None:
     fit: Fit = ray.get(config["fit"])
     try:
@@ -60,7 +79,7 @@ def train(fit: Fit, placement: Placement) -> None:
         console.say("Resuming from the checkpoint")
     fit.lake.remove(fit.status)
     remote = not storage.is_local(fit.lake.root)
-    trainer = TorchTrainer(
+    trainer = _Trainer(
         _loop,
         train_loop_config={"fit": ray.put(fit), "on_gpu": placement.gpu},
         torch_config=(_OneMachineConfig if session.session.embedded else TorchConfig)(

@@ -1,0 +1,71 @@
+"""What the benchmarks on cells share: the studies, as lakeloc and as the peers get them, and the scores."""
+
+import csv
+import warnings
+from functools import cache
+
+import anndata
+import numpy as np
+from scipy import sparse
+from sklearn.metrics import f1_score
+
+from benchmarks.common import data_folder
+from lakeloc.api import CellModel
+from lakeloc.cells.values import judge, sample_cells
+from lakeloc.cells.readers.expression import Compressed
+from lakeloc.evaluation.calibration import BINS, confidence_bin, expected_calibration_error
+from lakeloc.lake.names import slug
+from lakeloc.pipelines.ingest import ingest
+from lakeloc.spec import IngestCells
+
+
+@cache
+def study(name):
+    return anndata.read_h5ad(data_folder() / f"cells/{name}.h5ad")
+
+
+def stored(lake, name):
+    """Ingests a study, and returns its dataset's name."""
+    ingest(lake, IngestCells(name=slug(name), sources=[str(data_folder() / f"cells/{name}.h5ad")]))
+    return slug(name)
+
+
+def pairs():
+    """Reference, query, and the query's labels in the reference's words."""
+    with open(data_folder() / "cells/pairs.csv") as file:
+        for row in csv.DictReader(file):
+            renames = dict(pair.split("=") for pair in row["rename_query_labels"].split(";") if pair)
+            labels = np.array([renames.get(label, label) for label in study(row["query"]).obs["cell_type"]])
+            yield row["reference"], row["query"], labels
+
+
+def linear_values(adata):
+    matrix = sparse.csr_matrix(adata.X, dtype=np.float32, copy=True)
+    base = judge(sample_cells(Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape))).log_base
+    matrix.data = np.expm1(matrix.data * np.log(base)).astype(np.float32) if base else matrix.data
+    return matrix
+
+
+def for_peers(adata):
+    """log1p of counts per 10,000, with upper-cased symbols."""
+    matrix = linear_values(adata)
+    matrix = sparse.diags(1e4 / np.maximum(matrix.sum(1).A1, 1e-9)).dot(matrix).log1p().astype(np.float32)
+    prepared = anndata.AnnData(matrix, adata.obs[["cell_type"]].copy())
+    prepared.var_names = adata.var_names.str.upper()
+    return prepared[:, ~prepared.var_names.duplicated()].copy()
+
+
+def predict(model, adata, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return CellModel(model).predict(adata, **options)
+
+
+def macro_f1(truth, calls):
+    calls = np.asarray(calls).astype(str)
+    return f1_score(np.asarray(truth), calls, labels=np.unique(truth), average="macro", zero_division=0)
+
+
+def calibration_error(truth, frame):
+    confidence = frame["confidence"].fillna(0).to_numpy()
+    gaps = np.bincount(confidence_bin(confidence), confidence - (frame["cell_type"].to_numpy() == truth), BINS)
+    return expected_calibration_error(gaps, len(truth))

@@ -53,11 +53,6 @@ class Item:
         return next(filter(None, names), "sample")
 
 
-def is_hidden(url: str, root: str) -> bool:
-    parts = url.removeprefix(root).split("/")
-    return any((part.startswith((".", "~$")) and part not in ZARR_MARKERS) or part == "__MACOSX" for part in parts)
-
-
 def is_archive(url: str) -> bool:
     return url.lower().endswith(ARCHIVES) and not url.lower().endswith(".zarr.zip")
 
@@ -74,7 +69,7 @@ def matrix_locations(urls: Sequence[str], root: str) -> list[str]:
         if not folder.startswith(tuple(f"{store}/" for store in stores)):
             stores.append(folder)
     inside = tuple(f"{store}/" for store in stores)
-    loose = (url for url in urls if not url.startswith(inside) and not is_hidden(url, root))
+    loose = (url for url in urls if not url.startswith(inside) and not storage.is_hidden(url, root))
     named = (
         url
         for url in loose
@@ -110,7 +105,7 @@ def discover(source: str, ignored: Sequence[str], notes: list[str]) -> Iterator[
     urls = [file.url for file in storage.files(source) if file.url not in ignored or file.url == source]
     with ExitStack() as stack:
         found = {url: url for url in urls if not is_archive(url)}
-        for archive in (url for url in urls if is_archive(url) and not is_hidden(url, source)):
+        for archive in (url for url in urls if is_archive(url) and not storage.is_hidden(url, source)):
             folder = stack.enter_context(_unpacked(archive))
             found |= {archive + file.url.removeprefix(folder): file.url for file in storage.files(folder)}
         names = [source] if source in found else matrix_locations(list(found), source)
@@ -119,7 +114,7 @@ def discover(source: str, ignored: Sequence[str], notes: list[str]) -> Iterator[
         tables = {
             storage.basename(name).lower(): url
             for name, url in found.items()
-            if not is_hidden(name, storage.parent(source))
+            if not storage.is_hidden(name, storage.parent(source))
         }
         yield [_with_layout(Item(name, found.get(name) or _store_url(name, found)), tables) for name in names]
 

@@ -89,9 +89,7 @@ class CellTask:
     def build(self) -> ScTransSort:
         network = ScTransSort(len(self.genes), len(self.types), self.settings)
         if self.parent:
-            weights = network.state_dict()
-            for name, old in self.parent.weights().items():  # new genes and types come last
-                weights[name][tuple(map(slice, old.shape))] = old
+            self.parent.load_into(network)
         network.centre.copy_(torch.from_numpy(np.sqrt(self.shares).mean(0)))
         network.temperature.fill_(1)
         return network

@@ -68,6 +68,12 @@ class StoredModel:
         except (FileNotFoundError, SafetensorError):
             raise InputError(f"{self.folder}/{WEIGHTS} is missing or damaged. Copy the model's folder again.") from None
 
+    def load_into(self, network: Any) -> None:
+        """For fine-tuning. The network may have more genes or labels, which come last and keep their fresh weights."""
+        weights = network.state_dict()
+        for name, old in self.weights().items():
+            weights[name][tuple(map(slice, old.shape))] = old
+
     def require_family(self, family: str, data: object) -> None:
         if self.family != family:
             raise InputError(

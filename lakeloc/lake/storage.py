@@ -40,6 +40,11 @@ def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 
 
+def is_hidden(url: str, root: str) -> bool:
+    """Whether a file under `root` is one that an editor, macOS or an unfinished copy leaves behind."""
+    return any(part.startswith((".", "~$", "__MACOSX")) for part in url.removeprefix(root).split("/"))
+
+
 def resolve(path: str, base: str) -> str:
     """`path` as a full URL, taking a relative one from the folder `base`."""
     path = os.path.expanduser(path.removeprefix("file://"))

@@ -28,7 +28,7 @@ class Arrival:
 
 def arrivals(inbox: str) -> list[Arrival]:
     files = {file.url: file for file in storage.files(inbox)}
-    visible = [url for url in files if not layouts.is_hidden(url, inbox)]
+    visible = [url for url in files if not storage.is_hidden(url, inbox)]
     found = {url: ("images", _with_images(url, files)) for url in visible if _is_manifest(files[url])}
     matrices = [url for url in layouts.matrix_locations(list(files), inbox) if url not in found]
     runs = tuple(run for url in matrices if (run := layouts.cell_ranger_run(url)) and run.endswith("/outs/"))

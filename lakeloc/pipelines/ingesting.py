@@ -50,7 +50,7 @@ class Draft:
         receipt = self.lake.read_json(f"{self.work}/{key}.json")
         return receipt if receipt and all(map(self.lake.exists, receipt["needs"])) else None
 
-    def record(self, key: str, parts: list[dict[str, Any]], **more: Any) -> dict[str, Any]:
+    def record(self, key: str, parts: list[dict[str, Any]], /, **more: Any) -> dict[str, Any]:
         parts = [part for part in parts if part["n_rows"]]
         receipt = {"parts": parts, "needs": [part["index"] for part in parts], **more}
         self.lake.write_json(f"{self.work}/{key}.json", receipt)

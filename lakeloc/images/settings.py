@@ -1,0 +1,67 @@
+"""DeePSLoc's settings. The field defaults are the `default` preset."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class ImageSettings:
+    backbone: str = "resnet18.a1_in1k"
+    pretrained: bool = True
+    weights: str | None = None
+    """A local file with the backbone's weights, in place of the hub's."""
+    channels: int = 256
+    multi_label: bool | None = None
+    """By default, whether any training image has several locations."""
+    bf16: bool = True
+    """Where the processor or GPU has it."""
+
+    view_share: float = 2200 / 3000
+    view_size: int = 512
+    patch_size: int = 256
+    patches: int = 10
+    placement: Literal["activation", "random"] = "activation"
+    tissue_mask: bool = True
+    suppress_overlap: bool = True
+
+    beta: float = 0.25
+    learning_rate: float = 1e-3
+    backbone_rate_scale: float = 0.3
+    schedule: Literal["cosine", "thirds"] = "cosine"
+    frozen_share: float = 0.5
+    """Of the backbone's weight tensors, counted from the input."""
+    frozen_norms: bool = True
+    batch_size: int = 12
+    epochs: int = 0
+    """0 leaves the length of training to `d_steps` and `p_steps`, or if they are 0 too, to the number of images."""
+    d_steps: int = 0
+    p_steps: int = 0
+    rotation: float = 15
+    stain_shift: float = 0.3
+    checkpoint_seconds: float = 60
+
+    def __post_init__(self) -> None:
+        if negative := [name for name, value in vars(self).items() if isinstance(value, int | float) and value < 0]:
+            raise ValueError(f"{negative[0]} must not be negative")
+        if max(self.beta, self.frozen_share, self.view_share) > 1 or not self.view_share:
+            raise ValueError("beta, frozen_share and view_share are fractions, up to 1")
+        if not 32 <= self.patch_size <= 256 or self.view_size < 32:
+            raise ValueError("patch_size must be from 32 to 256, and view_size 32 or more")
+        if self.batch_size < 4 or not self.patches or not self.channels:
+            raise ValueError("batch_size must be 4 or more, to hold two pairs, and patches and channels 1 or more")
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "tiny": {
+        "backbone": "test_resnet", "pretrained": False, "channels": 32, "view_size": 192, "patch_size": 96, "patches": 4,
+        "learning_rate": 5e-3, "backbone_rate_scale": 1, "frozen_share": 0, "frozen_norms": False, "d_steps": 20,
+        "p_steps": 20, "bf16": False,
+    },
+    "paper": {
+        "tissue_mask": False, "suppress_overlap": False, "learning_rate": 1e-4, "backbone_rate_scale": 1,
+        "schedule": "thirds", "frozen_share": 0, "frozen_norms": False, "batch_size": 32, "epochs": 300, "stain_shift": 0,
+    },
+}  # fmt: skip
+SHAPE = ("backbone", "channels")
+"""The settings that fine-tuning cannot change."""

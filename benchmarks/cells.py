@@ -18,6 +18,15 @@ from lakeloc.lake.names import slug
 from lakeloc.pipelines.ingest import ingest
 from lakeloc.spec import IngestCells
 
+QUERY_NAMES = {
+    "pancreas_segerstolpe_2000genes": "Segerstolpe",
+    "pancreas_enge": "Enge",
+    "pancreas_xin_980genes": "Xin",
+    "pbmc_ding_dropseq_2000genes": "Drop-seq",
+    "pbmc_ding_indrops_2000genes": "inDrops",
+    "immune_zilionis_mouse_lung": "Zilionis",
+}
+
 
 @cache
 def study(name):

@@ -115,9 +115,16 @@ def _in_memory(url: str, keys: list[str]) -> Any:
     return zarr.storage.MemoryStore({key: buffer.from_bytes(storage.read(f"{url}/{key}")) for key in keys})
 
 
+def read_embedding(lake: Lake, part: dict[str, Any], key: str) -> np.ndarray:
+    return zarr.open_array(_whole(lake.url(f"{part['path']}/obsm/{key}")), mode="r")[:]
+
+
+def _whole(url: str) -> Any:
+    return _in_memory(url, [file.url.removeprefix(f"{url}/") for file in storage.files(url)])
+
+
 def read_anndata_part(lake: Lake, part: dict[str, Any]) -> Any:
     import anndata
 
-    url = lake.url(part["path"])
     with warnings.catch_warnings(action="ignore"):  # repeated ids and genes are kept as the file had them
-        return anndata.read_zarr(_in_memory(url, [file.url.removeprefix(f"{url}/") for file in storage.files(url)]))
+        return anndata.read_zarr(_whole(lake.url(part["path"])))

@@ -15,6 +15,7 @@ from lakeloc import console
 
 OBJECT_STORE_BYTES = 1 << 30
 EMBEDDED_DEFAULTS = {
+    "GOMP_SPINCOUNT": "10000",  # torch's threads share their cores with the readers, and must not spin while those work
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process, for warnings that only a cloud's autoscaler gives
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # also how soon the end of training is noticed

@@ -27,7 +27,6 @@ COLUMNS = pa.schema(
 
 @dataclass(frozen=True)
 class Finding:
-    activation: np.ndarray
     patches: list[Patch]
     scores: dict[str, np.ndarray]
 
@@ -50,15 +49,20 @@ class ImagePredictor:
         return torch.cat([each.features.mean(1) for each in seen]).cpu().numpy(), torch.cat([each.logits for each in seen])
 
     @torch.inference_mode()
+    def overlook(self, images: Sequence[TiledImage]) -> tuple[np.ndarray, np.ndarray, torch.Tensor]:
+        """Branch D's views, activation maps and logits."""
+        views = np.stack([np.asarray(image.view(self.settings.view_share, self.settings.view_size)) for image in images])
+        return views, *self._run(self.network.d, views)
+
+    @torch.inference_mode()
     def look(self, images: Sequence[TiledImage]) -> list[Finding]:
         settings = self.settings
-        views = np.stack([np.asarray(image.view(settings.view_share, settings.view_size)) for image in images])
-        maps, d_logits = self._run(self.network.d, views)
+        views, maps, d_logits = self.overlook(images)
         placed = [place_patches(*each, image.width, image.height, settings) for image, *each in zip(images, maps, views, strict=True)]
         pixels = np.stack([np.asarray(image.patch(*patch[:3])) for image, own in zip(images, placed, strict=True) for patch in own])
         p_logits = self._run(self.network.p, pixels)[1].unflatten(0, (len(images), -1))
         scores = {name: each.cpu().numpy() for name, each in branch_scores(d_logits, p_logits, bool(settings.multi_label)).items()}
-        return [Finding(maps[i], placed[i], {name: each[i] for name, each in scores.items()}) for i in range(len(images))]
+        return [Finding(placed[i], {name: each[i] for name, each in scores.items()}) for i in range(len(images))]
 
     def calls(self, records: Sequence[Record]) -> dict[str, pa.ChunkedArray]:
         """With each branch's scores, which the metrics need."""

@@ -11,6 +11,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.versions import KINDS, Shelf, Version, find, shelves
 from lakeloc.results import tables
 
+SPLITS_BY_HONESTY = ("test", "validation", "all", "train")
 HEADLINES = ("accuracy", "macro_f1", "subset_accuracy", "label_f1")
 
 
@@ -21,7 +22,7 @@ def headline(metrics: pa.Table) -> str:
         if row["label"] is None and row["metric"] in HEADLINES and row["level"] != "protein" and row["branch"] in (None, "d+p")
     ]  # fmt: skip
     split = next(
-        (split for split in ("test", "validation", "all", "train") if any(row["split"] == split for row in rows)), None
+        (split for split in SPLITS_BY_HONESTY if any(row["split"] == split for row in rows)), None
     )
     rows = [row for row in rows if row["split"] == split][:2]
     scores = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows)

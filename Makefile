@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN = .venv/bin
+
+.PHONY: demo test test-faults lint
+
+demo: $(BIN)/lakeloc
+	$(BIN)/lakeloc demo
+
+test: .venv/dev-tools
+	$(BIN)/pytest -m "not faults"
+
+test-faults: .venv/dev-tools
+	$(BIN)/pytest -m faults
+
+lint: .venv/dev-tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+$(BIN)/lakeloc: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/dev-tools: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@

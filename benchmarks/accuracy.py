@@ -1,0 +1,89 @@
+"""Train on one study, test on another: six pairs, three seeds, lakeloc beside its peers."""
+
+import subprocess
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import LinearSVC
+
+from benchmarks.cells import QUERY_NAMES, calibration_error, for_peers, macro_f1, pairs, predict, stored, study
+from benchmarks.common import celltypist_command, markdown, publish
+from benchmarks.local import train_here
+from lakeloc.lake.models import StoredModel
+from lakeloc.lake.root import Lake
+
+SEEDS = (0, 1, 2)
+
+
+def on_genes(query, genes):
+    """The query's matrix with the reference's columns; a gene that it lacks is zero."""
+    found = genes.get_indexer(query.var_names)
+    shared = np.flatnonzero(found >= 0)
+    return query.X @ sparse.csr_matrix((np.ones(len(shared)), (shared, found[shared])), (query.n_vars, len(genes)))
+
+
+def linear_peers(reference, queries, seed):
+    train = for_peers(study(reference))
+    for name, model in (("logistic regression", LogisticRegression(max_iter=1000)), ("linear SVM", LinearSVC(random_state=seed))):
+        model.fit(train.X, train.obs["cell_type"])
+        yield name, [model.predict(on_genes(for_peers(study(query)), train.var_names)) for query in queries]
+
+
+def celltypist(reference, queries, seed, folder):
+    for name in (reference, *queries):
+        for_peers(study(name)).write_h5ad(folder / f"{name}.h5ad")
+    for variant, name in (("default", "CellTypist"), ("selection", "CellTypist, feature selection")):
+        model, labels, calls = folder / "model.pkl", folder / "labels.txt", []
+        subprocess.run(celltypist_command("train", folder / f"{reference}.h5ad", model, variant, seed), check=True, capture_output=True)
+        for query in queries:
+            subprocess.run(celltypist_command("predict", model, folder / f"{query}.h5ad", labels), check=True, capture_output=True)
+            calls.append(labels.read_text().splitlines())
+        yield name, calls
+
+
+def own_models(lake, reference, seed):
+    model, _ = train_here(lake, stored(lake, reference), seed=seed, test_fraction=0)
+    yield "**lakeloc**", model
+    uncut = model.card | {"settings": model.card["settings"] | {"sure_above": 1.1}}
+    yield "lakeloc, transformer on every cell", StoredModel(model.folder, uncut)
+    yield "lakeloc without its transformer", train_here(lake, stored(lake, reference), seed=seed, test_fraction=0, settings={"depth": 0})[0]
+
+
+def main():
+    by_reference = defaultdict(dict)
+    for reference, query, labels in pairs():
+        by_reference[reference][query] = labels
+    scores = defaultdict(lambda: defaultdict(list))
+    trust = defaultdict(lambda: defaultdict(list))
+    with tempfile.TemporaryDirectory() as folder:
+        lake = Lake.at(f"{folder}/lake")
+        for reference, truths in by_reference.items():
+            known = {query: np.isin(labels, study(reference).obs["cell_type"]) for query, labels in truths.items()}
+            for seed in SEEDS:
+                results = [*linear_peers(reference, truths, seed), *celltypist(reference, truths, seed, Path(folder))]
+                for position, (name, model) in enumerate(own_models(lake, reference, seed)):
+                    frames = {query: predict(model, study(query)) for query in truths}
+                    results.insert(position, (name, [frame["cell_type"] for frame in frames.values()]))
+                    for query, frame in frames.items() if position == 0 else []:
+                        frame, truth = frame[known[query]], truths[query][known[query]]
+                        trust["calibration error"][query].append(calibration_error(truth, frame))
+                        trust["known cells flagged unknown"][query].append(frame["is_unknown"].mean())
+                for name, calls in results:
+                    for query, call in zip(truths, calls, strict=True):
+                        scores[name][query].append(macro_f1(truths[query][known[query]], np.asarray(call)[known[query]]))
+                print(reference, seed, {name: np.round([found[query][-1] for query in truths], 3).tolist() for name, found in scores.items()}, flush=True)
+    for name, title, table in (("accuracy", "macro-F1", scores), ("trust", "", trust)):
+        rows = [[method, *_cells(np.array([found[query] for query in QUERY_NAMES]))] for method, found in table.items()]
+        publish(name, markdown([title, *QUERY_NAMES.values(), "mean ± sd over seeds"], rows))
+
+
+def _cells(values):
+    return [*(f"{mean:.3f}" for mean in values.mean(1)), f"{values.mean():.3f} ± {values.mean(0).std(ddof=1):.3f}"]
+
+
+if __name__ == "__main__":
+    main()

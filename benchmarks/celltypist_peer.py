@@ -1,0 +1,36 @@
+"""CellTypist, in its own environment. Files hold log1p of counts per 10,000.
+
+    train REFERENCE.h5ad MODEL.pkl default|selection SEED
+    predict MODEL.pkl QUERY.h5ad LABELS.txt [REPEATS]
+"""
+
+import sys
+import time
+
+import anndata
+import celltypist
+import numpy as np
+
+CELLS_A_CHUNK = 10_000
+
+
+def train(reference, model, variant, seed):
+    adata = anndata.read_h5ad(reference)
+    np.random.seed(int(seed))
+    options = {"feature_selection": variant == "selection", "random_state": int(seed), "n_jobs": -1}
+    celltypist.train(adata, "cell_type", check_expression=False, **options).write(model)
+
+
+def predict(model, query, labels, repeats="1"):
+    """A query in memory can be gone through several times, which spares CellTypist all reading."""
+    adata, loaded, started = anndata.read_h5ad(query), celltypist.models.Model.load(model), time.perf_counter()
+    with open(labels, "w") as file:
+        for _ in range(int(repeats)):
+            for start in range(0, adata.n_obs, CELLS_A_CHUNK):
+                result = celltypist.annotate(adata[start : start + CELLS_A_CHUNK].copy(), loaded)
+                file.writelines(f"{label}\n" for label in result.predicted_labels["predicted_labels"])
+    print(time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    {"train": train, "predict": predict}[sys.argv[1]](*sys.argv[2:])

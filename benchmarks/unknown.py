@@ -1,0 +1,51 @@
+"""Types that the reference lacks: left out of training, from another tissue, or added later by fine-tuning."""
+
+import tempfile
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from benchmarks.cells import predict, stored, study
+from benchmarks.common import markdown, publish
+from benchmarks.local import train_here
+from lakeloc.evaluation.splits import TEST
+from lakeloc.lake.root import Lake
+
+PANCREAS, BLOOD = "pancreas_baron_human", "pbmc_10x_3k"
+LEFT_OUT = ("alpha", "beta", "delta", "gamma", "ductal", "acinar")
+IN_BOTH_TISSUES = ("T cell",)
+
+
+def left_out_types(lake):
+    adata, dataset, rows = study(PANCREAS), stored(lake, PANCREAS), []
+    truth = adata.obs["cell_type"].to_numpy()
+    for label in LEFT_OUT:
+        model, plan = train_here(lake, dataset, where=[f"cell_type!={label}"])
+        frame, known, novel = predict(model, adata), plan.splits == TEST, truth == label
+        auroc = roc_auc_score(novel[known | novel], -frame["confidence"][known | novel])
+        # The hardest case for memory: the new cells are of the new type alone.
+        tuned, tuned_plan = train_here(lake, dataset, where=[f"cell_type={label}"], **{"from": model.folder})
+        before, after = (frame["cell_type"] == truth), predict(tuned, adata)["cell_type"] == truth
+        flagged = frame["is_unknown"]
+        rows.append([auroc, flagged[novel].mean(), flagged[known].mean(), before[known].mean(), after[known].mean(), after[tuned_plan.splits == TEST].mean()])
+        print(label, np.round(rows[-1], 3), flush=True)
+    table = [[label, *(f"{value:.3f}" for value in row)] for label, row in zip([*LEFT_OUT, "mean"], [*rows, np.mean(rows, 0)], strict=True)]
+    header = ["left out", "AUROC", "caught", "held-out known cells flagged", "old types' accuracy", "after fine-tuning", "new type's recall"]
+    return markdown(header, table)
+
+
+def foreign_tissues(lake):
+    rows = []
+    for reference, query in ((BLOOD, PANCREAS), (PANCREAS, BLOOD)):
+        model, _ = train_here(lake, stored(lake, reference), test_fraction=0)
+        labels = study(query).obs["cell_type"]
+        foreign = ~labels.isin(IN_BOTH_TISSUES)
+        flagged = predict(model, study(query))["is_unknown"]
+        rows.append([reference, query, f"{flagged[foreign].mean():.3f}", f"{flagged.mean():.3f}"])
+    return markdown(["model", "query", "flagged, T cells aside", "all cells flagged"], rows)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        publish("foreign", foreign_tissues(Lake.at(folder)))
+        publish("left-out", left_out_types(Lake.at(folder)))

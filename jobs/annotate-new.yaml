@@ -1,0 +1,7 @@
+# Annotates whatever is new in the lake's inbox/. Copy this file, and give it your own routes: the first match wins.
+kind: annotate-new
+settle_seconds: 300
+routes:
+  - {match: "human/**", model: hcl}
+  - {match: "mouse/**", model: mca}
+  - {match: "images/**", model: hpa}

@@ -1,0 +1,5 @@
+# DeePSLoc's branches D, P and D+P. Every trial scores all three.
+kind: sweep
+name: sweep-branches
+train: {dataset: hpa}
+seeds: [0, 1, 2]

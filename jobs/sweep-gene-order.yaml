@@ -1,0 +1,7 @@
+# Whether the order of the genes matters to scTransSort.
+kind: sweep
+name: sweep-gene-order
+train: {dataset: hcl}
+vary:
+  settings.shuffle_genes: [false, true]
+seeds: [0, 1, 2, 3, 4]

@@ -1,0 +1,17 @@
+# DeePSLoc on the Human Protein Atlas, by HPA-18's recipe. Try --dry-run first: it tells the size of the download.
+kind: train
+dataset: hpa
+model: hpa
+test_fraction: 0.2
+ingest:
+  kind: ingest-images
+  sources: [raw/hpa]
+  tissues: [liver, breast, prostate, urinary bladder]
+  intensity: [strong, moderate]
+  quantity: [">75%"]
+  reliability: [enhanced, supported, approved]
+  location_map: hpa18  # or your own copy of lakeloc/images/hpa18.csv
+  skip_bad: true
+  if_missing: >-
+    Download proteinatlas.xml.gz (or single genes' XML, such as https://www.proteinatlas.org/ENSG00000134057.xml) and
+    subcellular_location.tsv, unzipped, from https://www.proteinatlas.org/about/download.

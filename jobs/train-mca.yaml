@@ -1,0 +1,11 @@
+# scTransSort on the Mouse Cell Atlas (Han et al. 2018). `--set per=tissue` trains one model a tissue.
+kind: train
+dataset: mca
+model: mca
+test_fraction: 0.2
+ingest:
+  sources: [raw/mca]
+  if_missing: >-
+    Download the *_dge.txt.gz files and MCA_CellAssignments.csv from
+    https://figshare.com/articles/dataset/MCA_DGE_Data/5435866 (unpack a .rar first); or scDeepSort's mouse_*_data and
+    mouse_*_celltype.csv files from https://github.com/ZJUFanLab/scDeepSort/releases.

@@ -1,0 +1,90 @@
+"""Real servers for the tests, all on loopback: S3, and a Ray cluster of several nodes."""
+
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import requests
+
+from tests.support import wait_until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+class S3Server:
+    """MinIO if it is installed, or else moto, which checks no credentials and forgets when it stops."""
+
+    def __init__(self, port, folder):
+        self.port, self.folder, self.is_minio = port, folder, bool(shutil.which("minio"))
+
+    def __enter__(self):
+        minio = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "--certs-dir", self.folder / "certs", self.folder / "data"]
+        moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+        settings = dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
+        settings |= {"MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"], "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"]}
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self.process = subprocess.Popen(minio if self.is_minio else moto, env=os.environ | settings, **quiet)
+        wait_until(self._answers)
+        return self
+
+    def _answers(self):
+        with suppress(OSError):
+            return requests.get(f"http://127.0.0.1:{self.port}/{'minio/health/cluster' if self.is_minio else ''}", timeout=2).ok
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+
+class RayCluster:
+    """A head that runs no task, and two worker nodes, with token authentication. It lives in a process of its own."""
+
+    def __enter__(self):
+        self.home = Path(tempfile.mkdtemp(prefix="ray"))  # short, for the sake of its sockets' paths
+        (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks metadata addresses where it runs
+        self.token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        silent = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+        self.address = f"http://127.0.0.1:{(port := free_port())}"
+        self.process = subprocess.Popen(
+            [sys.executable, Path(__file__).with_name("cluster_process.py"), str(port)],
+            env=os.environ | self.token | silent | {"HOME": str(self.home), "RAY_TMPDIR": str(self.home), "GLOO_SOCKET_IFNAME": "lo"},
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
+        )  # fmt: skip
+        self._wait()
+        return self
+
+    def _wait(self):
+        assert any(line.strip() == "done" for line in iter(self.process.stdout.readline, "")), "the cluster died"
+
+    def tell(self, order):
+        print(order, file=self.process.stdin, flush=True)
+        self._wait()
+
+    def processes(self, text):
+        found = []
+        for child in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                found += [child] if text in " ".join(child.cmdline()) else []
+        return found
+
+    def start(self, cli, *arguments):
+        return cli.start(*arguments, "--address", self.address, **self.token)
+
+    def __exit__(self, *_):
+        children = self.processes("")
+        self.process.kill()
+        for child in children:
+            with suppress(psutil.Error):
+                child.kill()
+        self.process.wait()
+        shutil.rmtree(self.home, ignore_errors=True)

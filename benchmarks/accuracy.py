@@ -28,7 +28,10 @@ def on_genes(query, genes):
 
 def linear_peers(reference, queries, seed):
     train = for_peers(study(reference))
-    for name, model in (("logistic regression", LogisticRegression(max_iter=1000)), ("linear SVM", LinearSVC(random_state=seed))):
+    for name, model in (
+        ("logistic regression", LogisticRegression(max_iter=1000)),
+        ("linear SVM", LinearSVC(random_state=seed)),
+    ):
         model.fit(train.X, train.obs["cell_type"])
         yield name, [model.predict(on_genes(for_peers(study(query)), train.var_names)) for query in queries]
 
@@ -38,9 +41,15 @@ def celltypist(reference, queries, seed, folder):
         for_peers(study(name)).write_h5ad(folder / f"{name}.h5ad")
     for variant, name in (("default", "CellTypist"), ("selection", "CellTypist, feature selection")):
         model, labels, calls = folder / "model.pkl", folder / "labels.txt", []
-        subprocess.run(celltypist_command("train", folder / f"{reference}.h5ad", model, variant, seed), check=True, capture_output=True)
+        subprocess.run(
+            celltypist_command("train", folder / f"{reference}.h5ad", model, variant, seed),
+            check=True,
+            capture_output=True,
+        )
         for query in queries:
-            subprocess.run(celltypist_command("predict", model, folder / f"{query}.h5ad", labels), check=True, capture_output=True)
+            subprocess.run(
+                celltypist_command("predict", model, folder / f"{query}.h5ad", labels), check=True, capture_output=True
+            )
             calls.append(labels.read_text().splitlines())
         yield name, calls
 
@@ -50,7 +59,10 @@ def own_models(lake, reference, seed):
     yield "**lakeloc**", model
     uncut = model.card | {"settings": model.card["settings"] | {"sure_above": 1.1}}
     yield "lakeloc, transformer on every cell", StoredModel(model.folder, uncut)
-    yield "lakeloc without its transformer", train_here(lake, stored(lake, reference), seed=seed, test_fraction=0, settings={"depth": 0})[0]
+    yield (
+        "lakeloc without its transformer",
+        train_here(lake, stored(lake, reference), seed=seed, test_fraction=0, settings={"depth": 0})[0],
+    )
 
 
 def main():
@@ -74,8 +86,18 @@ def main():
                         trust["known cells flagged unknown"][query].append(frame["is_unknown"].mean())
                 for name, calls in results:
                     for query, call in zip(truths, calls, strict=True):
-                        scores[name][query].append(macro_f1(truths[query][known[query]], np.asarray(call)[known[query]]))
-                print(reference, seed, {name: np.round([found[query][-1] for query in truths], 3).tolist() for name, found in scores.items()}, flush=True)
+                        scores[name][query].append(
+                            macro_f1(truths[query][known[query]], np.asarray(call)[known[query]])
+                        )
+                print(
+                    reference,
+                    seed,
+                    {
+                        name: np.round([found[query][-1] for query in truths], 3).tolist()
+                        for name, found in scores.items()
+                    },
+                    flush=True,
+                )
     for name, title, table in (("accuracy", "macro-F1", scores), ("trust", "", trust)):
         rows = [[method, *_cells(np.array([found[query] for query in QUERY_NAMES]))] for method, found in table.items()]
         publish(name, markdown([title, *QUERY_NAMES.values(), "mean ± sd over seeds"], rows))

@@ -1,7 +1,7 @@
 """CellTypist, in its own environment. Files hold log1p of counts per 10,000.
 
-    train REFERENCE.h5ad MODEL.pkl default|selection SEED
-    predict MODEL.pkl QUERY.h5ad LABELS.txt [REPEATS]
+train REFERENCE.h5ad MODEL.pkl default|selection SEED
+predict MODEL.pkl QUERY.h5ad LABELS.txt [REPEATS]
 """
 
 import sys

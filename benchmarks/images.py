@@ -1,7 +1,7 @@
 """DeePSLoc on real cores with two tissues held out, beside two baselines; and on synthetic images.
 
-    python -m benchmarks.images real | synthetic
-    python -m benchmarks.images select [KEY=VALUE,...]...    # the held-out tissues stay unread
+python -m benchmarks.images real | synthetic
+python -m benchmarks.images select [KEY=VALUE,...]...    # the held-out tissues stay unread
 """
 
 import sys
@@ -21,7 +21,13 @@ from sklearn.preprocessing import StandardScaler
 
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
+from benchmarks.local import train_here
+from lakeloc.evaluation.splits import TEST
 from lakeloc.images import stain
+from lakeloc.images.calls import BRANCHES
+from lakeloc.images.predictor import ImagePredictor
+from lakeloc.images.sources import fetch
+from lakeloc.lake.root import Lake
 from lakeloc.images.synthetic import write_synthetic
 
 HELD_OUT = ("Ovary", "Seminal vesicle")
@@ -62,7 +68,9 @@ def colour_statistics(path):
     pixels = np.asarray(Image.open(path).reduce(4))
     tissue = pixels[stain.masks(Image.fromarray(pixels))[0]]
     channels = np.hstack([tissue, stain.DENSITY.take(tissue) @ np.linalg.inv(stain.STAINS)])
-    return np.concatenate([np.percentile(channels, [1, 5, 25, 50, 75, 95, 99], axis=0).ravel(), channels.mean(0), channels.std(0)])
+    return np.concatenate(
+        [np.percentile(channels, [1, 5, 25, 50, 75, 95, 99], axis=0).ravel(), channels.mean(0), channels.std(0)]
+    )
 
 
 @torch.inference_mode()
@@ -72,7 +80,12 @@ def frozen_features(path, backbone):
     patches = [image.crop((x, y, x + 256, y + 256)) for x in (870, 1370, 1870) for y in (870, 1370, 1870)]
     mean, spread = (torch.tensor(backbone.pretrained_cfg[key]) for key in ("mean", "std"))
     views = [[image.resize((512, 512), box=(400, 400, 2600, 2600))], patches]
-    return torch.cat([backbone(((torch.from_numpy(np.array(each)) / 255 - mean) / spread).permute(0, 3, 1, 2)).mean(0) for each in views]).numpy()
+    return torch.cat(
+        [
+            backbone(((torch.from_numpy(np.array(each)) / 255 - mean) / spread).permute(0, 3, 1, 2)).mean(0)
+            for each in views
+        ]
+    ).numpy()
 
 
 def real(lake):
@@ -89,9 +102,15 @@ def real(lake):
         for branch in plain:
             found[f"lakeloc, {branch.upper()}"].append((plain[branch], moved[branch]))
         print(seed, minutes[-1], plain, moved, flush=True)
-    rows = [[name, *(f"{np.mean(each):.3f} ± {np.std(each, ddof=1):.3f}" for each in zip(*values, strict=True))] for name, values in found.items()]
+    rows = [
+        [name, *(f"{np.mean(each):.3f} ± {np.std(each, ddof=1):.3f}" for each in zip(*values, strict=True))]
+        for name, values in found.items()
+    ]
     backbone = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
-    for name, features in (("colour statistics", colour_statistics), ("frozen features", lambda path: frozen_features(path, backbone))):
+    for name, features in (
+        ("colour statistics", colour_statistics),
+        ("frozen features", lambda path: frozen_features(path, backbone)),
+    ):
         model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
         model.fit(list(map(features, cores["path"][~held])), cores["locations"][~held])
         results = (model.score(list(map(features, each["path"])), each["locations"]) for each in (cores[held], shifted))
@@ -104,17 +123,37 @@ def synthetic(lake):
     source = write_synthetic(lake.parent, proteins_a_set=5, images_a_protein=3, size=768, seed=1)
     lakeloc.run({"kind": "ingest-images", "name": "synthetic", "sources": [str(source)]}, lake=lake)
     train(lake, "synthetic", test_fraction=0.4, validation_fraction=0)
-    rows = [[level, *(f"{value:.3f}" for value in scores(lake, "synthetic", "trial", "test", "subset_accuracy", level).values())] for level in ("image", "protein")]
+    rows = [
+        [
+            level,
+            *(
+                f"{value:.3f}"
+                for value in scores(lake, "synthetic", "trial", "test", "subset_accuracy", level).values()
+            ),
+        ]
+        for level in ("image", "protein")
+    ]
     publish("synthetic", markdown(["subset accuracy, synthetic", "D", "P", "D+P"], rows))
 
 
 def select(lake, *trials):
+    """Trains on one of the three remaining tissues, and scores the other two."""
     cores = manifest()
-    ingest(lake, "inner", cores[~cores["tissue"].isin(HELD_OUT)])
+    cores = cores[~cores["tissue"].isin(HELD_OUT)]
+    if not lake.exists():
+        ingest(lake, "inner", cores)
     for text in trials or [""]:
-        settings = dict(pair.split("=") for pair in text.split(",") if pair)
-        minutes = train(lake, "inner", settings=settings, test_where=["tissue=Fallopian tube,Vagina"], validation_fraction=0)
-        print(text or "default", f"{minutes:.1f} min", scores(lake, "inner", "trial", "test"), flush=True)
+        settings, started = dict(pair.split("=") for pair in text.split(",") if pair), time.process_time()
+        keys = {"settings": settings, "test_where": ["tissue=Fallopian tube,Vagina"], "validation_fraction": 0}
+        model, plan = train_here(Lake.at(lake), "inner", **keys)
+        held = cores.iloc[plan.rows(TEST)]
+        calls = ImagePredictor(model, None, None, "cpu").calls([fetch(path) for path in held["path"]])
+        truth = [model.card["labels"].index(label) for label in held["locations"]]
+        for branch in BRANCHES:
+            found = np.array(calls[branch].to_pylist())
+            right, likelihood = (found.argmax(1) == truth).mean(), found[range(len(truth)), truth].mean()
+            print(f"{text} {branch}: accuracy {right:.2f}, score of the truth {likelihood:.2f}", flush=True)
+        print(f"{time.process_time() - started:.0f} CPU seconds", flush=True)
 
 
 if __name__ == "__main__":

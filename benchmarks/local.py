@@ -41,7 +41,13 @@ def train_here(lake, dataset, **keys):
     folder = Path(lake.url(f"trials/{uuid.uuid4().hex}"))
     folder.mkdir(parents=True)
     save_file({name: tensor.contiguous() for name, tensor in network.state_dict().items()}, folder / WEIGHTS)
-    card = {"format_version": 1, "name": spec.model, "family": recipe.dataset.family, "run": folder.name, "ancestors": []}
+    card = {
+        "format_version": 1,
+        "name": spec.model,
+        "family": recipe.dataset.family,
+        "run": folder.name,
+        "ancestors": [],
+    }
     (folder / CARD).write_text(json.dumps(card | learned | {"tables": list(tables)}))
     for name, table in tables.items():
         (folder / f"{name}.parquet").write_bytes(parquet_bytes(table))

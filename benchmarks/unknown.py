@@ -27,10 +27,30 @@ def left_out_types(lake):
         tuned, tuned_plan = train_here(lake, dataset, where=[f"cell_type={label}"], **{"from": model.folder})
         before, after = (frame["cell_type"] == truth), predict(tuned, adata)["cell_type"] == truth
         flagged = frame["is_unknown"]
-        rows.append([auroc, flagged[novel].mean(), flagged[known].mean(), before[known].mean(), after[known].mean(), after[tuned_plan.splits == TEST].mean()])
+        rows.append(
+            [
+                auroc,
+                flagged[novel].mean(),
+                flagged[known].mean(),
+                before[known].mean(),
+                after[known].mean(),
+                after[tuned_plan.splits == TEST].mean(),
+            ]
+        )
         print(label, np.round(rows[-1], 3), flush=True)
-    table = [[label, *(f"{value:.3f}" for value in row)] for label, row in zip([*LEFT_OUT, "mean"], [*rows, np.mean(rows, 0)], strict=True)]
-    header = ["left out", "AUROC", "caught", "held-out known cells flagged", "old types' accuracy", "after fine-tuning", "new type's recall"]
+    table = [
+        [label, *(f"{value:.3f}" for value in row)]
+        for label, row in zip([*LEFT_OUT, "mean"], [*rows, np.mean(rows, 0)], strict=True)
+    ]
+    header = [
+        "left out",
+        "AUROC",
+        "caught",
+        "held-out known cells flagged",
+        "old types' accuracy",
+        "after fine-tuning",
+        "new type's recall",
+    ]
     return markdown(header, table)
 
 

@@ -99,7 +99,9 @@ class CellModel(Model):
 
 
 class ImageModel(Model):
-    def predict(self, images: Iterable[Location | Image] | Location, *, unknown_below: float | None = None) -> pd.DataFrame:
+    def predict(
+        self, images: Iterable[Location | Image] | Location, *, unknown_below: float | None = None
+    ) -> pd.DataFrame:
         """One row an image, with the prediction columns of `image_predictions`. Give paths, URLs or PIL images."""
         from lakeloc.images.predictor import ImagePredictor
         from lakeloc.images.sources import stored_form
@@ -109,8 +111,12 @@ class ImageModel(Model):
             raise InputError("There is no image to predict. Give paths, URLs or PIL images.")
         predictor = ImagePredictor(self._stored, unknown_below, None, self._device)
         tables = [pa.table(predictor.calls([stored_form(image)])) for image in listed]
-        frame = _frame(pa.concat_tables(tables).select(["locations", "scores", "stained_fraction", "is_unknown", "patches"]))
-        frame.insert(0, "image_id", [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in listed])
+        frame = _frame(
+            pa.concat_tables(tables).select(["locations", "scores", "stained_fraction", "is_unknown", "patches"])
+        )
+        frame.insert(
+            0, "image_id", [os.fspath(image) if isinstance(image, str | os.PathLike) else None for image in listed]
+        )
         return frame
 
 

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -46,20 +46,31 @@ class S3Server:
         self.process.wait()
 
 
+@contextmanager
+def silent_ray():
+    """The environment in which a cluster's head reaches out to nothing."""
+    with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as home:  # short, for its sockets' paths
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")  # or it asks metadata addresses where it runs
+        yield os.environ | {
+            "HOME": home,
+            "RAY_TMPDIR": home,
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "disabled",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+
+
 class RayCluster:
     """A head that runs no task, and two worker nodes, with token authentication. It lives in a process of its own."""
 
     def __enter__(self):
-        self.home = Path(tempfile.mkdtemp(prefix="ray"))  # short, for the sake of its sockets' paths
-        (self.home / "ray_bootstrap_config.yaml").write_text("{}")  # or the head asks metadata addresses where it runs
+        self.stack = ExitStack()
         self.token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        silent = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "disabled", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
         self.address = f"http://127.0.0.1:{(port := free_port())}"
-        self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("cluster_process.py"), str(port)],
-            env=os.environ | self.token | silent | {"HOME": str(self.home), "RAY_TMPDIR": str(self.home), "GLOO_SOCKET_IFNAME": "lo"},
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
-        )  # fmt: skip
+        command = [sys.executable, Path(__file__).with_name("cluster_process.py"), str(port)]
+        environment = self.stack.enter_context(silent_ray()) | self.token
+        self.process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self._wait()
         return self
 
@@ -87,4 +98,4 @@ class RayCluster:
             with suppress(psutil.Error):
                 child.kill()
         self.process.wait()
-        shutil.rmtree(self.home, ignore_errors=True)
+        self.stack.close()

@@ -100,10 +100,9 @@ def test_gene_major_entries_cross_the_files_that_sort_them(tmp_path):
 
 def test_the_store_is_sharded_zarr_3_and_keeps_obs_and_obsm(cli, tmp_path):
     adata = small_cells()
-    adata.obs["a/b"], adata.obs["age"] = "slash", pd.array([None, *range(19)], "Int64")
+    adata.obs["age"] = pd.array([None, *range(19)], "Int64")
     adata.obsm["X_umap"] = np.arange(40.0).reshape(20, 2)
-    adata.obs.rename(columns={"a/b": "../b"}).pipe(lambda obs: obs.iloc[:, 2:3]).to_csv(tmp_path / "more.csv")
-    del adata.obs["a/b"]
+    pd.DataFrame({"../b": "slash"}, adata.obs_names).to_csv(tmp_path / "more.csv")
     adata.write_h5ad(tmp_path / "a.h5ad")
     dataset = cli.ingest(tmp_path / "a.h5ad", "--labels", tmp_path / "more.csv", "--set", "part_cells=8")
     layout = cli.lake.read_json(f"{dataset.parts[0]['path']}/X/data/zarr.json")

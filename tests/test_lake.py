@@ -16,6 +16,7 @@ import lakeloc
 from lakeloc.cells import store
 from lakeloc.lake.schemas import RESULTS
 from lakeloc.lake.versions import Shelf
+from tests.servers import free_port
 from tests.support import finished, small_cells, stored_cells, write_mtx
 
 WITHOUT_LAKELOC = """
@@ -88,8 +89,6 @@ def test_the_whole_flow_on_s3(s3_cli, data, tmp_path):
 def test_s3_problems_are_told_at_once_and_without_the_secret(s3_cli, s3_server, problem, cause):
     if problem == "key" and not s3_server.is_minio:
         pytest.skip("moto checks no credentials")
-    from tests.servers import free_port
-
     s3_cli.root = "s3://absent/lake" if problem == "bucket" else s3_cli.root
     changes = {"key": {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "server": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}}
     err = finished(s3_cli.start("submit", "annotate-new", **changes.get(problem, {})), status=2).err

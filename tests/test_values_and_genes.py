@@ -46,7 +46,7 @@ def expected(query, exported):
 def test_the_kind_of_values_is_told_even_from_some_genes(query, kind):
     values = sparse.csr_matrix(KINDS[kind][0](query.X.astype(np.float32)), dtype=np.float32)
     assert judge(values).kind == KINDS[kind][1]
-    assert judge(values[:, ::7]).kind == KINDS[kind][1].replace("linear", judge(values[:, ::7]).kind)
+    assert judge(values[:, ::7]).kind == KINDS[kind][1]
 
 
 @pytest.mark.filterwarnings("ignore")

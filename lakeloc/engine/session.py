@@ -89,7 +89,10 @@ def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
     _keep_to_loopback()
     for name, value in EMBEDDED_DEFAULTS.items():
         os.environ.setdefault(name, value)
-    if not os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} and not Path("~/.ray/auth_token").expanduser().exists():
+    if (
+        not os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
+        and not Path("~/.ray/auth_token").expanduser().exists()
+    ):
         os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray would leave one in the user's home
     with (
         # Even without a dashboard, this process starts, and asks cloud metadata addresses where it runs.

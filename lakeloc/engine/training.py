@@ -35,7 +35,9 @@ class _FileRendezvous(Backend):
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         meeting = f"file://{os.path.join(tempfile.gettempdir(), f'lakeloc-{uuid.uuid4().hex}')}"
         size = len(worker_group)
-        ray.get([worker_group.execute_single_async(i, _join, backend_config.backend, meeting, i, size) for i in range(size)])
+        ray.get(
+            [worker_group.execute_single_async(i, _join, backend_config.backend, meeting, i, size) for i in range(size)]
+        )
 
 
 def _join(backend: str, meeting: str, rank: int, size: int) -> None:

@@ -47,7 +47,9 @@ class ImageSource:
             "true_locations": pc.split_pattern(index[LABEL], SEPARATOR),
             "meta": as_map(index, self.meta_columns),
         }
-        return [place.load() for place in places(self.lake, piece)], pa.table(rows | {name: index[name] for name in OWN_COLUMNS})
+        return [place.load() for place in places(self.lake, piece)], pa.table(
+            rows | {name: index[name] for name in OWN_COLUMNS}
+        )
 
 
 def _load(model: StoredModel, unknown_below: float | None, batch_size: int | None, device: str) -> "ImagePredictor":
@@ -93,13 +95,19 @@ class ImageAnnotation:
             own = {"protein": protein, "meta": list(meta), "split": split, "n_images": group.n_images}
             fused = None if group.scores is None else group.scores[-1]
             proteins.append(own | named(fused, labels, multi_label) | {"true_locations": sorted(group.truth) or None})
-        warnings = [f"{len(blank):,} images show no tissue or no stain, and get no location: {some(blank, 3)}."] if blank else []
+        warnings = (
+            [f"{len(blank):,} images show no tissue or no stain, and get no location: {some(blank, 3)}."]
+            if blank
+            else []
+        )
         if scorer.left_out:
             warnings.append(
                 f"The metrics leave out {scorer.left_out.total():,} labelled images, whose locations {self.model} does not "
                 f"have by that name ({some(scorer.left_out, 5)}). --label-map translates names."
             )
-        tables = {name: pa.Table.from_pylist(list(scorer.rows(name)), RESULTS[name]) for name in ("metrics", "confusion")}
+        tables = {
+            name: pa.Table.from_pylist(list(scorer.rows(name)), RESULTS[name]) for name in ("metrics", "confusion")
+        }
         tables["protein_predictions"] = pa.Table.from_pylist(proteins, RESULTS["protein_predictions"])
         return Summary(tables, {"n_rows": n_rows, "unknown_fraction": n_unknown / n_rows}, warnings)
 

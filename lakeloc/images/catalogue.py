@@ -40,43 +40,76 @@ def catalogue(lake: Lake, spec: IngestImages) -> Catalogue:
             entries.setdefault(entry.url, entry)
     found = Catalogue(list(entries.values()), vocabulary.warnings())
     if not entries:
-        filters = [f"{key}={some(values)}" for key in ("tissues", "intensity", "quantity", "reliability") if (values := getattr(spec, key))]
-        raise InputError(f"{some(spec.sources)}: no labelled image passes the filters ({some(filters)}). Loosen them, or add genes.")
+        filters = [
+            f"{key}={some(values)}"
+            for key in ("tissues", "intensity", "quantity", "reliability")
+            if (values := getattr(spec, key))
+        ]
+        raise InputError(
+            f"{some(spec.sources)}: no labelled image passes the filters ({some(filters)}). Loosen them, or add genes."
+        )
     unlabelled = [entry for entry in found.entries if not entry.locations]
     if spec.labels and unlabelled:
         genes = some(dict.fromkeys(entry.columns.get("protein") or entry.id for entry in unlabelled), 3)
         if len(unlabelled) == len(entries):
-            raise InputError(f"{spec.labels} has no location for any image ({genes}). Give the manifest an ensembl_id or protein column that it knows.")
+            raise InputError(
+                f"{spec.labels} has no location for any image ({genes}). Give the manifest an ensembl_id or protein column that it knows."
+            )
         found.warnings.append(f"{len(unlabelled):,} images get no location from {spec.labels}: {genes}.")
     if spec.where:
-        where = conditions.parse(spec.where, lambda name, flag: require_column(name, found.columns, some(spec.sources), flag))
-        table = pa.Table.from_pylist([entry.columns for entry in found.entries], pa.schema(dict.fromkeys(found.columns, pa.string())))
+        where = conditions.parse(
+            spec.where, lambda name, flag: require_column(name, found.columns, some(spec.sources), flag)
+        )
+        table = pa.Table.from_pylist(
+            [entry.columns for entry in found.entries], pa.schema(dict.fromkeys(found.columns, pa.string()))
+        )
         found.warnings += conditions.review(where, table, some(spec.sources))
-        found.entries = [entry for entry, keep in zip(found.entries, conditions.select(where, table), strict=True) if keep]
+        found.entries = [
+            entry for entry, keep in zip(found.entries, conditions.select(where, table), strict=True) if keep
+        ]
     return found
 
 
-def _source_entries(source: str, lake: Lake, spec: IngestImages, reliabilities: set[str], vocabulary: locations.Vocabulary) -> Iterator[Entry]:
+def _source_entries(
+    source: str, lake: Lake, spec: IngestImages, reliabilities: set[str], vocabulary: locations.Vocabulary
+) -> Iterator[Entry]:
     wanted = {"tissue": spec.tissues, "intensity": spec.intensity, "quantity": spec.quantity}
 
     def accept(columns: dict[str, str | None]) -> bool:
-        return all((columns.get(key) or "").casefold() in map(str.casefold, values) for key, values in wanted.items() if values)
+        return all(
+            (columns.get(key) or "").casefold() in map(str.casefold, values) for key, values in wanted.items() if values
+        )
 
     urls = [file.url for file in storage.files(source) if not storage.is_hidden(file.url, source)]
-    atlases, tables, images = ([url for url in urls if url.lower().endswith(suffixes)] for suffixes in (hpa_xml.SUFFIXES, sheets.SUFFIXES, manifest.SUFFIXES))
-    label_tables = [lake.resolve(spec.labels)] if spec.labels else [url for url in tables if atlases and url != location_map_url(lake, spec)]
+    atlases, tables, images = (
+        [url for url in urls if url.lower().endswith(suffixes)]
+        for suffixes in (hpa_xml.SUFFIXES, sheets.SUFFIXES, manifest.SUFFIXES)
+    )
+    label_tables = (
+        [lake.resolve(spec.labels)]
+        if spec.labels
+        else [url for url in tables if atlases and url != location_map_url(lake, spec)]
+    )
     if len(label_tables) > 1:
-        raise InputError(f"{source} has several tables ({some(map(storage.basename, label_tables))}). Name the one with the labels as `labels`.")
+        raise InputError(
+            f"{source} has several tables ({some(map(storage.basename, label_tables))}). Name the one with the labels as `labels`."
+        )
     labels = locations.read_labels(label_tables[0], reliabilities) if label_tables else {}
     if atlases:
         for url in atlases:
             for gene in hpa_xml.genes(url):
                 for entry in hpa_xml.images(gene, storage.parent(url), accept, reliabilities):
-                    entry = vocabulary(locations.labelled(Entry(entry.id, entry.url, entry.columns), labels) if labels else entry)
-                    if entry.locations or not (labels or reliabilities or spec.location_map):  # else it is not worth a download
+                    entry = vocabulary(
+                        locations.labelled(Entry(entry.id, entry.url, entry.columns), labels) if labels else entry
+                    )
+                    if entry.locations or not (
+                        labels or reliabilities or spec.location_map
+                    ):  # else it is not worth a download
                         yield entry
         return
     if not images and urls != [source]:
-        raise InputError(f"{source} holds no JPEG, PNG or TIFF image and no XML. {spec.if_missing or 'Give a manifest, or a folder of images.'}")
+        raise InputError(
+            f"{source} holds no JPEG, PNG or TIFF image and no XML. {spec.if_missing or 'Give a manifest, or a folder of images.'}"
+        )
     listed = manifest.folder_entries(source, images) if images else manifest.read_manifest(source)
     yield from (vocabulary(locations.labelled(entry, labels)) for entry in listed if accept(entry.columns))

@@ -44,18 +44,35 @@ def images(gene: Element, base: str, accept: Accept, reliabilities: set[str]) ->
         for assay in antibody.findall("tissueExpression"):
             condition = "normal" if assay.get("assayType", "").lower() == "tissue" else "cancer"
             for data in assay.findall("data"):
-                common = names(gene) | {"antibody": antibody.get("id"), "tissue": data.findtext("tissue"), "condition": condition}
+                common = names(gene) | {
+                    "antibody": antibody.get("id"),
+                    "tissue": data.findtext("tissue"),
+                    "condition": condition,
+                }
                 for patient in data.findall("patient"):
                     # Cancers are scored patient by patient, and normal tissue cell type by cell type.
-                    scored = [patient] if patient.find("quantity") is not None else data.findall("tissueCell") or [patient]
-                    accepted = filter(accept, (common | _staining(each) | {"patient": patient.findtext("patientId")} for each in scored))
+                    scored = (
+                        [patient] if patient.find("quantity") is not None else data.findall("tissueCell") or [patient]
+                    )
+                    accepted = filter(
+                        accept,
+                        (common | _staining(each) | {"patient": patient.findtext("patientId")} for each in scored),
+                    )
                     if columns := max(accepted, key=_strength, default=None):
-                        addresses = (node.text.strip() for node in patient.findall("sample/assayImage/image/imageUrl") if node.text)
-                        yield from (Entry(address, storage.resolve(address, base), columns, labels) for address in addresses)
+                        addresses = (
+                            node.text.strip()
+                            for node in patient.findall("sample/assayImage/image/imageUrl")
+                            if node.text
+                        )
+                        yield from (
+                            Entry(address, storage.resolve(address, base), columns, labels) for address in addresses
+                        )
 
 
 def _staining(node: Element) -> dict[str, str | None]:
-    intensity = next((level.text for level in node.findall("level") if level.get("type", "").lower() == "intensity"), None)
+    intensity = next(
+        (level.text for level in node.findall("level") if level.get("type", "").lower() == "intensity"), None
+    )
     return {"intensity": intensity and intensity.lower(), "quantity": node.findtext("quantity", "").lower() or None}
 
 

@@ -35,7 +35,9 @@ def read_labels(url: str, reliabilities: set[str]) -> Labels:
         sheet = read_sheet(url)
         genes = list(filter(None, map(sheet.find, ("gene", "gene name", "ensembl_id", "protein"))))
         columns = list(filter(None, map(sheet.find, sorted(reliabilities) or RELIABILITIES)))
-        columns = columns or list(filter(None, map(sheet.find, ("locations", "location", "main location", "additional location"))))
+        columns = columns or list(
+            filter(None, map(sheet.find, ("locations", "location", "main location", "additional location")))
+        )
         if not genes or not columns:
             raise InputError(
                 f"{url} has the columns {some(sheet.rows.columns)}. Give HPA's subcellular_location.tsv, ImPLoc's "
@@ -65,7 +67,9 @@ class Vocabulary:
 
     def __init__(self, location_map: str | None) -> None:
         self.map_url = location_map
-        self.known = {old.casefold(): new for old, new in read_map(location_map).items()} if location_map else _hpa_names()
+        self.known = (
+            {old.casefold(): new for old, new in read_map(location_map).items()} if location_map else _hpa_names()
+        )
         self.known = {new.casefold(): new for new in self.known.values()} | self.known
         self.unknown: Counter[str] = Counter()
         self._first_spelling: dict[str, str] = {}

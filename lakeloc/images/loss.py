@@ -41,7 +41,9 @@ def pair_masks(targets: Tensor) -> tuple[Tensor, Tensor]:
     return same & ~torch.eye(len(same), dtype=torch.bool, device=same.device), ~same
 
 
-def contrastive_losses(embedding: Tensor, to_positives: Tensor, to_negatives: Tensor, usable: Tensor) -> tuple[Tensor, Tensor]:
+def contrastive_losses(
+    embedding: Tensor, to_positives: Tensor, to_negatives: Tensor, usable: Tensor
+) -> tuple[Tensor, Tensor]:
     """The triplet loss, which moves only the embedding, and the attention loss, which moves only the weights."""
 
     def gaps(z: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
@@ -78,7 +80,10 @@ class BranchObjective(nn.Module):
         backbone = {id(weight) for weight in self.branch.backbone.parameters()}
         moving = [weight for weight in self.parameters() if weight.requires_grad]
         groups = [
-            {"params": [w for w in moving if id(w) in backbone], "rate_scale": self.branch.settings.backbone_rate_scale},
+            {
+                "params": [w for w in moving if id(w) in backbone],
+                "rate_scale": self.branch.settings.backbone_rate_scale,
+            },
             {"params": [w for w in moving if id(w) not in backbone]},
         ]
         return torch.optim.Adam([group for group in groups if group["params"]])

@@ -44,7 +44,9 @@ def read_manifest(url: str) -> list[Entry]:
     entries: dict[str, Entry] = {}
     for line, path in paths.items():
         if storage.SECRET_IN_URL.search(path):
-            raise InputError(f"{url}, line {line}: the address holds credentials. Use s3:// and the standard AWS settings.")
+            raise InputError(
+                f"{url}, line {line}: the address holds credentials. Use s3:// and the standard AWS settings."
+            )
         image = storage.resolve(path.replace("\\", "/"), storage.parent(url))
         if image in entries:
             raise InputError(f"{url}, line {line}: {path} is listed twice. Keep one row.")

@@ -20,9 +20,10 @@ class Seen(NamedTuple):
     logits: Tensor
 
 
-def make_backbone(name: str, **source: Any) -> Any:
+def make_backbone(settings: ImageSettings, **source: Any) -> Any:
+    name = settings.backbone
     any_size = {"dynamic_img_size": True, "dynamic_img_pad": True} if name.startswith(("vit", "deit", "eva")) else {}
-    return timm.create_model(name, features_only=True, out_indices=(-1,), **any_size, **source)
+    return timm.create_model(name, features_only=True, out_indices=(-1 - settings.dropped_stages,), **any_size, **source)
 
 
 def _unit(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -51,7 +52,7 @@ class Branch(nn.Module):
     def __init__(self, n_labels: int, settings: ImageSettings) -> None:
         super().__init__()
         self.settings = settings
-        self.backbone = make_backbone(settings.backbone)
+        self.backbone = make_backbone(settings)
         self.n_features = self.backbone.feature_info.channels()[-1]
         self.channels_last = str(getattr(self.backbone, "output_fmt", "")).endswith("NHWC")
         self.pyramid: nn.Module = AtrousPyramid(self.n_features, settings.channels)

@@ -20,7 +20,9 @@ class Patch(NamedTuple):
     score: float
 
 
-def place_patches(activation: np.ndarray, view: np.ndarray, width: int, height: int, settings: ImageSettings) -> list[Patch]:
+def place_patches(
+    activation: np.ndarray, view: np.ndarray, width: int, height: int, settings: ImageSettings
+) -> list[Patch]:
     """`view` is what D saw of an image of that width and height. Corners are in the image's own pixels."""
     n_down, n_across = activation.shape
     size, margin = settings.patch_size, (1 - settings.view_share) / 2
@@ -31,7 +33,11 @@ def place_patches(activation: np.ndarray, view: np.ndarray, width: int, height: 
 
     xs, ys = (grid.ravel() for grid in np.meshgrid(corners(n_across, width), corners(n_down, height)))
     # Seeded by the pixels, so that an image gets the same patches whatever it is annotated with.
-    rank = np.random.default_rng(zlib.crc32(view.tobytes())).random(xs.size) if settings.placement == "random" else activation.ravel()
+    rank = (
+        np.random.default_rng(zlib.crc32(view.tobytes())).random(xs.size)
+        if settings.placement == "random"
+        else activation.ravel()
+    )
     tier = np.zeros(xs.size)
     if settings.tissue_mask:
         tissue, stained = (_shares(mask, n_across, n_down) for mask in masks(Image.fromarray(view)))
@@ -46,7 +52,10 @@ def place_patches(activation: np.ndarray, view: np.ndarray, width: int, height: 
                 if len(apart) == settings.patches:
                     break
         order = np.array(list(dict.fromkeys([*apart, *order])))
-    return [Patch(int(xs[cell]), int(ys[cell]), size, float(activation.flat[cell])) for cell in np.resize(order, settings.patches)]
+    return [
+        Patch(int(xs[cell]), int(ys[cell]), size, float(activation.flat[cell]))
+        for cell in np.resize(order, settings.patches)
+    ]
 
 
 def _shares(mask: np.ndarray, n_across: int, n_down: int) -> np.ndarray:

@@ -46,7 +46,9 @@ class Scorer:
             self.left_out.update([SEPARATOR.join(sorted(wanted - set(self.labels)))] if level == "image" else [])
             return
         for branch, kept in zip(BRANCHES, chosen(scores, self.multi_label), strict=True):
-            self.outcomes[split, level, branch][SEPARATOR.join(sorted(wanted)), SEPARATOR.join(sorted(set(self.labels[kept])))] += 1
+            self.outcomes[split, level, branch][
+                SEPARATOR.join(sorted(wanted)), SEPARATOR.join(sorted(set(self.labels[kept])))
+            ] += 1
 
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
         for (split, level, branch), confusion in sorted(self.outcomes.items()):
@@ -56,7 +58,9 @@ class Scorer:
     def _metrics(self, confusion: Counter[tuple[str, str]]) -> list[dict[str, Any]]:
         sets = [[side.split(SEPARATOR) for side in pair] for pair in confusion]
         names = sorted({*self.labels, *(label for truth, _ in sets for label in truth)})
-        marks = np.array([[[name in side for name in names] for side in pair] for pair in sets]).repeat(list(confusion.values()), 0)
+        marks = np.array([[[name in side for name in names] for side in pair] for pair in sets]).repeat(
+            list(confusion.values()), 0
+        )
         rows = metrics.multi_label(marks[:, 0], marks[:, 1], names)
         if not self.multi_label and all(len(truth) == 1 for truth, _ in sets):
             rows = [row for row in metrics.single_label(dict(confusion)) if row["label"] is None] + rows  # type: ignore[arg-type]

@@ -10,6 +10,8 @@ class ImageSettings:
     pretrained: bool = True
     weights: str | None = None
     """A local file with the backbone's weights, in place of the hub's."""
+    dropped_stages: int = 0
+    """How many of the backbone's last stages are left out."""
     channels: int = 256
     multi_label: bool | None = None
     """By default, whether any training image has several locations."""
@@ -24,6 +26,9 @@ class ImageSettings:
     tissue_mask: bool = True
     suppress_overlap: bool = True
 
+    training_patches: int = 64
+    """How many places training draws its patches from; 0 for the same as `patches`."""
+    training_patch_size: int = 128
     beta: float = 0.25
     learning_rate: float = 1e-3
     backbone_rate_scale: float = 0.3
@@ -32,6 +37,7 @@ class ImageSettings:
     """Of the backbone's weight tensors, counted from the input."""
     frozen_norms: bool = True
     batch_size: int = 12
+    """Of branch D; P takes as many more as its training patches are smaller than `patch_size`."""
     epochs: int = 0
     """0 leaves the length of training to `d_steps` and `p_steps`, or if they are 0 too, to the number of images."""
     d_steps: int = 0
@@ -45,8 +51,8 @@ class ImageSettings:
             raise ValueError(f"{negative[0]} must not be negative")
         if max(self.beta, self.frozen_share, self.view_share) > 1 or not self.view_share:
             raise ValueError("beta, frozen_share and view_share are fractions, up to 1")
-        if not 32 <= self.patch_size <= 256 or self.view_size < 32:
-            raise ValueError("patch_size must be from 32 to 256, and view_size 32 or more")
+        if not 32 <= self.training_patch_size <= self.patch_size <= 256 or self.view_size < 32:
+            raise ValueError("32 ≤ training_patch_size ≤ patch_size ≤ 256 and 32 ≤ view_size must hold")
         if self.batch_size < 4 or not self.patches or not self.channels:
             raise ValueError("batch_size must be 4 or more, to hold two pairs, and patches and channels 1 or more")
 
@@ -55,13 +61,15 @@ PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "tiny": {
         "backbone": "test_resnet", "pretrained": False, "channels": 32, "view_size": 192, "patch_size": 96, "patches": 4,
+        "training_patch_size": 96,
         "learning_rate": 5e-3, "backbone_rate_scale": 1, "frozen_share": 0, "frozen_norms": False, "d_steps": 20,
         "p_steps": 20, "bf16": False,
     },
     "paper": {
         "tissue_mask": False, "suppress_overlap": False, "learning_rate": 1e-4, "backbone_rate_scale": 1,
         "schedule": "thirds", "frozen_share": 0, "frozen_norms": False, "batch_size": 32, "epochs": 300, "stain_shift": 0,
+        "training_patches": 0, "training_patch_size": 256, "dropped_stages": 0,
     },
 }  # fmt: skip
-SHAPE = ("backbone", "channels")
+SHAPE = ("backbone", "dropped_stages", "channels")
 """The settings that fine-tuning cannot change."""

@@ -11,7 +11,7 @@ from urllib.request import Request, urlopen
 from PIL import Image
 
 from lakeloc.contracts import InputError
-from lakeloc.images import tiles
+from lakeloc.images import stain, tiles
 from lakeloc.images.store import Record
 from lakeloc.lake import storage
 
@@ -33,7 +33,9 @@ def download(url: str) -> bytes:
     for attempt in range(ATTEMPTS):
         time.sleep(attempt and FIRST_WAIT_SECONDS * 2 ** (attempt - 1))
         try:
-            with urlopen(_request(url, **{"Range": f"bytes={len(content)}-"} if content else {}), timeout=TIMEOUT_SECONDS) as response:
+            with urlopen(
+                _request(url, **{"Range": f"bytes={len(content)}-"} if content else {}), timeout=TIMEOUT_SECONDS
+            ) as response:
                 if response.status != 206:
                     content.clear()
                 while chunk := response.read(1 << 16):
@@ -58,12 +60,15 @@ def stated_size(url: str) -> int | None:
         return None
 
 
+def _record(image: Image.Image, source_bytes: float) -> Record:
+    return Record(*image.size, stain.stained_fraction(tiles.as_rgb(image)), tiles.encode(image, source_bytes))
+
+
 def fetch(url: str) -> Record:
     """Errors name the image."""
     try:
         content = download(url) if storage.is_web(url) else storage.read(url)
-        image = tiles.decode(content)
-        return Record(*image.size, tiles.encode(image, len(content)))
+        return _record(tiles.decode(content), len(content))
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"{url}: no such file. Correct its path.") from None
     except InputError as error:
@@ -73,5 +78,5 @@ def fetch(url: str) -> Record:
 def stored_form(image: str | os.PathLike[str] | Image.Image) -> Record:
     """As an ingest would store it, so that a notebook and a job see the same pixels."""
     if isinstance(image, Image.Image):
-        return Record(*image.size, tiles.encode(image, math.inf))
+        return _record(image, math.inf)
     return fetch(storage.resolve(os.fspath(image), os.getcwd()))

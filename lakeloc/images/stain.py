@@ -6,7 +6,8 @@ from PIL import Image
 HAEMATOXYLIN, DAB = np.array([0.650, 0.704, 0.286]), np.array([0.269, 0.568, 0.778])
 STAINS = np.array([HAEMATOXYLIN, DAB, np.cross(HAEMATOXYLIN, DAB)], np.float32)
 DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / 256)
-THINNEST_TISSUE, FAINTEST_STAIN = 0.13, 0.2
+THINNEST_TISSUE, FAINTEST_STAIN, DARK = 0.13, 0.2, 0.8
+SAMPLED_SIDE = 700
 LEAST_TISSUE, LEAST_STAINED, LEAST_CONTRAST = 0.005, 0.001, 2
 
 
@@ -15,18 +16,16 @@ def masks(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     pixels = np.asarray(image)
     red, green, blue = (DENSITY.take(pixels[..., channel]) for channel in range(3))
     tissue = (red + green + blue > 3 * THINNEST_TISSUE) & (pixels[..., 1].std() > LEAST_CONTRAST)
-    brown = (blue > 1.15 * red) & (blue > 0.9 * green) if (red != blue).any() else True
-    return tissue, tissue & brown & (blue > FAINTEST_STAIN)
+    # A stained nucleus holds both dyes, and is dark rather than brown.
+    brown = ((blue > 1.15 * red) | (blue > np.maximum(DARK, 0.95 * red))) & (blue > 0.9 * green)
+    return tissue, tissue & (brown | (red == blue).all()) & (blue > FAINTEST_STAIN)
 
 
 def stained_fraction(image: Image.Image) -> float:
-    """Of the tissue; 0 if there is next to none."""
-    tissue, stained = masks(image)
+    """Of the tissue; 0 if there is next to none. Pixels are sampled, since averaging would blend fine stain away."""
+    size = min(image.width, SAMPLED_SIDE), min(image.height, SAMPLED_SIDE)
+    tissue, stained = masks(image.resize(size, Image.Resampling.NEAREST))
     return float(stained.sum() / tissue.sum()) if tissue.mean() >= LEAST_TISSUE else 0.0
-
-
-def is_blank(image: Image.Image) -> bool:
-    return stained_fraction(image) < LEAST_STAINED
 
 
 def shift(pixels: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:

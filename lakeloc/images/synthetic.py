@@ -38,7 +38,9 @@ def draw_core(locations: Sequence[str], size: int, strength: float, rng: np.rand
                 for angle in rng.uniform(0, np.pi) + rng.normal(0, 0.2, 3):
                     middle, reach = centre + rng.uniform(-12, 12, 2), 17 * np.array([np.cos(angle), np.sin(angle)])
                     brown.line([tuple(middle - reach), tuple(middle + reach)], fill=255, width=2)
-    amounts = [np.asarray(layer.filter(ImageFilter.GaussianBlur(0.7)))[..., None] / 255 for layer in (counterstain, stain)]
+    amounts = [
+        np.asarray(layer.filter(ImageFilter.GaussianBlur(0.7)))[..., None] / 255 for layer in (counterstain, stain)
+    ]
     density = amounts[0] * HAEMATOXYLIN + strength * amounts[1] * DAB + rng.normal(0.03, 0.015, (size, size, 1))
     return Image.fromarray((255 * np.exp(-density)).clip(0, 255).astype(np.uint8))
 

@@ -42,10 +42,14 @@ class Trainee(DeePSLoc):
 
 
 class ImageTask:
-    def __init__(self, dataset: Dataset, plan: SplitPlan, settings: ImageSettings, seed: int, parent: StoredModel | None) -> None:
+    def __init__(
+        self, dataset: Dataset, plan: SplitPlan, settings: ImageSettings, seed: int, parent: StoredModel | None
+    ) -> None:
         self.dataset, self.seed, self.parent, self.sets = dataset, seed, parent, plan.labels
         self.train_rows = plan.rows(TRAIN)
-        self.validation_rows = capped_sample(plan.rows(VALIDATION), plan.labels, MOST_VALIDATION_IMAGES, np.random.default_rng(seed))
+        self.validation_rows = capped_sample(
+            plan.rows(VALIDATION), plan.labels, MOST_VALIDATION_IMAGES, np.random.default_rng(seed)
+        )
         sets = [name.split(SEPARATOR) for name in plan.names]
         trained = [sets[number] for number in np.unique(self.sets[self.train_rows])]
         self.labels = list(dict.fromkeys([*(parent.card["labels"] if parent else []), *sorted(set(chain(*trained)))]))
@@ -57,14 +61,20 @@ class ImageTask:
 
     def prepare(self, stream: Stream) -> None:
         """The backbone's weights are fetched once, here, so that workers need no access to a hub."""
-        self.places = [place for piece in self.dataset.pieces(np.zeros_like(self.sets)) for place in places(self.dataset.lake, piece)]
+        self.places = [
+            place
+            for piece in self.dataset.pieces(np.zeros_like(self.sets))
+            for place in places(self.dataset.lake, piece)
+        ]
         settings = self.settings
         try:
             if settings.weights and not self.parent:
                 with storage.local_copy(self.dataset.lake.resolve(settings.weights)) as path:
-                    backbone = make_backbone(settings.backbone, pretrained=True, pretrained_cfg_overlay={"file": str(path)})
+                    backbone = make_backbone(
+                        settings, pretrained=True, pretrained_cfg_overlay={"file": str(path)}
+                    )
             else:
-                backbone = make_backbone(settings.backbone, pretrained=settings.pretrained and not self.parent)
+                backbone = make_backbone(settings, pretrained=settings.pretrained and not self.parent)
             with torch.no_grad():
                 for side in (settings.view_size, settings.patch_size):
                     backbone.eval()(torch.zeros(1, 3, side, side))
@@ -123,10 +133,13 @@ class ImageStage:
     @torch.no_grad()
     def _corners(self, places: list[Place]) -> np.ndarray:
         corners, settings = [], self.task.settings
+        settings = replace(settings, patches=settings.training_patches or settings.patches)
         for some_places, views in self.worker.stream(ViewSource(places, settings)):
             maps = self.guide.eval()(torch.from_numpy(views).to(self.worker.device)).features.mean(1).cpu().numpy()
             for place, view, activation in zip(some_places, views, maps, strict=True):
-                corners.append([patch[:2] for patch in place_patches(activation, view, place.width, place.height, settings)])
+                corners.append(
+                    [patch[:2] for patch in place_patches(activation, view, place.width, place.height, settings)]
+                )
         return np.array(corners)
 
     def batches(self, first_step: int) -> Iterator[Arrays]:
@@ -144,7 +157,9 @@ class ImageStage:
         held, settings = self._places(self.task.validation_rows), self.task.settings
         if self.name == "d":
             return [np.array([place.open().view(settings.view_share, settings.view_size)]) for place in held]
-        placed = zip((place.open() for place in held), self._corners(held)[:, :VALIDATION_PATCHES].tolist(), strict=True)
+        placed = zip(
+            (place.open() for place in held), self._corners(held)[:, :VALIDATION_PATCHES].tolist(), strict=True
+        )
         return [np.array([image.patch(x, y, settings.patch_size) for x, y in corners]) for image, corners in placed]
 
     @torch.no_grad()

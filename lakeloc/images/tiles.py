@@ -45,14 +45,16 @@ def as_rgb(image: Image.Image) -> Image.Image:
         return Image.fromarray((pixels * (255 / max(1e-6, pixels.max()))).clip(0).astype(np.uint8)).convert("RGB")
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _jpeg_options(source: Image.Image) -> Iterator[dict[str, Any]]:
     if isinstance(source, JpegImagePlugin.JpegImageFile) and source.mode == "RGB":
         # Tiles lie on the source's own blocks, so its own tables lose next to nothing and add no bytes.
         yield {"qtables": source.quantization, "subsampling": JpegImagePlugin.get_sampling(source)}
-    yield from ({"quality": quality, "subsampling": 0 if quality > 90 else 2, "optimize": True} for quality in QUALITIES)
+    yield from (
+        {"quality": quality, "subsampling": 0 if quality > 90 else 2, "optimize": True} for quality in QUALITIES
+    )
 
 
 def encode(source: Image.Image, source_bytes: float) -> bytes:
@@ -60,8 +62,9 @@ def encode(source: Image.Image, source_bytes: float) -> bytes:
     if min(source.size) < TILE:
         raise InputError(f"it is {source.width} × {source.height} pixels. Each side must be {TILE} or more.")
     image = as_rgb(source)
-    overview = image.copy()
-    overview.thumbnail((OVERVIEW, OVERVIEW), Image.Resampling.BICUBIC)
+    scale = min(1, OVERVIEW / max(image.size))
+    size = math.ceil(image.width * scale), math.ceil(image.height * scale)
+    overview = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
     corners = [(x, y) for y in range(0, image.height, TILE) for x in range(0, image.width, TILE)]
     for options in _jpeg_options(source):
         tiles = (image.crop((x, y, min(x + TILE, image.width), min(y + TILE, image.height))) for x, y in corners)

@@ -26,7 +26,9 @@ SKIP = "--skip-bad leaves such images out."
 
 
 def ingest_images(lake: Lake, spec: IngestImages, parent: Attempt | None = None, *, revive: bool = True) -> Attempt:
-    with Attempt(lake, spec.kind, spec.as_json(), parent=parent, dataset=spec.name, source=some(spec.sources)) as attempt:
+    with Attempt(
+        lake, spec.kind, spec.as_json(), parent=parent, dataset=spec.name, source=some(spec.sources)
+    ) as attempt:
         tables = _tables(lake, spec)
         found = catalogue(lake, spec)
         make_version(attempt, spec, tables + _image_files(found, spec), partial(_build, spec, found), revive=revive)
@@ -39,7 +41,9 @@ def preview(lake: Lake, spec: IngestImages) -> tuple[list[str], dict[str, Any]]:
     size = sum(file.size for file in _image_files(found, spec))
     if links := [entry.url for entry in found.entries if storage.is_web(entry.url)]:
         with ThreadPoolExecutor(spec.connections) as threads:
-            stated = list(filter(None, threads.map(sources.stated_size, links[:: -(-len(links) // LINKS_ASKED_FOR_SIZE)])))
+            stated = list(
+                filter(None, threads.map(sources.stated_size, links[:: -(-len(links) // LINKS_ASKED_FOR_SIZE)]))
+            )
         size += round(len(links) * mean(stated or [USUAL_CORE_BYTES]))
     n_proteins = len({entry.columns.get("protein") for entry in found.entries} - {None})
     line = f"{n_proteins:,} proteins, {len(found.entries):,} images, {'about ' if links else ''}{size / 1e6:,.1f} MB"
@@ -76,7 +80,9 @@ class _Tiler:
         key, entries = part
         with ThreadPoolExecutor(self.threads) as threads:
             outcomes = [threads.submit(sources.fetch, entry.url) for entry in entries]
-        failures = {entry.id: error for entry, outcome in zip(entries, outcomes, strict=True) if (error := outcome.exception())}
+        failures = {
+            entry.id: error for entry, outcome in zip(entries, outcomes, strict=True) if (error := outcome.exception())
+        }
         unreachable = [error for error in failures.values() if isinstance(error, sources.Unreachable)]
         if unreachable and (not self.skip_bad or len(unreachable) == IMAGES_A_PART):
             raise LakelocError(f"{unreachable[0]} The same command resumes the download.")
@@ -85,7 +91,11 @@ class _Tiler:
                 raise error
             if not self.skip_bad:
                 raise InputError(f"{error} {SKIP}")
-        images = [(entry, outcome.result()) for entry, outcome in zip(entries, outcomes, strict=True) if entry.id not in failures]
+        images = [
+            (entry, outcome.result())
+            for entry, outcome in zip(entries, outcomes, strict=True)
+            if entry.id not in failures
+        ]
         stored = store.write_part(self.draft.lake, f"{self.draft.folder}/part-{key}", images)
         return self.draft.record(key, [stored], key=key, skipped={path: str(error) for path, error in failures.items()})
 
@@ -103,7 +113,10 @@ class _Parts:
 
 def _build(spec: IngestImages, found: Catalogue, draft: Draft) -> dict[str, Any]:
     entries = found.entries
-    parts = {f"{start // IMAGES_A_PART:06}": entries[start : start + IMAGES_A_PART] for start in range(0, len(entries), IMAGES_A_PART)}
+    parts = {
+        f"{start // IMAGES_A_PART:06}": entries[start : start + IMAGES_A_PART]
+        for start in range(0, len(entries), IMAGES_A_PART)
+    }
     receipts = {key: draft.finished(key) for key in parts}
     resources.place(resources.Request("cpu", 1, spec.wait_for_nodes_seconds))
     from lakeloc.engine.streaming import consume_all  # Ray may be imported only once it has been set up

@@ -23,13 +23,23 @@ def dataset_section(predictions: Predictions, model: StoredModel) -> dict[str, A
     colours = dict(zip(common, figures.PALETTE, strict=False)) | {UNKNOWN: "#222222"}
     calls = predictions.read(columns=["row", "cell_type", "confidence", "is_unknown"]).drop_null()
     calls = calls.to_pandas(strings_to_categorical=True).set_index("row")
-    counts, unknown = (np.histogram(rows["confidence"], CONFIDENCE_BINS, (0, 1))[0] for rows in (calls, calls[calls["is_unknown"]]))
-    section = {"types": types, "colours": colours, "grey": figures.GREY, "confidence": figures.histogram(counts, unknown)}
+    counts, unknown = (
+        np.histogram(rows["confidence"], CONFIDENCE_BINS, (0, 1))[0] for rows in (calls, calls[calls["is_unknown"]])
+    )
+    section = {
+        "types": types,
+        "colours": colours,
+        "grey": figures.GREY,
+        "confidence": figures.histogram(counts, unknown),
+    }
     if len(calls) < 3:
         return section
     rows = _sample(predictions, calls.index.to_numpy())
     points, method = _points(predictions, model, rows)
-    shown = [colours.get(UNKNOWN if cell.is_unknown else cell.cell_type, figures.GREY) for cell in calls.loc[rows].itertuples()]
+    shown = [
+        colours.get(UNKNOWN if cell.is_unknown else cell.cell_type, figures.GREY)
+        for cell in calls.loc[rows].itertuples()
+    ]
     return section | {"map": figures.cell_map(points, shown), "map_method": method, "n_mapped": len(rows)}
 
 

@@ -21,7 +21,9 @@ def dataset_section(predictions: Predictions, model: StoredModel) -> dict[str, A
     tags = np.full(dataset.offsets[-1], -1, np.int8)
     tags[[row["row"] for row in rows]] = 0
     predictor = ImagePredictor(model, None, None, "cpu")
-    for row, place in zip(rows, (place for piece in dataset.pieces(tags) for place in places(dataset.lake, piece)), strict=True):
+    for row, place in zip(
+        rows, (place for piece in dataset.pieces(tags) for place in places(dataset.lake, piece)), strict=True
+    ):
         image, patches = place.open(), [Patch(**patch) for patch in row["patches"]]
         activation = predictor.overlook([image])[1][0] if patches else None
         row["picture"] = figures.core(image.overview, image.width, activation, patches, predictor.settings.view_share)

@@ -36,7 +36,9 @@ def write_report(lake: Lake, model_reference: str, dataset: str | None, target: 
             "scores": None if own and content["scores"] else scores(predictions),
             **import_module(f"lakeloc.report.{model.family}").dataset_section(predictions, model),
         }
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
     with storage.creating(target) as draft:
         draft.write_text(templates.get_template("page.html").render(**content, version=__version__), "utf-8")
 
@@ -51,7 +53,9 @@ def _model_section(lake: Lake, model: StoredModel) -> dict[str, Any]:
     }
     if model.version:
         with suppress(InputError):  # its dataset may have been removed
-            section["scores"] = scores(Predictions.open(lake, "{name}@v{version}".format(**model.card["dataset"]), str(model)))
+            section["scores"] = scores(
+                Predictions.open(lake, "{name}@v{version}".format(**model.card["dataset"]), str(model))
+            )
     if "markers" in model.card["tables"]:
         markers: dict[str, list[str]] = {}
         for row in read_parquet(f"{model.folder}/markers.parquet").to_pylist():

@@ -60,4 +60,8 @@ def _calibration(predictions: Predictions, split: str) -> str | None:
         confidence += np.bincount(bins, rows["confidence"], BINS)
         right += np.bincount(bins, rows["cell_type"] == rows["true_type"], BINS)
     filled = sizes > 0
-    return figures.reliability(confidence[filled] / sizes[filled], right[filled] / sizes[filled], sizes[filled]) if filled.any() else None
+    return (
+        figures.reliability(confidence[filled] / sizes[filled], right[filled] / sizes[filled], sizes[filled])
+        if filled.any()
+        else None
+    )

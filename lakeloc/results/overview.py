@@ -21,9 +21,7 @@ def headline(metrics: pa.Table) -> str:
         row for row in metrics.to_pylist()
         if row["label"] is None and row["metric"] in HEADLINES and row["level"] != "protein" and row["branch"] in (None, "d+p")
     ]  # fmt: skip
-    split = next(
-        (split for split in SPLITS_BY_HONESTY if any(row["split"] == split for row in rows)), None
-    )
+    split = next((split for split in SPLITS_BY_HONESTY if any(row["split"] == split for row in rows)), None)
     rows = [row for row in rows if row["split"] == split][:2]
     scores = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows)
     return (

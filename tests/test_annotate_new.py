@@ -1,0 +1,73 @@
+"""The scheduled job."""
+
+import shutil
+
+import pytest
+import yaml
+
+from tests.support import write_mtx
+
+
+@pytest.fixture
+def nightly(cli, exported, tmp_path):
+    """Runs the job, with a route for human/ and any others."""
+
+    def run(*arguments, routes=(), status=0):
+        job = {"kind": "annotate-new", "settle_seconds": 0, "routes": [*routes, {"match": "human/**", "model": str(exported)}]}
+        (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+        return cli("submit", tmp_path / "job.yaml", *arguments, status=status)
+
+    return run
+
+
+@pytest.fixture
+def inbox(tmp_path):
+    (tmp_path / "lake/inbox/human").mkdir(parents=True)
+    return tmp_path / "lake/inbox"
+
+
+def counts(cli, table="cell_predictions"):
+    return {row["name"]: row["n"] for row in cli.sql(f"SELECT dataset || '@v' || dataset_version AS name, count(*) AS n FROM {table} GROUP BY 1")}
+
+
+def test_new_and_changed_items_are_annotated_once_and_removed_ones_stay_away(cli, nightly, inbox, baron):
+    baron[:20].copy().write_h5ad(inbox / "human/Atlas 1.h5ad")
+    write_mtx(baron[:30], inbox / "human/run/outs")
+    assert "left for the next run" in nightly("--set", "settle_seconds=600").err and counts(cli) == {}
+    nightly()
+    assert counts(cli) == {"human-atlas-1@v1": 20, "human-run-outs@v1": 30}
+    before = cli.lake.files("")
+    assert "Nothing new" in nightly().out and cli.lake.files("") == before
+    baron[:25].copy().write_h5ad(inbox / "human/Atlas 1.h5ad")
+    baron[:10].copy().write_h5ad(inbox / "human/atlas-1.h5ad")
+    cli("rm", "human-run-outs", "--yes")
+    nightly("--set", "reannotate=true")
+    assert sorted(counts(cli).values()) == [10, 25] and counts(cli)["human-atlas-1@v2"] == 25
+
+
+def test_a_bad_item_fails_once_and_holds_up_no_other(cli, nightly, inbox, baron, data, exported):
+    (inbox / "human/a-broken.h5ad").write_bytes(b"not HDF5")
+    shutil.copy(data / "cells/pancreas_baron_mouse.h5ad", inbox / "human/mouse.h5ad")
+    for path in ("human/good.h5ad", "stray.h5ad"):
+        baron[:20].copy().write_h5ad(inbox / path)
+    assert "2 item(s) failed" in nightly(status=1).err and counts(cli) == {"human-good@v1": 20}
+    errors = cli.table("runs").query("kind == 'annotate-new' and status == 'failed'").sort_values("source")["error"]
+    assert all(cause in error for cause, error in zip(("damaged", "is mouse", "no route"), errors, strict=True))
+    assert "Nothing new" in nightly().out
+    nightly(routes=[{"match": "**/mouse.h5ad", "model": str(exported), "allow_other_species": True}])
+    assert counts(cli)["human-mouse@v1"] == 1886
+
+
+def test_a_manifest_with_its_images_is_one_item_and_reannotating_is_opt_in(cli, nightly, inbox, synthetic):
+    shutil.copytree(f"{synthetic.root}/models", f"{cli.root}/models")
+    for number in range(2):
+        shutil.copy(f"{synthetic.root}/raw/demo/synthetic/synthetic-02-{number}.jpg", inbox / f"{number}.jpg")
+    (inbox / "cores.csv").write_text("path,protein\n0.jpg,X\n1.jpg,X\n")
+    routes = [{"match": "*.csv", "model": "demo-synthetic"}]
+    nightly(routes=routes)
+    assert counts(cli, "image_predictions") == {"cores@v1": 2}
+    shutil.copytree(f"{synthetic.root}/datasets", f"{cli.root}/datasets", dirs_exist_ok=True)
+    cli("train", "demo-synthetic", "--model", "demo-synthetic", "--preset", "tiny", "--from", "demo-synthetic")
+    for arguments, version in (((), 1), (("--set", "reannotate=true"), 2)):
+        nightly(*arguments, routes=routes)
+        assert set(cli.table("image_predictions", dataset="cores")["model_version"]) == {version}

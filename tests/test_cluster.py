@@ -1,0 +1,67 @@
+"""Submitting to a real cluster of several nodes, with the lake on S3."""
+
+import base64
+import json
+import subprocess
+import sys
+
+import pytest
+
+from lakeloc.engine.submission import entry_point, read_order
+from tests.servers import free_port
+from tests.support import finished, wait_until
+
+
+@pytest.fixture
+def staged(s3_cli, data, exported):
+    for path in (data / "cells/pancreas_segerstolpe_2000genes.h5ad", *exported.iterdir()):
+        s3_cli.lake.write(f"raw/{path.name}", path.read_bytes())
+    return s3_cli
+
+
+def test_a_job_runs_with_the_token_and_is_refused_without(cluster, staged, pancreas):
+    ingest = "ingest", "cells", "raw/pancreas_segerstolpe_2000genes.h5ad", "--name", "seger", "--set", "part_cells=200"
+    refused = staged.start(*ingest, "--address", cluster.address, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="wrong")
+    assert "RAY_AUTH_TOKEN" in finished(refused, status=2).err
+    assert "RAY_AUTH_TOKEN" in finished(staged.start(*ingest, "--address", cluster.address, RAY_AUTH_MODE="disabled"), status=2).err
+    outcome = finished(cluster.start(staged, *ingest))
+    assert outcome.out == "Dataset seger@v1: 702 cells\n" and "2,000 genes" in outcome.err
+
+    job = finished(cluster.start(staged, "annotate", "seger", "--model", f"{staged.root}/raw", "--no-wait")).out.strip()
+    log = finished(cluster.start(staged, "jobs", "logs", job, "--follow")).out
+    listed = json.loads(finished(cluster.start(staged, "jobs", "list", "--format", "json")).out)
+    assert (listed[-1]["id"], listed[-1]["status"]) == (job, "SUCCEEDED")
+    assert staged.table("cell_predictions")["cell_type"].equals(pancreas.table("cell_predictions", dataset="seger")["cell_type"])
+    assert "test-secret-key" not in log + staged.table("runs").to_string() and cluster.token["RAY_AUTH_TOKEN"] not in log
+
+
+def test_what_the_cluster_lacks_is_told_before_work_starts(cluster, s3_cli):
+    unseen = cluster.start(s3_cli, "ingest", "cells", "/not/mounted.h5ad", "--name", "a", "--no-wait")
+    assert "cannot see /not/mounted.h5ad" in finished(unseen, status=2).err
+    too_many = cluster.start(s3_cli, "train", "a", "--model", "m", "--workers", "9")
+    assert "at most 2" in finished(too_many, status=2).err and s3_cli.table("runs").empty
+
+
+@pytest.mark.parametrize(("change", "cause"), [({"version": "0.0.1"}, "Install the same"), ({"probe": "absent"}, "cannot see the lake")])
+def test_the_entry_point_checks_the_version_and_the_lake(cli, change, cause):
+    order = read_order(entry_point(cli.root, '{"kind": "annotate-new"}').split()[-1]) | change
+    encoded = base64.urlsafe_b64encode(json.dumps(order).encode())
+    outcome = subprocess.run([sys.executable, "-m", "lakeloc.cli.entry", encoded], capture_output=True, text=True)
+    assert outcome.returncode == 2 and cause in outcome.stderr
+
+
+def test_an_unreachable_cluster_is_named(cli):
+    address = f"http://127.0.0.1:{free_port()}"
+    assert f"{address} cannot be reached" in finished(cli.start("submit", "annotate-new", RAY_ADDRESS=address), status=1).err
+
+
+def test_auto_places_inference_on_a_node_that_declares_a_gpu(cluster, staged):
+    staged.ingest("raw/pancreas_segerstolpe_2000genes.h5ad", "--set", "part_cells=50")
+    annotate = "annotate", "cells", "--model", f"{staged.root}/raw"
+    assert "needs 1 GPU" in finished(cluster.start(staged, *annotate, "--device", "gpu"), status=2).err
+    cluster.tell("add 1")
+    job = cluster.start(staged, *annotate)
+    actor = wait_until(lambda: cluster.processes("_GpuActor"))[0]
+    assert "GPU,1" in " ".join(actor.parent().cmdline())
+    finished(job)
+    assert staged.metric("accuracy", "all") >= 0.97

@@ -1,0 +1,62 @@
+"""lakeloc as users install it, away from the checkout and from any network."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import Cli
+
+ROOT = Path(__file__).parents[1]
+PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """Two folders: from a wheel, and from a git URL."""
+    folder = tmp_path_factory.mktemp("installed")
+    shutil.copytree(ROOT, source := folder / "source", ignore=shutil.ignore_patterns(".*", "__pycache__", "docs"))
+    shutil.rmtree(source / "lake", ignore_errors=True)
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "All"]):
+        subprocess.run([*git, *arguments], check=True)
+    subprocess.run([*PIP, "wheel", *OFFLINE, "-w", folder, source], check=True)
+    for target, origin in (("wheel", next(folder.glob("*.whl"))), ("git", f"git+{source.as_uri()}")):
+        subprocess.run([*PIP, "install", *OFFLINE, "--no-compile", "--target", folder / target, origin], check=True)
+    return folder / "wheel", folder / "git"
+
+
+def as_a_user(package, folder, *command):
+    """With none of the variables that keep the tests' own Ray quiet."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "NCCL_", "AWS_"))}
+    environment |= {"PYTHONPATH": str(package), "HOME": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
+    outcome = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert outcome.returncode == 0, outcome.stderr
+    return outcome
+
+
+def test_the_wheel_and_the_git_url_give_one_package_with_its_jobs(installed, tmp_path):
+    contents = [{path.relative_to(each): path.read_bytes() for path in each.glob("lakeloc/**/*.*")} for each in installed]
+    assert contents[0] == contents[1] and Path("lakeloc/report/page.html") in contents[0]
+    for package in installed:
+        assert as_a_user(package, tmp_path, "python", "-c", "import lakeloc; print(lakeloc.__file__)").stdout.startswith(str(package))
+        outcome = as_a_user(package, tmp_path, package / "bin/lakeloc", "submit", "train-hcl", "--dry-run")
+        assert "raw/hcl" in outcome.stdout and "figshare" in outcome.stderr
+
+
+def test_the_demo_contacts_nothing_and_listens_on_loopback_only(installed, tmp_path):
+    if not all(map(shutil.which, ("unshare", "strace", "ip"))) or subprocess.run(["unshare", "--net", "true"]).returncode:
+        pytest.skip("it needs root, unshare, strace and ip")
+    trace = f"strace -f -qq -yy --seccomp-bpf -e trace=connect,listen -e signal=none -o trace {installed[0]}/bin/lakeloc demo"
+    outcome = as_a_user(installed[0], tmp_path, "unshare", "--net", "sh", "-c", f"ip link set lo up && {trace}")
+    assert "$ lakeloc query" in outcome.stdout and "CD19+ B" in outcome.stdout and "ray::" not in outcome.stderr
+    assert Cli(tmp_path / "lake").metric("accuracy", "test") >= 0.7
+    calls = (tmp_path / "trace").read_text()
+    contacted = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]+)"', calls))
+    listening = set(re.findall(r"listen\(\d+<TCP(?:v6)?:\[\[?([^\]]*?)\]?:\d+\]>", calls))
+    assert contacted and listening and contacted | listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}

@@ -37,7 +37,7 @@ def test_the_paper_preset_has_the_papers_shape_and_its_loss_falls(baron):
     pool = Pool.of(Cells(cells.X.astype(np.float32), None), np.arange(256), 256, labels)
     (batch,) = on_device(pool.in_order(64), torch.device("cpu"))
     torch.manual_seed(0)
-    objective = CellObjective(ScTransSort(256, 2, settings), torch.ones(2, 256))
+    objective = CellObjective(ScTransSort(256, 2, settings), torch.ones(2, 256), torch.zeros(256, dtype=bool))
     optimiser = make_optimiser(objective, settings)
     losses = [train_step(objective, optimiser, batch) for _ in range(12)]
     assert isinstance(optimiser, torch.optim.SGD) and losses[-1] < 0.9 * losses[0]

@@ -12,6 +12,7 @@ THINNED_SHARE = 0.75
 SMALLEST_PANEL = 0.08
 NOVEL_SHARE = 0.25
 MARKERS_MOVED = 0.9
+PROGRAMME_SHARPNESS = 12  # about one sentinel in ten then carries the programme
 
 
 def _each_cell(values: Tensor) -> Tensor:
@@ -40,21 +41,26 @@ def perturb(counts: Tensor, measured: Tensor, soup: Tensor, settings: CellSettin
     return counts * measured, measured
 
 
-def of_no_type(counts: Tensor, specificity: Tensor) -> Tensor:
-    """Moves most of what marks each cell's type onto random genes."""
+def of_no_type(counts: Tensor, specificity: Tensor, sentinels: Tensor) -> Tensor:
+    """Half lose most of what marks their type to random genes. Half keep it, under a programme of sentinel genes."""
     moved = counts * specificity * (torch.rand_like(counts) < MARKERS_MOVED)
-    return counts - moved + moved[:, torch.randperm(counts.shape[1], device=counts.device)]
+    unmarked = counts - moved + moved[:, torch.randperm(counts.shape[1], device=counts.device)]
+    programme = F.normalize(torch.rand_like(counts) ** PROGRAMME_SHARPNESS * sentinels, p=1)
+    overlaid = counts + programme * counts.sum(1, keepdim=True) * (0.5 + 1.5 * _each_cell(counts))
+    return torch.where((_each_cell(counts) < 0.5) & sentinels.any(), overlaid, unmarked)
 
 
 class CellObjective(nn.Module):
     soup: Tensor
     specificity: Tensor
+    sentinels: Tensor
 
-    def __init__(self, network: ScTransSort, profiles: Tensor) -> None:
+    def __init__(self, network: ScTransSort, profiles: Tensor, sentinels: Tensor) -> None:
         """`profiles` holds each type's mean share of each gene."""
         super().__init__()
         self.network, self.settings = network, network.settings
         others = (profiles.sum(0) - profiles) / (len(profiles) - 1)
+        self.register_buffer("sentinels", sentinels)
         self.register_buffer("soup", profiles.mean(0) / profiles.mean(0).sum())
         self.register_buffer("specificity", (1 - others / profiles.clamp_min(TINY)).clamp_min(0))
 
@@ -65,7 +71,7 @@ class CellObjective(nn.Module):
         weights = torch.full_like(labels, 1 / n_real, dtype=torch.float32)
         if self.settings.novel_weight:
             n_novel = max(1, int(n_real * NOVEL_SHARE))
-            counts = torch.cat([counts, of_no_type(counts[:n_novel], self.specificity[labels[:n_novel]])])
+            counts = torch.cat([counts, of_no_type(counts[:n_novel], self.specificity[labels[:n_novel]], self.sentinels)])
             measured = torch.cat([measured, measured[:n_novel]])
             labels = F.pad(labels, (0, n_novel), value=len(self.specificity))
             weights = F.pad(weights, (0, n_novel), value=self.settings.novel_weight / n_novel)

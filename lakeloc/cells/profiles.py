@@ -8,7 +8,7 @@ from scipy import sparse
 
 from lakeloc.cells.genes.naming import Genes
 
-VARIANCE_FLOOR = 0.05
+VARIANCE_FLOOR, BURST_FLOOR = 0.05, 0.03
 IMAGINED_CELLS_A_TYPE = 100
 IMAGINED_DISPERSION = 0.5
 
@@ -76,6 +76,11 @@ class Profiles:
         in_turn = np.argsort(-scores, axis=1, kind="stable").T.ravel()
         genes = in_turn[np.sort(np.unique(in_turn, return_index=True)[1])]
         return genes[self.share.sum(0)[genes] > 0][:most]
+
+    def sentinels(self) -> np.ndarray:
+        """Genes by how bursty they are. Stray transcripts of a type that the reference lacks rank high."""
+        mean, squares = (total.sum(0) / np.maximum(self.n_measured.sum(0), 1) for total in (self.log, self.log_squared))
+        return np.argsort(-(squares - mean**2) / (mean + BURST_FLOOR), kind="stable")
 
     def as_table(self, genes: Genes) -> pa.Table:
         """One row an expressed gene, with its expected count in each type."""

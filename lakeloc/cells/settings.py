@@ -8,6 +8,8 @@ from typing import Any, Literal
 class CellSettings:
     genes: int = 2048
     """How many marker genes the model reads; 0 for all genes."""
+    sentinel_share: float = 0.125
+    """Of those, the share that is chosen not as markers, but to show when a cell is of no known type."""
     shuffle_genes: bool = False
     inputs: Literal["root", "log"] = "root"
     patch_size: int = 16

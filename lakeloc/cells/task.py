@@ -68,6 +68,7 @@ class CellTask:
             profiles.add(Sums.of(pool.values, pool.labels, pool.panels[0], len(self.types)))
         chosen = self._choose_genes(profiles, len(known))
         self.genes = everything.take(chosen)
+        self.is_sentinel = self._sentinels(profiles, chosen)
         shares = profiles.mean_share()[:, chosen]
         self.shares = shares / np.maximum(shares.sum(1, keepdims=True), 1e-12)
         self.profile_table = profiles.as_table(everything)
@@ -81,10 +82,19 @@ class CellTask:
                 return np.arange(n_known)
             wanted = profiles.markers(GENES_FOR_A_NEW_TYPE * len(new_types), new_types)
             return np.concatenate([np.arange(n_known), wanted[wanted >= n_known]])
-        chosen = profiles.markers(settings.genes) if settings.genes else np.arange(n_genes)
+        chosen = np.arange(n_genes)
+        if settings.genes:
+            markers, sentinels = profiles.markers(round(settings.genes * (1 - settings.sentinel_share))), profiles.sentinels()
+            chosen = np.concatenate([markers, sentinels[~np.isin(sentinels, markers)]])[: settings.genes]
         if not len(chosen):
             raise InputError(f"{self.dataset} has no expressed gene to train on. Check the files that it came from.")
         return np.random.default_rng(self.seed).permutation(chosen) if settings.shuffle_genes else chosen
+
+    def _sentinels(self, profiles: Profiles, chosen: np.ndarray) -> np.ndarray:
+        """The chosen genes that are bursty, and mark no known type."""
+        n_markers = round(len(chosen) * (1 - self.settings.sentinel_share))
+        bursty = profiles.sentinels()[: len(chosen)]
+        return np.isin(chosen, bursty) & ~np.isin(chosen, profiles.markers(n_markers))
 
     def build(self) -> ScTransSort:
         network = ScTransSort(len(self.genes), len(self.types), self.settings)
@@ -95,7 +105,7 @@ class CellTask:
         return network
 
     def stages(self, network: ScTransSort, worker: Worker) -> Iterator["CellStage"]:
-        self.stage = CellStage(self, CellObjective(network, torch.from_numpy(self.shares)), worker)
+        self.stage = CellStage(self, CellObjective(network, torch.from_numpy(self.shares), torch.from_numpy(self.is_sentinel)), worker)
         yield self.stage
 
     def finish(self, network: ScTransSort, worker: Worker) -> tuple[dict[str, Any], dict[str, pa.Table]]:

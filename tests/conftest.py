@@ -9,7 +9,7 @@ import pytest
 
 from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
-from tests.servers import RayCluster, S3Server, free_port
+from tests.servers import RayCluster, S3Server, free_port, s3_settings
 from tests.support import Cli
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
@@ -19,14 +19,7 @@ hypothesis.settings.load_profile("seeded")
 S3_PORT = free_port()
 for name in [name for name in os.environ if name.startswith("AWS_")] + ["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "LAKELOC_LAKE"]:
     os.environ.pop(name, None)
-os.environ.update(
-    AWS_ENDPOINT_URL=f"http://127.0.0.1:{S3_PORT}",
-    AWS_ACCESS_KEY_ID="test-access-key",
-    AWS_SECRET_ACCESS_KEY="test-secret-key",
-    AWS_DEFAULT_REGION="us-east-1",
-    AWS_EC2_METADATA_DISABLED="true",
-    PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-)
+os.environ.update(s3_settings(S3_PORT), PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
 @pytest.fixture(scope="session")

@@ -21,6 +21,16 @@ def free_port():
         return server.getsockname()[1]
 
 
+def s3_settings(port):
+    return {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}",
+        "AWS_ACCESS_KEY_ID": "test-access-key",
+        "AWS_SECRET_ACCESS_KEY": "test-secret-key",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+
+
 class S3Server:
     """MinIO if it is installed, or else moto, which checks no credentials and forgets when it stops."""
 

@@ -149,7 +149,7 @@ def test_a_truncated_file_is_named_and_leaves_nothing(cli, tmp_path, writer):
         ("a.csv", ",c1,c2\nINS,1,2\nGCG,1\n", "line 3 has 1 values"),
         ("a.csv", ",c1,c2\nINS,1,inf\nGCG,1,2\n", "infinite"),
         ("a.csv", ",c1,c2\nINS,1,-2\nGCG,1,2\n", "negative"),
-        ("a.csv", ",c1,c2\nfoo,1,2\nbaz,1,2\n", "genes_in"),
+        ("a.csv", ",one,two\nfoo,1,2\nbaz,1,2\n", "genes_in"),
     ],
 )
 def test_bad_files_are_refused_with_the_cause(cli, tmp_path, name, content, cause):

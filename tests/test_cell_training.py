@@ -154,7 +154,7 @@ def write_like_the_hcl_download(adata, folder):
         file["X"] = adata.X.toarray().astype(np.float32)
         file["obs"] = np.rec.fromarrays([(adata.obs_names + "-0").to_numpy("S")], names="index")
         file["var"] = np.rec.fromarrays([adata.var_names.to_numpy("S")], names="index")
-    stomach = adata.obs_names.str.contains("Stomach", case=False) | (np.arange(len(adata)) < 500)
+    stomach = adata.obs["tissue"] == "stomach"
     sheet = {"cellnames": adata.obs_names.str.lower(), "sample": np.where(stomach, "AdultStomach", "AdultIntestine")}
     pd.DataFrame(sheet | {"celltype": adata.obs["cell_type"].astype(str).to_numpy() + " "}).to_excel(folder / "HCL_Fig1_cell_Info.xlsx", index=False)
 

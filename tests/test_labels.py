@@ -24,6 +24,7 @@ TABLES = {
     "a title, empty rows and spaces": "My labels,\n,\n cell , CELL_TYPE \n" + lines(" {} , {} \n,\n"),
     "tabs, columns swapped": "celltype\tbarcode\n" + lines("{1}\t{0}\n"),
     "R's header, one field short": '"cell_type" \n' + lines('"{}","{}"\n'),
+    "no header": lines("{}\t{}\n"),
     "one unnamed kind of label": "cell,mine\n" + lines("{},{}\n"),
     "ids without their suffix": "cell,cell_type\n" + lines("{:.16},{}\n"),
     "ids as R rewrites them": "cell,cell_type\n" + lines("{:.16}.1,{}\n"),

@@ -104,6 +104,9 @@ class LabelTable:
             own = np.flatnonzero(self.rows[column].fillna("").map(column_key) == column_key(sample))
             rows = own if len(own) else rows
         self.id_column = self.id_column or self._find_id_column(ids, rows, sample)
+        if self.id_column and match_ids(ids, [self.id_column], sample)[0].max() >= 0:
+            self._take_header_as_a_row()
+            rows = np.arange(len(self.rows))
         if self.id_column is None:
             return np.full(len(ids), -1)
         known = self.rows[self.id_column].iloc[rows].fillna("")
@@ -147,6 +150,15 @@ class LabelTable:
                 scores[name] = len(set(positions) - {-1}), -SPELLINGS.index(spell), not name.startswith("unnamed_")
         best = max(scores, key=scores.__getitem__, default=None)
         return best if best and scores[best][0] else None
+
+    def _take_header_as_a_row(self) -> None:
+        """The first row names a cell, so it is no header. R writes none above one column with its row names."""
+        if self.rows.shape[1] != 2:
+            raise InputError(f"{self.sheet.url} starts with the cell {self.id_column}. Add a header row.")
+        names = ["cell" if name == self.id_column else "cell_type" for name in self.rows.columns]
+        first = pd.DataFrame([self.rows.columns], [1], self.rows.columns)
+        self.rows, self.id_column = pd.concat([first, self.rows]).set_axis(names, axis=1), "cell"
+        self.claimed = np.zeros(len(self.rows), bool)
 
     def _refuse_conflicts(self, rows: np.ndarray) -> None:
         columns = [name for name in self.rows.columns if name == self.id_column or not name.startswith("unnamed_")]

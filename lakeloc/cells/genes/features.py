@@ -18,6 +18,7 @@ MONTH = "(?:Jan|Feb|M[aä]r|Mrz|Apr|Ma[yi]|Jun|Jul|Aug|Sep|O[ck]t|Nov|De[cz])"
 EXCEL_DATE = re.compile(
     rf"\d\d?[-. /]+{MONTH}(-\d+)?|{MONTH}-\d\d|\d{{4}}-\d\d-\d\d( .*)?|\d\d?[/.]\d\d?[/.]\d{{2,4}}", re.IGNORECASE
 )
+BY_CHANCE = 0.05  # of any list of short names, a few are some gene's
 FEWEST_TELLING_GENES, AGREEMENT = 5, 0.9
 
 
@@ -51,10 +52,11 @@ def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, ge
     var = var.iloc[kept]
     index = [str(name) for name in var.index]
     texts = [index, *(_text(var[column]) for column in var.columns if var[column].dtype.kind == "O")]
+    texts = [index, *(names for names in texts[1:] if 4 * len(set(names)) > 3 * sum(map(bool, names)))]  # names are distinct
     id_texts = max(texts, key=lambda names: sum(bool(naming.ensembl_id(name)) for name in names[:2000]))
     ids = [naming.ensembl_id(name) for name in id_texts]
     symbol_texts = max(texts, key=lambda names: len(set(filter(naming.is_known_symbol, names[:2000]))))
-    if not any(ids) and not any(map(naming.is_known_symbol, symbol_texts)):
+    if not any(ids) and naming.recognised_share(symbol_texts) < BY_CHANCE:
         symbol_texts = next((names for names in texts if not all(map(str.isdigit, names))), [])
         if not symbol_texts:
             raise InputError(
@@ -62,7 +64,7 @@ def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, ge
             )
     symbols = [naming.own_symbol(name) for name in symbol_texts]
     genes = Genes.named(ids, symbols)
-    if not any(map(naming.is_known_symbol, genes.symbols)):
+    if naming.recognised_share(genes.symbols) < BY_CHANCE:
         warnings.append(f"no gene is recognised as human or mouse ({some(index, 3)}); they match only by exact name.")
     if dates := [name for name in symbol_texts if EXCEL_DATE.fullmatch(name)]:
         warnings.append(

@@ -1,0 +1,139 @@
+"""Both `paper` presets on a GPU: the fast path beside fp32 eager, and its results against the CPU's.
+
+    python -m benchmarks.gpu [--small]
+
+It needs only torch, timm and numpy. `--small` takes the `tiny` presets, and also runs without a GPU.
+"""
+
+import copy
+import sys
+import time
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.common import markdown
+from lakeloc.cells import settings as cell_settings
+from lakeloc.cells.network import ScTransSort, densify
+from lakeloc.cells.objective import CellObjective, make_optimiser
+from lakeloc.devices import accelerate, on_device, train_step
+from lakeloc.images import settings as image_settings
+from lakeloc.images.loss import BranchObjective, PairMaker
+from lakeloc.images.network import Branch
+
+SMALL = "--small" in sys.argv
+PRESET, WARM_UP, STEPS = ("tiny", 1, 2) if SMALL else ("paper", 5, 30)
+N_GENES, N_EXPRESSED, N_LABELS = (512, 100, 6) if SMALL else (20_000, 1500, 6)
+LARGEST_DIFFERENCE = 0.03
+CPU = torch.device("cpu")
+
+
+class Cells:
+    name = "scTransSort, cells/s"
+
+    def __init__(self, fast):
+        self.settings = replace(cell_settings.CellSettings(**cell_settings.PRESETS[PRESET]), bf16=fast)
+        self.network = ScTransSort(N_GENES, N_LABELS, self.settings)
+        self.objective = CellObjective(self.network, torch.ones(N_LABELS, N_GENES), torch.zeros(N_GENES, dtype=torch.bool))
+        self.sizes = {"train": self.settings.batch_size, "predict": 16 if SMALL else 512}
+
+    def optimiser(self):
+        return make_optimiser(self.objective, self.settings)
+
+    def batch(self, size, rng):
+        genes = np.stack([rng.choice(N_GENES, N_EXPRESSED, replace=False) for _ in range(size)])
+        return {
+            "positions": (genes + N_GENES * np.arange(size)[:, None]).ravel(),
+            "values": rng.geometric(0.4, genes.size).astype(np.float32),
+            "labels": rng.integers(N_LABELS, size=size),
+            "measured": np.ones((size, N_GENES), bool),
+        }
+
+    def for_inference(self, fast):
+        return self.network.eval()
+
+    def predict(self, network, batch):
+        return network.probabilities(densify(batch, *batch["measured"].shape), batch["measured"])
+
+
+class Images:
+    name = "DeePSLoc, patches/s"
+
+    def __init__(self, fast):
+        self.settings = replace(image_settings.ImageSettings(**image_settings.PRESETS[PRESET]), bf16=fast)
+        self.network = Branch(N_LABELS, self.settings)
+        self.objective = BranchObjective(self.network, PairMaker(self.network.n_features), False)
+        self.sizes = {"train": self.settings.batch_size, "predict": 8 if SMALL else 160}
+        if not fast:
+            self.network.to(memory_format=torch.contiguous_format)
+            self.network.backbone.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+
+    def optimiser(self):
+        return self.objective.optimiser()
+
+    def batch(self, size, rng):
+        pixels = rng.integers(256, size=(size, self.settings.patch_size, self.settings.patch_size, 3), dtype=np.uint8)
+        return {"pixels": pixels, "targets": np.eye(N_LABELS, dtype=np.float32)[np.arange(size) % N_LABELS]}
+
+    def for_inference(self, fast):
+        if fast:
+            self.network.fuse()
+        return self.network.eval()
+
+    def predict(self, network, batch):
+        return network(batch["pixels"]).logits.softmax(1)
+
+
+def copies(batches, device, fast):
+    return on_device(batches, device) if fast else ({name: torch.from_numpy(array).to(device) for name, array in batch.items()} for batch in batches)
+
+
+def throughput(step, batch, size, device, fast):
+    for number, moved in enumerate(copies([batch] * (WARM_UP + STEPS), device, fast)):
+        if number == WARM_UP:
+            torch.get_device_module(device).synchronize()
+            started = time.perf_counter()
+        step(moved)
+    torch.get_device_module(device).synchronize()
+    return size * STEPS / (time.perf_counter() - started)
+
+
+def measure(family, device, fast):
+    """Rows a second in training and in prediction, and how far the probabilities are from the CPU's in fp32."""
+    torch.manual_seed(0)
+    torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = fast
+    rng, model, place = np.random.default_rng(0), family(fast), accelerate if fast else lambda module, device: module.to(device)
+    fresh, reference = copy.deepcopy(model), family(False)
+    reference.network.load_state_dict(model.network.state_dict())
+    with sdpa_kernel([SDPBackend.MATH, *[SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION] * fast]):
+        place(model.objective, device)
+        optimiser, size = model.optimiser(), model.sizes["train"]
+        training = throughput(lambda batch: train_step(model.objective, optimiser, batch), model.batch(size, rng), size, device, fast)
+        place(network := fresh.for_inference(fast), device)
+        with torch.inference_mode():
+            batch = model.batch(size := model.sizes["predict"], rng)
+            prediction = throughput(lambda batch: model.predict(network, batch), batch, size, device, fast)
+            few = [model.batch(8, rng)]
+            found = model.predict(network, next(copies(few, device, fast))).cpu()
+            expected = model.predict(reference.for_inference(False), next(copies(few, CPU, False)))
+    return training, prediction, float((found - expected).abs().max())
+
+
+def main():
+    if not (SMALL or torch.cuda.is_available()):
+        sys.exit("torch finds no GPU. --small checks the benchmark itself on the CPU.")
+    device, rows = torch.device("cuda") if torch.cuda.is_available() else CPU, []
+    for family in (Cells, Images):
+        eager, fast = (measure(family, device, fast) for fast in (False, True))
+        if max(eager[2], fast[2]) > LARGEST_DIFFERENCE:
+            sys.exit(f"{family.name}: probabilities differ from the CPU's by {max(eager[2], fast[2]):.3f}.")
+        for step, slow, quick in zip(("train", "predict"), eager, fast, strict=False):
+            rows.append([family.name, step, f"{slow:,.0f}", f"{quick:,.0f}", f"{quick / slow:.1f}", f"{fast[2]:.4f}" * (step == "predict")])
+    print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", f"with torch {torch.__version__}\n")
+    print(markdown(["model", "step", "fp32 eager", "fast path", "gain", "largest difference from the CPU"], rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,39 @@
+"""A command's time from start to exit, and its peak memory over all its processes."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+LAKELOC = str(Path(sys.executable).with_name("lakeloc"))
+SECONDS_BETWEEN_SAMPLES = 1
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    gigabytes: float
+
+
+def measure(*command):
+    """Memory is the sum of proportional set sizes, which counts a shared library or buffer once."""
+    started, peak = time.perf_counter(), 0
+    process = psutil.Popen(list(map(str, command)), stdout=sys.stderr)
+    while process.returncode is None:
+        sizes = []
+        with suppress(psutil.Error):
+            for each in (process, *process.children(recursive=True)):
+                with suppress(psutil.Error):
+                    sizes.append(each.memory_full_info().pss)
+        peak = max(peak, sum(sizes))
+        with suppress(subprocess.TimeoutExpired):
+            process.communicate(timeout=SECONDS_BETWEEN_SAMPLES)
+    if process.returncode:
+        sys.exit(f"{command} failed")
+    found = Measured(time.perf_counter() - started, peak / 1e9)
+    print(*command[:5], found, flush=True)
+    return found

@@ -25,6 +25,7 @@ from lakeloc.lake.root import Lake, parquet_bytes
 POINTS_ON_A_CURVE = 10
 SECONDS_BETWEEN_PROGRESS = 1
 READ_TASKS_A_WORKER = 2
+WEIGHTS_WORTH_THREADS = 2_000_000  # below it, threads spend longer waiting for each other than they save
 
 
 @dataclass(frozen=True)
@@ -62,13 +63,14 @@ def run_worker(fit: Fit, *, on_gpu: bool) -> None:
     if on_gpu and not torch.cuda.is_available():
         raise LakelocError("The cluster declares GPUs, but torch finds none. Use the GPU image, or --device cpu.")
     device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
-    torch.set_num_threads(max(1, min(16, cores() // context.get_local_world_size())))
     # Readers ask for no CPU, or workers that hold every CPU would wait for them for ever.
     read = partial(stream, most_tasks=READ_TASKS_A_WORKER * (4 if on_gpu else 1), num_cpus=0)
     worker = Worker(context.get_world_rank(), context.get_world_size(), device, read)
 
     torch.manual_seed(fit.seed)
     network = fit.task.build().to(device)
+    small = sum(weight.numel() for weight in network.parameters()) < WEIGHTS_WORTH_THREADS
+    torch.set_num_threads(1 if small else max(1, min(16, cores() // context.get_local_world_size())))
     position = _resume(fit, network)
     for index, stage in enumerate(fit.task.stages(network, worker)):
         if index == position.stage:

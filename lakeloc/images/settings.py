@@ -10,7 +10,7 @@ class ImageSettings:
     pretrained: bool = True
     weights: str | None = None
     """A local file with the backbone's weights, in place of the hub's."""
-    dropped_stages: int = 0
+    dropped_stages: int = 1
     """How many of the backbone's last stages are left out."""
     channels: int = 256
     multi_label: bool | None = None
@@ -19,7 +19,7 @@ class ImageSettings:
     """Where the processor or GPU has it."""
 
     view_share: float = 2200 / 3000
-    view_size: int = 512
+    view_size: int = 256
     patch_size: int = 256
     patches: int = 10
     placement: Literal["activation", "random"] = "activation"
@@ -31,11 +31,11 @@ class ImageSettings:
     training_patch_size: int = 128
     beta: float = 0.25
     learning_rate: float = 1e-3
-    backbone_rate_scale: float = 0.3
+    backbone_rate_scale: float = 1
     schedule: Literal["cosine", "thirds"] = "cosine"
-    frozen_share: float = 0.5
+    frozen_share: float = 0
     """Of the backbone's weight tensors, counted from the input."""
-    frozen_norms: bool = True
+    frozen_norms: bool = False
     batch_size: int = 12
     """Of branch D; P takes as many more as its training patches are smaller than `patch_size`."""
     epochs: int = 0
@@ -43,7 +43,7 @@ class ImageSettings:
     d_steps: int = 0
     p_steps: int = 0
     rotation: float = 15
-    stain_shift: float = 0.3
+    stain_shift: float = 0.1
     checkpoint_seconds: float = 60
 
     def __post_init__(self) -> None:
@@ -60,15 +60,14 @@ class ImageSettings:
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "tiny": {
-        "backbone": "test_resnet", "pretrained": False, "channels": 32, "view_size": 192, "patch_size": 96, "patches": 4,
-        "training_patch_size": 96,
-        "learning_rate": 5e-3, "backbone_rate_scale": 1, "frozen_share": 0, "frozen_norms": False, "d_steps": 20,
-        "p_steps": 20, "bf16": False,
+        "backbone": "test_resnet", "pretrained": False, "dropped_stages": 0, "channels": 32, "bf16": False,
+        "view_size": 192, "patch_size": 96, "patches": 4, "training_patches": 0, "training_patch_size": 96,
+        "learning_rate": 5e-3, "d_steps": 20, "p_steps": 20,
     },
     "paper": {
-        "tissue_mask": False, "suppress_overlap": False, "learning_rate": 1e-4, "backbone_rate_scale": 1,
-        "schedule": "thirds", "frozen_share": 0, "frozen_norms": False, "batch_size": 32, "epochs": 300, "stain_shift": 0,
-        "training_patches": 0, "training_patch_size": 256, "dropped_stages": 0,
+        "dropped_stages": 0, "view_size": 512, "tissue_mask": False, "suppress_overlap": False, "training_patches": 0,
+        "training_patch_size": 256, "learning_rate": 1e-4, "schedule": "thirds", "batch_size": 32, "epochs": 300,
+        "stain_shift": 0,
     },
 }  # fmt: skip
 SHAPE = ("backbone", "dropped_stages", "channels")

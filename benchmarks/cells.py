@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score
 
 from benchmarks.common import data_folder
 from lakeloc.api import CellModel
-from lakeloc.cells.values import judge, sample_cells
 from lakeloc.cells.readers.expression import Compressed
+from lakeloc.cells.values import judge, sample_cells
 from lakeloc.evaluation.calibration import BINS, confidence_bin, expected_calibration_error
 from lakeloc.lake.names import slug
 from lakeloc.pipelines.ingest import ingest

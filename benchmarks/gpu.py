@@ -36,7 +36,9 @@ class Cells:
     def __init__(self, fast):
         self.settings = replace(cell_settings.CellSettings(**cell_settings.PRESETS[PRESET]), bf16=fast)
         self.network = ScTransSort(N_GENES, N_LABELS, self.settings)
-        self.objective = CellObjective(self.network, torch.ones(N_LABELS, N_GENES), torch.zeros(N_GENES, dtype=torch.bool))
+        self.objective = CellObjective(
+            self.network, torch.ones(N_LABELS, N_GENES), torch.zeros(N_GENES, dtype=torch.bool)
+        )
         self.sizes = {"train": self.settings.batch_size, "predict": 16 if SMALL else 512}
 
     def optimiser(self):
@@ -87,7 +89,11 @@ class Images:
 
 
 def copies(batches, device, fast):
-    return on_device(batches, device) if fast else ({name: torch.from_numpy(array).to(device) for name, array in batch.items()} for batch in batches)
+    return (
+        on_device(batches, device)
+        if fast
+        else ({name: torch.from_numpy(array).to(device) for name, array in batch.items()} for batch in batches)
+    )
 
 
 def throughput(step, batch, size, device, fast):
@@ -104,13 +110,19 @@ def measure(family, device, fast):
     """Rows a second in training and in prediction, and how far the probabilities are from the CPU's in fp32."""
     torch.manual_seed(0)
     torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = fast
-    rng, model, place = np.random.default_rng(0), family(fast), accelerate if fast else lambda module, device: module.to(device)
+    rng, model, place = (
+        np.random.default_rng(0),
+        family(fast),
+        accelerate if fast else lambda module, device: module.to(device),
+    )
     fresh, reference = copy.deepcopy(model), family(False)
     reference.network.load_state_dict(model.network.state_dict())
     with sdpa_kernel([SDPBackend.MATH, *[SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION] * fast]):
         place(model.objective, device)
         optimiser, size = model.optimiser(), model.sizes["train"]
-        training = throughput(lambda batch: train_step(model.objective, optimiser, batch), model.batch(size, rng), size, device, fast)
+        training = throughput(
+            lambda batch: train_step(model.objective, optimiser, batch), model.batch(size, rng), size, device, fast
+        )
         place(network := fresh.for_inference(fast), device)
         with torch.inference_mode():
             batch = model.batch(size := model.sizes["predict"], rng)
@@ -130,7 +142,16 @@ def main():
         if max(eager[2], fast[2]) > LARGEST_DIFFERENCE:
             sys.exit(f"{family.name}: probabilities differ from the CPU's by {max(eager[2], fast[2]):.3f}.")
         for step, slow, quick in zip(("train", "predict"), eager, fast, strict=False):
-            rows.append([family.name, step, f"{slow:,.0f}", f"{quick:,.0f}", f"{quick / slow:.1f}", f"{fast[2]:.4f}" * (step == "predict")])
+            rows.append(
+                [
+                    family.name,
+                    step,
+                    f"{slow:,.0f}",
+                    f"{quick:,.0f}",
+                    f"{quick / slow:.1f}",
+                    f"{fast[2]:.4f}" * (step == "predict"),
+                ]
+            )
     print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", f"with torch {torch.__version__}\n")
     print(markdown(["model", "step", "fp32 eager", "fast path", "gain", "largest difference from the CPU"], rows))
 

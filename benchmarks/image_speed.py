@@ -47,13 +47,23 @@ def main():
         steps = "--set=settings.d_steps=1", "--set=settings.p_steps=1", "--set=validation_fraction=0"
         run("ingest", "images", images / "multi_label.csv", "--name", "few")
         run("train", "few", "--model", "m", "--test-fraction", "0", *steps)
-        found = {"ingest": run("ingest", "images", folder, "--name", "cores"), "**annotate**": run("annotate", "cores", "--model", "m")}
+        found = {
+            "ingest": run("ingest", "images", folder, "--name", "cores"),
+            "**annotate**": run("annotate", "cores", "--model", "m"),
+        }
         found["eager loop"] = measure(sys.executable, "-m", "benchmarks.image_speed", folder)
         stored = sum(path.stat().st_size for path in Path(scratch, "lake/datasets/cores").rglob("*.*"))
         times = stored / sum(path.stat().st_size for path in folder.iterdir())
-    table = markdown([f"{N_CORES} cores", "seconds", "peak GB"], [[name, f"{each.seconds:.1f}", f"{each.gigabytes:.2f}"] for name, each in found.items()])
+    table = markdown(
+        [f"{N_CORES} cores", "seconds", "peak GB"],
+        [[name, f"{each.seconds:.1f}", f"{each.gigabytes:.2f}"] for name, each in found.items()],
+    )
     gain = found["eager loop"].seconds / found["**annotate**"].seconds
-    publish("image-speed", f"{table}\n\nThe job is {gain:.1f} times as fast as the loop, on {hardware()}. The tiles take {times:.2f} times the JPEGs' bytes.")
+    publish(
+        "image-speed",
+        f"{table}\n\nThe job is {gain:.1f} times as fast as the loop, on {hardware()}. "
+        f"The tiles take {times:.2f} times the JPEGs' bytes.",
+    )
 
 
 if __name__ == "__main__":

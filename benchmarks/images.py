@@ -27,8 +27,8 @@ from lakeloc.images import stain
 from lakeloc.images.calls import BRANCHES
 from lakeloc.images.predictor import ImagePredictor
 from lakeloc.images.sources import fetch
-from lakeloc.lake.root import Lake
 from lakeloc.images.synthetic import write_synthetic
+from lakeloc.lake.root import Lake
 
 HELD_OUT = ("Ovary", "Seminal vesicle")
 SEEDS = (0, 1, 2)

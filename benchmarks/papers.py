@@ -1,6 +1,6 @@
 """The papers' experiments, through the shipped sweep jobs, at a size for a small machine.
 
-    python -m benchmarks.papers cells | images
+python -m benchmarks.papers cells | images
 """
 
 import sys
@@ -24,14 +24,27 @@ def sweep(lake, job, changes, metrics):
     rows = {}
     for row in found[found["metric"].isin(metrics)].itertuples():
         if row.settings["level"] != "protein":
-            varied = ", ".join(f"{key} = {value}" for key, value in row.settings.items() if key not in ("level", "branch") and value != "held-out rows")
-            rows.setdefault((job, varied, row.n), []).append(f"{row.mean:.3f}" + (f" ± {row.sd:.3f}" if row.n > 1 else ""))
+            varied = ", ".join(
+                f"{key} = {value}"
+                for key, value in row.settings.items()
+                if key not in ("level", "branch") and value != "held-out rows"
+            )
+            rows.setdefault((job, varied, row.n), []).append(
+                f"{row.mean:.3f}" + (f" ± {row.sd:.3f}" if row.n > 1 else "")
+            )
     return [[*key, *values] for key, values in rows.items()]
 
 
 def cells(lake):
     def ingest(name, *studies):
-        lakeloc.run({"kind": "ingest-cells", "name": name, "sources": [str(data_folder() / f"cells/{each}.h5ad") for each in studies]}, lake=lake)
+        lakeloc.run(
+            {
+                "kind": "ingest-cells",
+                "name": name,
+                "sources": [str(data_folder() / f"cells/{each}.h5ad") for each in studies],
+            },
+            lake=lake,
+        )
 
     ingest("mca", "mca_stomach_intestine")
     ingest("baron", "pancreas_baron_human")
@@ -49,11 +62,14 @@ def cells(lake):
 
 
 def images(lake):
-    lakeloc.run({"kind": "ingest-images", "name": "hpa", "sources": [str(data_folder() / "images/single_label.csv")]}, lake=lake)
+    lakeloc.run(
+        {"kind": "ingest-images", "name": "hpa", "sources": [str(data_folder() / "images/single_label.csv")]}, lake=lake
+    )
     short = {f"train.settings.{key}": value for key, value in SMALL_NETWORK.items()}
     short |= {"train.test_where": [f"tissue={','.join(HELD_OUT)}"], "train.validation_fraction": 0, "seeds": [0]}
     jobs = {
-        "sweep-patches": short | {"vary": {"settings.placement": ["activation", "random"], "settings.patches": [1, 10]}},
+        "sweep-patches": short
+        | {"vary": {"settings.placement": ["activation", "random"], "settings.patches": [1, 10]}},
         "sweep-beta": short | {"vary": {"settings.beta": [0, 0.25, 0.75]}},
     }
     rows = [row for job, changes in jobs.items() for row in sweep(lake, job, changes, ("accuracy",))]

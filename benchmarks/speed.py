@@ -11,6 +11,7 @@ from pathlib import Path
 import anndata
 import h5py
 import numpy as np
+import yaml
 from anndata.io import sparse_dataset, write_elem
 
 import lakeloc
@@ -38,7 +39,9 @@ def write_repeated(adata, n_cells, path):
         write_elem(file, "X", block.X.astype(np.float32), dataset_kwargs={"indptr_dtype": "int64"})
         for _ in range(n_cells // CHUNK - 1):
             sparse_dataset(file["X"]).append(block.X.astype(np.float32))
-        write_elem(file, "obs", block.obs.iloc[np.arange(n_cells) % len(block)].set_axis(np.arange(n_cells).astype(str)))
+        write_elem(
+            file, "obs", block.obs.iloc[np.arange(n_cells) % len(block)].set_axis(np.arange(n_cells).astype(str))
+        )
         write_elem(file, "var", adata.var)
     return path
 
@@ -51,11 +54,20 @@ def reading_ceiling(lake, name):
     """Cells a second when every core does nothing but read and decompress."""
     with ProcessPoolExecutor() as processes:
         started = time.perf_counter()
-        return sum(processes.map(partial(_read, lake), Dataset.open(lake, name).parts)) / (time.perf_counter() - started)
+        return sum(processes.map(partial(_read, lake), Dataset.open(lake, name).parts)) / (
+            time.perf_counter() - started
+        )
 
 
 def row(title, n_cells, found, note=""):
-    return [title, f"{n_cells:,}", f"{found.seconds:.1f}", f"{n_cells / found.seconds:,.0f}", f"{found.gigabytes:.2f}", note]
+    return [
+        title,
+        f"{n_cells:,}",
+        f"{found.seconds:.1f}",
+        f"{n_cells / found.seconds:,.0f}",
+        f"{found.gigabytes:.2f}",
+        note,
+    ]
 
 
 def training_beside_celltypist(folder, run):
@@ -66,7 +78,8 @@ def training_beside_celltypist(folder, run):
     reference.write_h5ad(folder / "reference.h5ad")
     for_peers(reference).write_h5ad(folder / "peer.h5ad")
     for_peers(adata[held]).write_h5ad(folder / "held.h5ad")
-    (folder / "job.yaml").write_text(f"{{kind: train, dataset: reference, model: m, test_fraction: 0, ingest: {{sources: ['{folder}/reference.h5ad']}}}}")
+    job = {"kind": "train", "dataset": "reference", "model": "m", "test_fraction": 0}
+    (folder / "job.yaml").write_text(yaml.safe_dump(job | {"ingest": {"sources": str(folder / "reference.h5ad")}}))
     own = run("submit", folder / "job.yaml")
     peer = measure(*celltypist_command("train", folder / "peer.h5ad", folder / "model.pkl", "selection", 0))
     measure(*celltypist_command("predict", folder / "model.pkl", folder / "held.h5ad", folder / "labels.txt"))
@@ -86,12 +99,23 @@ def at_size(folder, run, n_cells):
     yield row("train and annotate", n_cells, run("train", name, "--model", name))
     own = run("annotate", name, "--model", "m")
     ceiling = reading_ceiling(lake, name)
-    yield row("**annotate**", n_cells, own, f"{n_cells / own.seconds / ceiling:.0%} of the {ceiling:,.0f} cells/s of reading alone")
-    peer = measure(*celltypist_command("predict", folder / "model.pkl", folder / "chunk.h5ad", folder / "labels.txt", n_cells // CHUNK))
+    yield row(
+        "**annotate**",
+        n_cells,
+        own,
+        f"{n_cells / own.seconds / ceiling:.0%} of the {ceiling:,.0f} cells/s of reading alone",
+    )
+    peer = measure(
+        *celltypist_command(
+            "predict", folder / "model.pkl", folder / "chunk.h5ad", folder / "labels.txt", n_cells // CHUNK
+        )
+    )
     yield row("*CellTypist*, annotate", n_cells, peer, f"{peer.seconds / own.seconds:.1f} times lakeloc's time")
     for file in stored + storage.files(lake.url("models/m")):
         storage.filesystem("s3://").put_file(file.url, file.url.replace(lake.root, "s3://bucket/lake"))
-    yield row("annotate on S3", n_cells, measure(LAKELOC, "annotate", name, "--model", "m", "--lake", "s3://bucket/lake"))
+    yield row(
+        "annotate on S3", n_cells, measure(LAKELOC, "annotate", name, "--model", "m", "--lake", "s3://bucket/lake")
+    )
     shutil.rmtree(lake.url(f"datasets/{name}"))
 
 

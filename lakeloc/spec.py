@@ -61,7 +61,7 @@ class Job(Strict):
     force: bool = False
     workers: Positive | None = None
     device: Literal["auto", "cpu", "gpu"] = "auto"
-    wait_for_nodes_seconds: float = Field(900, ge=0)
+    wait_for_nodes_seconds: float = Field(default=900, ge=0)
 
     def as_json(self) -> str:
         return self.model_dump_json(by_alias=True)
@@ -114,17 +114,17 @@ class Train(Job):
     kind: Literal["train"] = "train"
     dataset: Reference
     model: Name
-    ingest: IngestCells | IngestImages | None = Field(None, discriminator="kind")
+    ingest: IngestCells | IngestImages | None = Field(default=None, discriminator="kind")
     preset: Literal["default", "paper", "tiny"] | None = None
     settings: dict[str, Any] = {}
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     where: Texts = []
     split_by: str | None = None
-    test_fraction: float = Field(0.2, ge=0, lt=1)
+    test_fraction: float = Field(default=0.2, ge=0, lt=1)
     test_where: Texts = []
-    validation_fraction: float = Field(0.1, ge=0, lt=1)
+    validation_fraction: float = Field(default=0.1, ge=0, lt=1)
     per: str | None = None
-    from_model: ModelReference | None = Field(None, alias="from")
+    from_model: ModelReference | None = Field(default=None, alias="from")
 
     @model_validator(mode="before")
     @classmethod
@@ -140,7 +140,7 @@ class AnnotateOptions(Strict):
     group_by: Commas = []
     label_map: str | None = None
     gene_map: str | None = None
-    unknown_below: float | None = Field(None, ge=0, le=1)
+    unknown_below: float | None = Field(default=None, ge=0, le=1)
     min_genes: Positive = 50
     batch_size: Positive | None = None
 
@@ -163,7 +163,7 @@ class AnnotateNew(Job):
     kind: Literal["annotate-new"] = "annotate-new"
     inbox: str = "inbox"
     routes: list[Route] = []
-    settle_seconds: float = Field(300, ge=0)
+    settle_seconds: float = Field(default=300, ge=0)
     reannotate: bool = False
 
 
@@ -172,7 +172,7 @@ class Sweep(Job):
     name: Name
     train: Train
     vary: dict[str, list[Any]] = {}
-    seeds: list[int] = Field([0, 1, 2, 3, 4], min_length=1)
+    seeds: list[int] = Field(default=[0, 1, 2, 3, 4], min_length=1)
     test_on: list[Reference] = []
     label_map: str | None = None
 

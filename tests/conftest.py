@@ -17,7 +17,11 @@ hypothesis.settings.load_profile("seeded")
 
 # Before Ray starts, so that its workers inherit them; and so that no test can reach a real account or cluster.
 S3_PORT = free_port()
-for name in [name for name in os.environ if name.startswith("AWS_")] + ["RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "LAKELOC_LAKE"]:
+for name in [name for name in os.environ if name.startswith("AWS_")] + [
+    "RAY_ADDRESS",
+    "RAY_API_SERVER_ADDRESS",
+    "LAKELOC_LAKE",
+]:
     os.environ.pop(name, None)
 os.environ.update(s3_settings(S3_PORT), PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 

@@ -38,10 +38,22 @@ class S3Server:
         self.port, self.folder, self.is_minio = port, folder, bool(shutil.which("minio"))
 
     def __enter__(self):
-        minio = ["minio", "server", "--quiet", "--address", f"127.0.0.1:{self.port}", "--certs-dir", self.folder / "certs", self.folder / "data"]
+        minio = [
+            "minio",
+            "server",
+            "--quiet",
+            "--address",
+            f"127.0.0.1:{self.port}",
+            "--certs-dir",
+            self.folder / "certs",
+            self.folder / "data",
+        ]
         moto = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
         settings = dict.fromkeys(("MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"), "off")
-        settings |= {"MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"], "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"]}
+        settings |= {
+            "MINIO_ROOT_USER": os.environ["AWS_ACCESS_KEY_ID"],
+            "MINIO_ROOT_PASSWORD": os.environ["AWS_SECRET_ACCESS_KEY"],
+        }
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         self.process = subprocess.Popen(minio if self.is_minio else moto, env=os.environ | settings, **quiet)
         wait_until(self._answers)
@@ -49,7 +61,9 @@ class S3Server:
 
     def _answers(self):
         with suppress(OSError):
-            return requests.get(f"http://127.0.0.1:{self.port}/{'minio/health/cluster' if self.is_minio else ''}", timeout=2).ok
+            return requests.get(
+                f"http://127.0.0.1:{self.port}/{'minio/health/cluster' if self.is_minio else ''}", timeout=2
+            ).ok
 
     def __exit__(self, *_):
         self.process.kill()
@@ -80,7 +94,9 @@ class RayCluster:
         self.address = f"http://127.0.0.1:{(port := free_port())}"
         command = [sys.executable, Path(__file__).with_name("cluster_process.py"), str(port)]
         environment = self.stack.enter_context(silent_ray()) | self.token
-        self.process = subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen(
+            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
         self._wait()
         return self
 

@@ -43,7 +43,12 @@ class Cli:
 
     def __call__(self, *arguments, status=0, typed=""):
         out, err, found = io.StringIO(), io.StringIO(), None
-        with patch("sys.argv", self.command(*arguments)), patch("sys.stdin", io.StringIO(typed)), redirect_stdout(out), redirect_stderr(err):
+        with (
+            patch("sys.argv", self.command(*arguments)),
+            patch("sys.stdin", io.StringIO(typed)),
+            redirect_stdout(out),
+            redirect_stderr(err),
+        ):
             try:
                 main()
             except SystemExit as stop:
@@ -107,7 +112,9 @@ GENES = ["INS", "GCG", "SST", "PPY", "KRT19", "PRSS1", "CD3E", "MS4A1", "HLA-DRA
 def small_cells(n_cells=20, n_genes=12, seed=0):
     rng = np.random.default_rng(seed)
     ids = ["".join(rng.choice(list("ACGT"), 16)) + "-1" for _ in range(n_cells)]
-    obs = pd.DataFrame({"cell_type": rng.choice(["alpha", "beta"], n_cells), "donor": rng.choice(["007", "P7"], n_cells)}, ids)
+    obs = pd.DataFrame(
+        {"cell_type": rng.choice(["alpha", "beta"], n_cells), "donor": rng.choice(["007", "P7"], n_cells)}, ids
+    )
     counts = rng.poisson(rng.gamma(0.5, 4, (n_cells, n_genes))).astype(np.float32)
     counts[:, 0] += 1
     return anndata.AnnData(sparse.csr_matrix(counts), obs, pd.DataFrame(index=GENES[:n_genes]))
@@ -142,7 +149,12 @@ def write_mtx(adata, folder):
 
 def write_10x_h5(adata, folder, name="cells.h5"):
     matrix, genes = sparse.csr_matrix(adata.X), adata.var_names.to_numpy("S")
-    arrays = {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr, "barcodes": adata.obs_names.to_numpy("S")}
+    arrays = {
+        "data": matrix.data,
+        "indices": matrix.indices,
+        "indptr": matrix.indptr,
+        "barcodes": adata.obs_names.to_numpy("S"),
+    }
     with h5py.File(folder / name, "w") as file:
         for key, array in (arrays | {"features/id": genes, "features/name": genes}).items():
             file[f"matrix/{key}"] = array

@@ -13,7 +13,11 @@ def nightly(cli, exported, tmp_path):
     """Runs the job, with a route for human/ and any others."""
 
     def run(*arguments, routes=(), status=0):
-        job = {"kind": "annotate-new", "settle_seconds": 0, "routes": [*routes, {"match": "human/**", "model": str(exported)}]}
+        job = {
+            "kind": "annotate-new",
+            "settle_seconds": 0,
+            "routes": [*routes, {"match": "human/**", "model": str(exported)}],
+        }
         (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
         return cli("submit", tmp_path / "job.yaml", *arguments, status=status)
 
@@ -27,7 +31,10 @@ def inbox(tmp_path):
 
 
 def counts(cli, table="cell_predictions"):
-    return {row["name"]: row["n"] for row in cli.sql(f"SELECT dataset || '@v' || dataset_version AS name, count(*) AS n FROM {table} GROUP BY 1")}
+    return {
+        row["name"]: row["n"]
+        for row in cli.sql(f"SELECT dataset || '@v' || dataset_version AS name, count(*) AS n FROM {table} GROUP BY 1")
+    }
 
 
 def test_new_and_changed_items_are_annotated_once_and_removed_ones_stay_away(cli, nightly, inbox, baron):

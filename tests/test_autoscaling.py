@@ -13,7 +13,8 @@ from ray.core.generated.autoscaler_pb2 import ClusterConfig
 from lakeloc import InputError, LakelocError
 from lakeloc.engine.resources import Placement, Request, place
 
-cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 << 20})
+head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 << 20}
+cluster = Cluster(initialize_head=True, head_node_args=head)
 ray.init(address=cluster.address)
 config = ClusterConfig()
 config.node_group_configs.add(name="gpu", resources={"CPU": 1, "GPU": 1}, max_count=2)

@@ -69,7 +69,11 @@ def test_values_equal_those_that_scanpy_reads(cli, data, name):
     import scanpy
 
     path = data / "cell-formats" / name
-    read = {".h5": scanpy.read_10x_h5, "": scanpy.read_10x_mtx, ".h5ad": lambda path: scanpy.read_h5ad(path).raw.to_adata()}
+    read = {
+        ".h5": scanpy.read_10x_h5,
+        "": scanpy.read_10x_mtx,
+        ".h5ad": lambda path: scanpy.read_h5ad(path).raw.to_adata(),
+    }
     expected, dataset = read[path.suffix](path), cli.ingest(path)
     stored = anndata.read_zarr(cli.lake.url(dataset.parts[0]["path"]))
     assert (stored.X != expected.X).nnz == 0
@@ -79,7 +83,13 @@ def test_values_equal_those_that_scanpy_reads(cli, data, name):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("writer", WRITERS)
-@given(n_cells=st.integers(2, 30), n_genes=st.integers(2, 12), seed=st.integers(0, 99), whole=st.booleans(), cut=st.floats(0, 1))
+@given(
+    n_cells=st.integers(2, 30),
+    n_genes=st.integers(2, 12),
+    seed=st.integers(0, 99),
+    whole=st.booleans(),
+    cut=st.floats(0, 1),
+)
 def test_any_range_of_rows_reads_back(writer, n_cells, n_genes, seed, whole, cut):
     adata = small_cells(n_cells, n_genes, seed)
     adata.X = adata.X if whole else adata.X / 8

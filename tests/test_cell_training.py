@@ -50,7 +50,9 @@ def test_the_released_head_sees_the_whole_input():
 
 def test_baron_labels_segerstolpe(pancreas):
     cells = pancreas.table("cell_predictions", dataset="seger")
-    assert pancreas.metric("accuracy", "all", dataset="seger") == (cells["cell_type"] == cells["true_type"]).mean() >= 0.97
+    assert (
+        pancreas.metric("accuracy", "all", dataset="seger") == (cells["cell_type"] == cells["true_type"]).mean() >= 0.97
+    )
     expected = f1_score(cells["true_type"], cells["cell_type"], labels=cells["true_type"].unique(), average="macro")
     assert pancreas.metric("macro_f1", "all", dataset="seger") == pytest.approx(expected)
 
@@ -59,7 +61,10 @@ def test_training_publishes_splits_curves_confusion_and_markers(pancreas):
     cells = pancreas.table("cell_predictions", dataset="baron", model="pancreas")
     assert cells["row"].tolist() == list(range(2142))
     assert cells["split"].value_counts(normalize=True)["test"] == pytest.approx(0.2, abs=0.01)
-    assert pancreas.table("confusion", dataset="baron").query("split == 'test'")["n"].sum() == (cells["split"] == "test").sum()
+    assert (
+        pancreas.table("confusion", dataset="baron").query("split == 'test'")["n"].sum()
+        == (cells["split"] == "test").sum()
+    )
     loss = pancreas.table("curves", dataset="baron").query("split == 'validation' and metric == 'loss'")["value"]
     assert loss.iloc[-1] < loss.iloc[0]
     top = pancreas.table("markers", dataset="baron").query("rank <= 10").groupby("label")["gene"].agg(set)
@@ -103,7 +108,9 @@ def test_fine_tuning_on_a_new_type_alone_keeps_the_old_ones(cli, data, baron):
     old, plan = train_here(cli.lake, "cells", where=["cell_type!=delta"], settings={"steps": 400})
     cli("train", "cells", "--model", "tuned", "--from", old.folder, "--where", "cell_type=delta")
     cells, known = cli.table("cell_predictions"), plan.rows(TEST)
-    before = (CellModel(old).predict(baron[known])["cell_type"] == baron.obs["cell_type"].iloc[known].astype(str)).mean()
+    before = (
+        CellModel(old).predict(baron[known])["cell_type"] == baron.obs["cell_type"].iloc[known].astype(str)
+    ).mean()
     assert (cells["cell_type"] == cells["true_type"])[known].mean() >= before - 0.02
     assert cli.metric("accuracy", "test") >= 0.9
     assert "keeps the shape" in cli.refuses("train", "cells", "--model", "m", "--from", "tuned", "--preset", "paper")
@@ -134,7 +141,10 @@ def test_empty_barcodes_votes_and_a_label_map(cli, baron, exported, tmp_path):
     assert len(cells) == len(adata) and cells["cell_type"][0] is None and cells["is_unknown"][0]
     assert cells["voted_type"].tolist() == adata.obs["cluster"].map({0: "alpha", 1: "beta"}).tolist()
     assert cells["voted_type"][5] != cells["cell_type"][5] and cli.metric("accuracy", "all") > 0.95
-    assert lakeloc.load_model(exported).predict(adata, vote_by="cluster")["voted_type"].tolist() == cells["voted_type"].tolist()
+    assert (
+        lakeloc.load_model(exported).predict(adata, vote_by="cluster")["voted_type"].tolist()
+        == cells["voted_type"].tolist()
+    )
 
 
 def test_ontology_ids_come_from_the_reference(cli, baron, tmp_path):
@@ -156,7 +166,9 @@ def write_like_the_hcl_download(adata, folder):
         file["var"] = np.rec.fromarrays([adata.var_names.to_numpy("S")], names="index")
     stomach = adata.obs["tissue"] == "stomach"
     sheet = {"cellnames": adata.obs_names.str.lower(), "sample": np.where(stomach, "AdultStomach", "AdultIntestine")}
-    pd.DataFrame(sheet | {"celltype": adata.obs["cell_type"].astype(str).to_numpy() + " "}).to_excel(folder / "HCL_Fig1_cell_Info.xlsx", index=False)
+    pd.DataFrame(sheet | {"celltype": adata.obs["cell_type"].astype(str).to_numpy() + " "}).to_excel(
+        folder / "HCL_Fig1_cell_Info.xlsx", index=False
+    )
 
 
 def test_train_hcl_from_the_download_whole_and_by_tissue(cli, data, tmp_path):
@@ -166,7 +178,9 @@ def test_train_hcl_from_the_download_whole_and_by_tissue(cli, data, tmp_path):
     cli("submit", "train-hcl")
     assert cli.metric("accuracy", "test", model="hcl") >= 0.85
     cli("submit", "train-hcl", "--set", "per=tissue", "--set", "preset=tiny")
-    found = cli.sql("SELECT DISTINCT model, obs['tissue'] AS tissue FROM cell_predictions WHERE model != 'hcl' ORDER BY 1")
+    found = cli.sql(
+        "SELECT DISTINCT model, obs['tissue'] AS tissue FROM cell_predictions WHERE model != 'hcl' ORDER BY 1"
+    )
     assert found == [{"model": "hcl-intestine", "tissue": "Intestine"}, {"model": "hcl-stomach", "tissue": "Stomach"}]
 
 

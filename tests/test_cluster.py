@@ -23,7 +23,10 @@ def test_a_job_runs_with_the_token_and_is_refused_without(cluster, staged, pancr
     ingest = "ingest", "cells", "raw/pancreas_segerstolpe_2000genes.h5ad", "--name", "seger", "--set", "part_cells=200"
     refused = staged.start(*ingest, "--address", cluster.address, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="wrong")
     assert "RAY_AUTH_TOKEN" in finished(refused, status=2).err
-    assert "RAY_AUTH_TOKEN" in finished(staged.start(*ingest, "--address", cluster.address, RAY_AUTH_MODE="disabled"), status=2).err
+    assert (
+        "RAY_AUTH_TOKEN"
+        in finished(staged.start(*ingest, "--address", cluster.address, RAY_AUTH_MODE="disabled"), status=2).err
+    )
     outcome = finished(cluster.start(staged, *ingest))
     assert outcome.out == "Dataset seger@v1: 702 cells\n" and "2,000 genes" in outcome.err
 
@@ -31,8 +34,12 @@ def test_a_job_runs_with_the_token_and_is_refused_without(cluster, staged, pancr
     log = finished(cluster.start(staged, "jobs", "logs", job, "--follow")).out
     listed = json.loads(finished(cluster.start(staged, "jobs", "list", "--format", "json")).out)
     assert (listed[-1]["id"], listed[-1]["status"]) == (job, "SUCCEEDED")
-    assert staged.table("cell_predictions")["cell_type"].equals(pancreas.table("cell_predictions", dataset="seger")["cell_type"])
-    assert "test-secret-key" not in log + staged.table("runs").to_string() and cluster.token["RAY_AUTH_TOKEN"] not in log
+    assert staged.table("cell_predictions")["cell_type"].equals(
+        pancreas.table("cell_predictions", dataset="seger")["cell_type"]
+    )
+    assert (
+        "test-secret-key" not in log + staged.table("runs").to_string() and cluster.token["RAY_AUTH_TOKEN"] not in log
+    )
 
 
 def test_what_the_cluster_lacks_is_told_before_work_starts(cluster, s3_cli):
@@ -42,7 +49,9 @@ def test_what_the_cluster_lacks_is_told_before_work_starts(cluster, s3_cli):
     assert "at most 2" in finished(too_many, status=2).err and s3_cli.table("runs").empty
 
 
-@pytest.mark.parametrize(("change", "cause"), [({"version": "0.0.1"}, "Install the same"), ({"probe": "absent"}, "cannot see the lake")])
+@pytest.mark.parametrize(
+    ("change", "cause"), [({"version": "0.0.1"}, "Install the same"), ({"probe": "absent"}, "cannot see the lake")]
+)
 def test_the_entry_point_checks_the_version_and_the_lake(cli, change, cause):
     order = read_order(entry_point(cli.root, '{"kind": "annotate-new"}').split()[-1]) | change
     encoded = base64.urlsafe_b64encode(json.dumps(order).encode())
@@ -52,7 +61,10 @@ def test_the_entry_point_checks_the_version_and_the_lake(cli, change, cause):
 
 def test_an_unreachable_cluster_is_named(cli):
     address = f"http://127.0.0.1:{free_port()}"
-    assert f"{address} cannot be reached" in finished(cli.start("submit", "annotate-new", RAY_ADDRESS=address), status=1).err
+    assert (
+        f"{address} cannot be reached"
+        in finished(cli.start("submit", "annotate-new", RAY_ADDRESS=address), status=1).err
+    )
 
 
 def test_auto_places_inference_on_a_node_that_declares_a_gpu(cluster, staged):

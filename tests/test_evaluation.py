@@ -23,10 +23,14 @@ def overall(rows):
 def test_single_label_metrics_agree_with_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     truth, calls = rng.choice(list("abcd"), 40), rng.choice(list("abce"), 40)
-    precision, recall, f1, _ = sk.precision_recall_fscore_support(truth, calls, labels=np.unique(truth), zero_division=0)
+    precision, recall, f1, _ = sk.precision_recall_fscore_support(
+        truth, calls, labels=np.unique(truth), zero_division=0
+    )
     rows = metrics.single_label(Counter(zip(truth, calls, strict=True)))
     expected = {"macro_precision": precision.mean(), "macro_recall": recall.mean(), "macro_f1": f1.mean()}
-    assert overall(rows) == pytest.approx(expected | {"accuracy": (truth == calls).mean(), "mcc": sk.matthews_corrcoef(truth, calls)})
+    assert overall(rows) == pytest.approx(
+        expected | {"accuracy": (truth == calls).mean(), "mcc": sk.matthews_corrcoef(truth, calls)}
+    )
     assert [row["value"] for row in rows if row["metric"] == "f1"] == pytest.approx(f1)
 
 
@@ -74,4 +78,6 @@ def test_a_grouped_split_keeps_groups_whole_and_every_label_in_training(seed):
 
 def test_a_capped_sample_keeps_rare_labels_whole():
     labels = np.repeat([0, 1, 2], [1000, 500, 10])
-    assert np.bincount(labels[splits.capped_sample(np.arange(1510), labels, 110, np.random.default_rng(0))]).tolist() == [50, 50, 10]
+    assert np.bincount(
+        labels[splits.capped_sample(np.arange(1510), labels, 110, np.random.default_rng(0))]
+    ).tolist() == [50, 50, 10]

@@ -77,7 +77,17 @@ def test_the_s3_server_is_down_for_ten_seconds(cluster, in_parts, undisturbed, s
 
 def test_a_worker_is_lost_in_mid_training(cluster, staged):
     staged.ingest("inbox/z/baron.h5ad")
-    job = cluster.start(staged, "train", "cells", "--model", "m", "--workers", "2", "--set=settings.steps=600", "--set=settings.checkpoint_seconds=1")
+    job = cluster.start(
+        staged,
+        "train",
+        "cells",
+        "--model",
+        "m",
+        "--workers",
+        "2",
+        "--set=settings.steps=600",
+        "--set=settings.checkpoint_seconds=1",
+    )
     wait_until(lambda: any(path.endswith("checkpoint.pt") for path in staged.lake.files("work")))
     cluster.processes("RayTrainWorker")[0].kill()
     finished(job)
@@ -88,7 +98,11 @@ def test_a_worker_is_lost_in_mid_training(cluster, staged):
 
 def test_two_runs_of_annotate_new_at_once_among_more_than_a_thousand_objects(cluster, staged, undisturbed, tmp_path):
     staged.lake.write_new({f"inbox/notes/{number}.md": b"" for number in range(1100)})
-    job = {"kind": "annotate-new", "settle_seconds": 0, "routes": [{"match": "**", "model": "raw/model", "ingest": {"part_cells": 30}}]}
+    job = {
+        "kind": "annotate-new",
+        "settle_seconds": 0,
+        "routes": [{"match": "**", "model": "raw/model", "ingest": {"part_cells": 30}}],
+    }
     (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(finished, [cluster.start(staged, "submit", tmp_path / "job.yaml") for _ in range(2)]))
@@ -99,11 +113,16 @@ def test_two_runs_of_annotate_new_at_once_among_more_than_a_thousand_objects(clu
 
 
 def test_jobs_stop_ends_a_job_and_is_recorded(cluster, in_parts):
-    job = finished(cluster.start(in_parts, "train", "cells", "--model", "m", "--set=settings.steps=100000", "--no-wait")).out.strip()
+    job = finished(
+        cluster.start(in_parts, "train", "cells", "--model", "m", "--set=settings.steps=100000", "--no-wait")
+    ).out.strip()
     wait_until(lambda: any(path.endswith("status.json") for path in in_parts.lake.files("work")))
     finished(cluster.start(in_parts, "jobs", "stop", job))
     wait_until(lambda: finished(cluster.start(in_parts, "jobs", "status", job)).out == "STOPPED\n")
-    assert in_parts.table("runs").query("kind == 'train'")["error"].item() == "interrupted" and in_parts.lake.files("models") == []
+    assert (
+        in_parts.table("runs").query("kind == 'train'")["error"].item() == "interrupted"
+        and in_parts.lake.files("models") == []
+    )
 
 
 def test_ctrl_c_stops_training_cleanly_and_it_resumes_from_its_checkpoint(cli, data):

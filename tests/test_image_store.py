@@ -23,7 +23,10 @@ def drawn(locations=("Nucleus",), size=300, seed=0):
     return draw_core(locations, size, 1.5, np.random.default_rng(seed))
 
 
-@pytest.mark.parametrize("name", [CORE, "image-formats/ihc_skimage.png", "image-formats/ihc_cd31_rgba.png", "image-formats/he_cmu_small_region.svs"])
+@pytest.mark.parametrize(
+    "name",
+    [CORE, "image-formats/ihc_skimage.png", "image-formats/ihc_cd31_rgba.png", "image-formats/he_cmu_small_region.svs"],
+)
 def test_a_patch_from_tiles_matches_the_crop_of_the_source(data, name):
     source, record = tiles.as_rgb(Image.open(data / name)), sources.fetch(str(data / name))
     assert len(record.content) <= 3 * (data / name).stat().st_size
@@ -39,11 +42,15 @@ def test_a_patch_fetches_only_its_own_tiles(data):
     assert len(fetched) == 5 and sum(fetched) < len(record.content) / 15
 
 
-@pytest.mark.parametrize(("mode", "suffix"), [("RGB", "tif"), ("RGBA", "png"), ("L", "jpg"), ("P", "png"), ("I;16", "tif")])
+@pytest.mark.parametrize(
+    ("mode", "suffix"), [("RGB", "tif"), ("RGBA", "png"), ("L", "jpg"), ("P", "png"), ("I;16", "tif")]
+)
 def test_colour_modes_and_odd_sizes(tmp_path, mode, suffix):
     image = drawn(size=400).crop((0, 0, 400, 257))
     grey = np.asarray(image.convert("L"))
-    (Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else image.convert(mode)).save(path := tmp_path / f"a.{suffix}")
+    (Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else image.convert(mode)).save(
+        path := tmp_path / f"a.{suffix}"
+    )
     record = sources.fetch(str(path))
     assert (record.width, record.height, record.is_blank) == (400, 257, False)
     assert np.abs(np.asarray(record.open().patch(144, 1, 256).convert("L"), float) - grey[1:, 144:]).mean() < 15
@@ -59,7 +66,12 @@ def test_bad_images_stop_the_ingest_or_are_skipped_and_recorded(cli, tmp_path):
     (tmp_path / "cut.jpg").write_bytes((tmp_path / "good.jpg").read_bytes()[:3000])
     drawn().resize((200, 200)).save(tmp_path / "small.png")
     Image.new("1", (13000, 13000)).save(tmp_path / "huge.png")
-    causes = {"absent.jpg": "missing", "cut.jpg": "truncated", "small.png": "256 or more", "huge.png": "150,000,000 pixels"}
+    causes = {
+        "absent.jpg": "missing",
+        "cut.jpg": "truncated",
+        "small.png": "256 or more",
+        "huge.png": "150,000,000 pixels",
+    }
     for name, cause in causes.items():
         (manifest := tmp_path / "manifest.csv").write_text(f"path\ngood.jpg\n{name}\n")
         message = cli.refuses("ingest", "images", manifest, "--name", "x")
@@ -73,10 +85,18 @@ def test_bad_images_stop_the_ingest_or_are_skipped_and_recorded(cli, tmp_path):
 def test_a_manifest_as_excel_saves_it_and_an_unknown_location(cli, tmp_path):
     for name in "ab":
         drawn().save(tmp_path / f"{name} 1.jpg")
-    (tmp_path / "m.csv").write_text('\ufeffMy cores;;\n\n Path ;PROTEIN;Locations\na 1.jpg;007;"cytosol; GOLGI APPARATUS"\n;;\nb 1.jpg;P2;Nuclues\n')
-    assert "Nuclues (1 images)" in cli("ingest", "images", tmp_path / "m.csv", "--name", "x", "--set", "location_map=hpa18").err
+    (tmp_path / "m.csv").write_text(
+        '\ufeffMy cores;;\n\n Path ;PROTEIN;Locations\na 1.jpg;007;"cytosol; GOLGI APPARATUS"\n;;\nb 1.jpg;P2;Nuclues\n'
+    )
+    assert (
+        "Nuclues (1 images)"
+        in cli("ingest", "images", tmp_path / "m.csv", "--name", "x", "--set", "location_map=hpa18").err
+    )
     dataset = Dataset.open(cli.lake, "x")
-    assert column(dataset, LABEL) == ["Cytoplasm;Golgi apparatus", "Nuclues"] and column(dataset, "protein") == ["007", "P2"]
+    assert column(dataset, LABEL) == ["Cytoplasm;Golgi apparatus", "Nuclues"] and column(dataset, "protein") == [
+        "007",
+        "P2",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -107,7 +127,9 @@ class Images(BaseHTTPRequestHandler):
         self.server.requests[self.path] += 1
         if self.path.endswith("_3.jpg"):
             return self.send_error(404)
-        drawn(["Vesicles" if "/mito" in self.path else "Nucleus"], seed=sum(self.path.encode())).save(file := io.BytesIO(), "JPEG")
+        drawn(["Vesicles" if "/mito" in self.path else "Nucleus"], seed=sum(self.path.encode())).save(
+            file := io.BytesIO(), "JPEG"
+        )
         start = int(self.headers.get("Range", "bytes=0-")[6:-1])
         self.server.resumed += bool(start)
         content = file.getvalue()[start:]
@@ -137,15 +159,24 @@ def test_train_hpa_from_xml_to_a_model(cli, data, tmp_path, image_server):
     xml = (data / "hpa-tables/ENSG00000134057.xml").read_text()
     for name, location in (("mito", "Mitochondria"), ("nuc", "Nucleoplasm"), ("none", None)):
         for gene in [gene for gene, found in labels.items() if found == (location,)][:2] or ["ENSG00000000001"]:
-            own = xml.replace("ENSG00000134057", gene).replace("CCNB1", gene).replace("http://v18.proteinatlas.org", f"http://127.0.0.1:{image_server.server_port}/{name}{gene}")
+            own = (
+                xml.replace("ENSG00000134057", gene)
+                .replace("CCNB1", gene)
+                .replace("http://v18.proteinatlas.org", f"http://127.0.0.1:{image_server.server_port}/{name}{gene}")
+            )
             (folder / f"{gene}.xml").write_text(own)
     filters = "--set=ingest.tissues=tonsil,testis", "--set=ingest.quantity=[]"
     planned = cli("submit", "train-hpa", *filters, "--dry-run").out
     assert "4 proteins" in planned and not image_server.requests
     cli("submit", "train-hpa", *filters, "--set", "preset=tiny", "--set", "test_fraction=0.5")
     images, skipped = cli.table("image_predictions"), Dataset.open(cli.lake, "hpa").manifest["skipped"]
-    assert f"{len(images) + len(skipped)} images" in planned and len(image_server.requests) == len(images) + len(skipped)
+    assert f"{len(images) + len(skipped)} images" in planned and len(image_server.requests) == len(images) + len(
+        skipped
+    )
     assert skipped and all("HTTP 404" in cause for cause in skipped.values()) and image_server.resumed == len(images)
-    assert set(images["tissue"]) == {"tonsil", "testis"} and {meta["intensity"] for meta in images["meta"]} <= {"strong", "moderate"}
+    assert set(images["tissue"]) == {"tonsil", "testis"} and {meta["intensity"] for meta in images["meta"]} <= {
+        "strong",
+        "moderate",
+    }
     assert {tuple(truth) for truth in images["true_locations"]} == {("Mitochondria",), ("Nucleus",)}
     assert (images.assign(held=images["split"] == "test").groupby("protein")["held"].nunique() == 1).all()

@@ -27,7 +27,10 @@ TINY = ImageSettings(**PRESETS["tiny"])
 def objective_and_batch(targets):
     torch.manual_seed(0)
     branch = Branch(2, TINY)
-    batch = {"pixels": torch.randint(255, (len(targets), 64, 64, 3), dtype=torch.uint8), "targets": torch.tensor(targets).float()}
+    batch = {
+        "pixels": torch.randint(255, (len(targets), 64, 64, 3), dtype=torch.uint8),
+        "targets": torch.tensor(targets).float(),
+    }
     return BranchObjective(branch, PairMaker(branch.n_features), True), batch
 
 
@@ -35,8 +38,12 @@ def test_the_loss_equals_a_case_computed_by_hand():
     # Points at 0, 1 and 3 on a line; the first two are alike. The third has no positive, and adds nothing.
     # Anchor 0: d(a, p) - d(a, n) = 1 - 3 = -2. Anchor 1: 1 - 2 = -1. With half the distances: -1 and -0.5.
     positives, negatives = pair_masks(torch.tensor([[1, 0], [1, 0], [1, 1]]))
-    weights = [(mask / mask.sum(1, keepdim=True).clamp_min(1)).expand(len(MARGINS), 3, 3) for mask in (positives, negatives)]
-    triplet, attention = contrastive_losses(torch.tensor([[0.0], [0.5], [1.5]]), *weights, positives.any(1) & negatives.any(1))
+    weights = [
+        (mask / mask.sum(1, keepdim=True).clamp_min(1)).expand(len(MARGINS), 3, 3) for mask in (positives, negatives)
+    ]
+    triplet, attention = contrastive_losses(
+        torch.tensor([[0.0], [0.5], [1.5]]), *weights, positives.any(1) & negatives.any(1)
+    )
     assert triplet == pytest.approx((0 + 0.5) / 2)
     assert attention == pytest.approx(((0 + 0.4 + 0.8 + 1.2 + 1.6 + 2) + (0.5 + 0.1 + 0.3 + 0.7 + 1.1 + 1.5)) / 12)
 
@@ -53,7 +60,9 @@ def test_a_batch_without_negatives_gives_classification_alone():
     objective, batch = objective_and_batch([[1, 1]] * 4)
     main, attention = objective.losses(batch)
     (main + attention).backward()
-    plain = torch.nn.functional.binary_cross_entropy_with_logits(objective.branch(batch["pixels"]).logits, batch["targets"])
+    plain = torch.nn.functional.binary_cross_entropy_with_logits(
+        objective.branch(batch["pixels"]).logits, batch["targets"]
+    )
     assert attention == 0 and torch.isclose(main, 0.75 * plain)
     assert all(weight.grad.isfinite().all() for weight in objective.parameters())
 
@@ -61,7 +70,9 @@ def test_a_batch_without_negatives_gives_classification_alone():
 def test_every_anchor_is_drawn_with_a_positive_and_a_negative():
     sets = np.repeat([0, 1, 2], [50, 2, 1])
     for seed in range(20):
-        counts = np.bincount(sets[draw_pairs([np.flatnonzero(sets == n) for n in range(3)], 4, np.random.default_rng(seed))])
+        counts = np.bincount(
+            sets[draw_pairs([np.flatnonzero(sets == n) for n in range(3)], 4, np.random.default_rng(seed))]
+        )
         assert sorted(counts[counts > 0]) == [2, 2]
 
 
@@ -87,10 +98,15 @@ def test_a_planted_stain_draws_the_patches(synthetic, tissue_mask):
     settings = model.card["settings"] | {"tissue_mask": tissue_mask, "suppress_overlap": False, "patches": 2}
     predictor = ImagePredictor(StoredModel(model.folder, model.card | {"settings": settings}), None, None, "cpu")
     for box in ((70, 70, 190, 190), (200, 190, 320, 310)):
-        image, stained = (draw_core(locations, 384, 2, np.random.default_rng(1)) for locations in ([], ["Nucleus", "Vesicles"]))
+        image, stained = (
+            draw_core(locations, 384, 2, np.random.default_rng(1)) for locations in ([], ["Nucleus", "Vesicles"])
+        )
         image.paste(stained.crop(box), box)
         for patch in predictor.look([stored_form(image).open()])[0].patches:
-            assert box[0] - 10 < patch.x + patch.size / 2 < box[2] + 10 and box[1] - 10 < patch.y + patch.size / 2 < box[3] + 10
+            assert (
+                box[0] - 10 < patch.x + patch.size / 2 < box[2] + 10
+                and box[1] - 10 < patch.y + patch.size / 2 < box[3] + 10
+            )
 
 
 def test_the_demo_locates_proteins_that_it_never_saw(synthetic):
@@ -98,12 +114,20 @@ def test_the_demo_locates_proteins_that_it_never_saw(synthetic):
     images, proteins = synthetic.table("image_predictions"), synthetic.table("protein_predictions")
     held = proteins[proteins["split"] == "test"]
     assert proteins["protein"].is_unique and len(held) == 8
-    right = np.mean([set(found) == set(truth) for found, truth in zip(held["locations"], held["true_locations"], strict=True)])
-    scores = synthetic.table("metrics").query("split == 'test' and metric == 'subset_accuracy'").set_index(["level", "branch"])
+    right = np.mean(
+        [set(found) == set(truth) for found, truth in zip(held["locations"], held["true_locations"], strict=True)]
+    )
+    scores = (
+        synthetic.table("metrics")
+        .query("split == 'test' and metric == 'subset_accuracy'")
+        .set_index(["level", "branch"])
+    )
     assert len(scores) == 6 and scores["value"]["protein", "d+p"] == right >= 0.85
     own = images[images["protein"] == held["protein"].iloc[0]]
     assert held["scores"].iloc[0]["Nucleus"] == pytest.approx(np.mean([each["Nucleus"] for each in own["scores"]]))
-    assert set(synthetic.table("curves")["stage"]) == {"d", "p"} and {len(patches) for patches in images["patches"]} == {4}
+    assert set(synthetic.table("curves")["stage"]) == {"d", "p"} and {
+        len(patches) for patches in images["patches"]
+    } == {4}
 
 
 def test_blank_images_stay_out_and_groups_stay_apart(cli, synthetic, tmp_path):
@@ -119,7 +143,9 @@ def test_blank_images_stay_out_and_groups_stay_apart(cli, synthetic, tmp_path):
     cli("annotate", "mine", "--model", tmp_path / "model", "--group-by", "protein,condition")
     images = cli.table("image_predictions")
     assert images["is_unknown"].tolist() == [False, False, True, True] and not any(map(len, images["locations"][2:]))
-    assert cli.sql("SELECT meta['condition'] AS condition, n_images, locations FROM protein_predictions ORDER BY 1") == [
+    assert cli.sql(
+        "SELECT meta['condition'] AS condition, n_images, locations FROM protein_predictions ORDER BY 1"
+    ) == [
         {"condition": "cancer", "n_images": 1, "locations": ["Vesicles"]},
         {"condition": "normal", "n_images": 1, "locations": ["Nucleus"]},
     ]
@@ -139,7 +165,11 @@ def test_real_multi_label_cores_train_and_annotate(cli, data):
     assert "--split-by" in cli.refuses("train", "multi", "--model", "m")
     cli("train", "multi", "--model", "m", "--preset", "tiny", "--split-by", "image_id")
     images = cli.table("image_predictions")
-    assert len(images) == 12 and {len(truth) for truth in images["true_locations"]} == {2} and all(map(len, images["locations"]))
+    assert (
+        len(images) == 12
+        and {len(truth) for truth in images["true_locations"]} == {2}
+        and all(map(len, images["locations"]))
+    )
     assert cli.metric("label_f1", "train") > 0.7
 
 
@@ -149,4 +179,6 @@ def test_a_backbone_starts_from_a_local_file(synthetic, tmp_path):
     settings = {"weights": str(tmp_path / "weights.safetensors"), "frozen_share": 0.5, "d_steps": 1, "p_steps": 1}
     model, _ = train_here(synthetic.lake, "demo-synthetic", preset="tiny", settings=settings)
     assert torch.equal(model.weights()["p.backbone.conv1.0.weight"], weights["conv1.0.weight"])
-    assert "cannot be used" in synthetic.refuses("train", "demo-synthetic", "--model", "m", "--set", "settings.backbone=nonesuch")
+    assert "cannot be used" in synthetic.refuses(
+        "train", "demo-synthetic", "--model", "m", "--set", "settings.backbone=nonesuch"
+    )

@@ -21,7 +21,11 @@ EXAMPLE = Cli("s3://example-bucket/lake")  # never contacted
 def closed(schema):
     if isinstance(schema, dict):
         inner = {key: closed(value) for key, value in schema.items()}
-        return inner | {"additionalProperties": False} if schema.get("type") == "object" and "properties" in schema else inner
+        return (
+            inner | {"additionalProperties": False}
+            if schema.get("type") == "object" and "properties" in schema
+            else inner
+        )
     return schema
 
 
@@ -37,13 +41,19 @@ def test_any_job_prints_as_a_valid_ray_job(ray_job_schema, name):
     jsonschema.Draft4Validator(ray_job_schema).validate(job)
     gpus = job["spec"]["rayClusterSpec"]["workerGroupSpecs"][-1]
     assert (gpus["minReplicas"], gpus["maxReplicas"], job["spec"]["shutdownAfterJobFinishes"]) == (0, 6, True)
-    assert parse_spec(read_order(job["spec"]["entrypoint"].split()[-1])["spec"], name).workers == 6 and "secret-key" not in text
+    assert (
+        parse_spec(read_order(job["spec"]["entrypoint"].split()[-1])["spec"], name).workers == 6
+        and "secret-key" not in text
+    )
     gpus["maxReplica"] = 1
     assert not jsonschema.Draft4Validator(ray_job_schema).is_valid(job)
 
 
 def test_the_example_is_what_the_command_prints():
-    kept, printed = (yaml.safe_load(text) for text in ((INFRA / "rayjob.yaml").read_text(), EXAMPLE("submit", "train-hcl", "--kuberay").out))
+    kept, printed = (
+        yaml.safe_load(text)
+        for text in ((INFRA / "rayjob.yaml").read_text(), EXAMPLE("submit", "train-hcl", "--kuberay").out)
+    )
     for job in (kept, printed):
         del job["spec"]["rayClusterSpec"]["rayVersion"]
     assert kept == printed
@@ -68,5 +78,11 @@ def test_the_launcher_file_fits_rays_schema():
 
 def test_the_bucket_policy_covers_what_lakeloc_writes_and_not_the_users_files(pancreas):
     statements = json.loads((INFRA / "bucket-policy.json").read_text())["Statement"]
-    writable = {name.split("/")[-2] for each in statements if "s3:PutObject" in each["Action"] for name in each["Resource"]}
-    assert {"datasets", "models", "tables", "history", "work", "seen"} == writable >= set(pancreas.lake.children("")) - {"trials"}
+    writable = {
+        name.split("/")[-2] for each in statements if "s3:PutObject" in each["Action"] for name in each["Resource"]
+    }
+    assert (
+        {"datasets", "models", "tables", "history", "work", "seen"}
+        == writable
+        >= set(pancreas.lake.children("")) - {"trials"}
+    )

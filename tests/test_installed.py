@@ -33,7 +33,9 @@ def installed(tmp_path_factory):
 
 def as_a_user(package, folder, *command):
     """With none of the variables that keep the tests' own Ray quiet."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "NCCL_", "AWS_"))}
+    environment = {
+        name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "NCCL_", "AWS_"))
+    }
     environment |= {"PYTHONPATH": str(package), "HOME": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
     outcome = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
@@ -41,18 +43,26 @@ def as_a_user(package, folder, *command):
 
 
 def test_the_wheel_and_the_git_url_give_one_package_with_its_jobs(installed, tmp_path):
-    contents = [{path.relative_to(each): path.read_bytes() for path in each.glob("lakeloc/**/*.*")} for each in installed]
+    contents = [
+        {path.relative_to(each): path.read_bytes() for path in each.glob("lakeloc/**/*.*")} for each in installed
+    ]
     assert contents[0] == contents[1] and Path("lakeloc/report/page.html") in contents[0]
     for package in installed:
-        assert as_a_user(package, tmp_path, "python", "-c", "import lakeloc; print(lakeloc.__file__)").stdout.startswith(str(package))
+        assert as_a_user(
+            package, tmp_path, "python", "-c", "import lakeloc; print(lakeloc.__file__)"
+        ).stdout.startswith(str(package))
         outcome = as_a_user(package, tmp_path, package / "bin/lakeloc", "submit", "train-hcl", "--dry-run")
         assert "raw/hcl" in outcome.stdout and "figshare" in outcome.stderr
 
 
 def test_the_demo_contacts_nothing_and_listens_on_loopback_only(installed, tmp_path):
-    if not all(map(shutil.which, ("unshare", "strace", "ip"))) or subprocess.run(["unshare", "--net", "true"]).returncode:
+    if (
+        not all(map(shutil.which, ("unshare", "strace", "ip")))
+        or subprocess.run(["unshare", "--net", "true"]).returncode
+    ):
         pytest.skip("it needs root, unshare, strace and ip")
-    trace = f"strace -f -qq -yy --seccomp-bpf -e trace=connect,listen -e signal=none -o trace {installed[0]}/bin/lakeloc demo"
+    trace = "strace -f -qq -yy --seccomp-bpf -e trace=connect,listen -e signal=none -o trace"
+    trace += f" {installed[0]}/bin/lakeloc demo"
     outcome = as_a_user(installed[0], tmp_path, "unshare", "--net", "sh", "-c", f"ip link set lo up && {trace}")
     assert "$ lakeloc query" in outcome.stdout and "CD19+ B" in outcome.stdout and "ray::" not in outcome.stderr
     assert Cli(tmp_path / "lake").metric("accuracy", "test") >= 0.7

@@ -16,7 +16,9 @@ def test_shipped_jobs_are_valid(name):
 
 
 def test_a_job_file_as_windows_saves_it_keeps_text_as_text(tmp_path):
-    text = "\ufeffkind: train\r\ndataset: a\r\nmodel: b\r\nsplit-by: NO\r\nper: 007\r\ntest_fraction: 1e-1\r\nwhere:\r\n"
+    text = (
+        "\ufeffkind: train\r\ndataset: a\r\nmodel: b\r\nsplit-by: NO\r\nper: 007\r\ntest_fraction: 1e-1\r\nwhere:\r\n"
+    )
     (tmp_path / "job.yml").write_text(text, newline="")
     spec = parse_spec(read_job(str(tmp_path / "job.yml")), "job")
     assert (spec.split_by, spec.per, spec.test_fraction, spec.where) == ("NO", "007", 0.1, [])
@@ -67,9 +69,13 @@ def test_a_model_of_the_wrong_kind_is_refused(synthetic, exported):
 
 
 def test_help_loads_nothing_heavy_and_every_command_has_an_example():
-    check = "import sys, lakeloc.cli.main; assert not {'torch', 'ray', 'numpy', 'pyarrow', 'pydantic'} & set(sys.modules)"
+    check = (
+        "import sys, lakeloc.cli.main; assert not {'torch', 'ray', 'numpy', 'pyarrow', 'pydantic'} & set(sys.modules)"
+    )
     subprocess.run([sys.executable, "-c", check], check=True)
     groups = [app, *(group.typer_instance for group in app.registered_groups)]
-    assert all("Example: lakeloc " in command.callback.__doc__ for group in groups for command in group.registered_commands)
+    assert all(
+        "Example: lakeloc " in command.callback.__doc__ for group in groups for command in group.registered_commands
+    )
     assert subprocess.check_output(["lakeloc", "--version"], text=True).startswith("lakeloc 0.")
     assert "--install-completion" in subprocess.check_output(["lakeloc", "--help"], text=True)

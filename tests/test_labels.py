@@ -44,7 +44,9 @@ def test_label_tables_are_joined_by_id(cli, matrix, tmp_path, name):
 
 
 def test_a_workbook_with_a_title_row(cli, matrix, tmp_path):
-    pd.DataFrame([["Labels", None], [None, None], ["Cell", "Cell type"], *PAIRS]).to_excel(tmp_path / "l.xlsx", header=False, index=False)
+    pd.DataFrame([["Labels", None], [None, None], ["Cell", "Cell type"], *PAIRS]).to_excel(
+        tmp_path / "l.xlsx", header=False, index=False
+    )
     assert column(cli.ingest(matrix, "--labels", tmp_path / "l.xlsx"), LABEL) == TRUTH
 
 
@@ -92,7 +94,11 @@ def test_unlabelled_empty_and_rare_cells_are_left_out_of_training_and_counted(cl
     adata.write_h5ad(tmp_path / "a.h5ad")
     cli.ingest(tmp_path / "a.h5ad")
     outcome = cli("train", "cells", "--model", "m", "--test-fraction", "0", "--dry-run")
-    for counted in ("2 cells without a label", "1 cells that show nothing", "fewer than 3 are left out of training: rare"):
+    for counted in (
+        "2 cells without a label",
+        "1 cells that show nothing",
+        "fewer than 3 are left out of training: rare",
+    ):
         assert counted in outcome.err
     assert "32 rows to train on, 4 to validate on, 0 to test on" in outcome.out
 
@@ -120,8 +126,12 @@ def test_mca_dge_files_share_one_table_that_covers_some_cells(cli, tmp_path):
     for sample in ("Bladder", "Kidney1"):
         frame = CELLS.to_df().T.rename(columns=lambda cell, sample=sample: f"{sample}_1.{cell[:16]}")
         frame.to_csv(tmp_path / f"{sample}_dge.txt.gz", sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC)
-        rows += [(cell, sample.rstrip("1"), cell[-16:], label) for cell, label in zip(frame.columns, TRUTH, strict=True)][:5]
-    pd.DataFrame(rows, columns=["Cell.name", "Tissue", "Cell.Barcode", "Annotation"]).to_csv(tmp_path / "MCA_CellAssignments.csv")
+        rows += [
+            (cell, sample.rstrip("1"), cell[-16:], label) for cell, label in zip(frame.columns, TRUTH, strict=True)
+        ][:5]
+    pd.DataFrame(rows, columns=["Cell.name", "Tissue", "Cell.Barcode", "Annotation"]).to_csv(
+        tmp_path / "MCA_CellAssignments.csv"
+    )
     dataset = cli.ingest(tmp_path)
     assert column(dataset, LABEL) == [*TRUTH[:5], None] * 2
     assert column(dataset, "tissue") == ["Bladder"] * 6 + ["Kidney"] * 6
@@ -129,7 +139,9 @@ def test_mca_dge_files_share_one_table_that_covers_some_cells(cli, tmp_path):
 
 def test_the_hcl_sheet_is_joined_by_position_but_not_once_it_was_sorted(cli, tmp_path):
     anndata.AnnData(CELLS.X.toarray(), CELLS.obs[[]], CELLS.var).write_h5ad(tmp_path / "HCL_Fig1_adata.h5ad")
-    sheet = pd.DataFrame({"cellnames": [f"x.{cell[:16]}" for cell in CELLS.obs_names], "sample": "AdultLung", "celltype": TRUTH})
+    sheet = pd.DataFrame(
+        {"cellnames": [f"x.{cell[:16]}" for cell in CELLS.obs_names], "sample": "AdultLung", "celltype": TRUTH}
+    )
     sheet.to_excel(tmp_path / "HCL_Fig1_cell_Info.xlsx", index=False)
     assert column(cli.ingest(tmp_path / "HCL_Fig1_adata.h5ad"), LABEL) == TRUTH
     sheet[::-1].to_excel(tmp_path / "HCL_Fig1_cell_Info.xlsx", index=False)

@@ -76,7 +76,9 @@ def test_the_whole_flow_on_s3(s3_cli, data, tmp_path):
     s3_cli.lake.write("raw/seger.h5ad", (data / "cells/pancreas_segerstolpe_2000genes.h5ad").read_bytes())
     s3_cli.ingest("raw/seger.h5ad", "--set", "part_cells=300")
     s3_cli("train", "cells", "--model", "m", "--preset", "tiny")
-    assert s3_cli.sql("SELECT count(*) AS n, count(DISTINCT cell_id) AS ids FROM cell_predictions") == [{"n": 702, "ids": 702}]
+    assert s3_cli.sql("SELECT count(*) AS n, count(DISTINCT cell_id) AS ids FROM cell_predictions") == [
+        {"n": 702, "ids": 702}
+    ]
     assert s3_cli.metric("accuracy", "test") > 0.9 and s3_cli.lake.files("work") == []
     for file in write_mtx(small_cells(), tmp_path).iterdir():
         s3_cli.lake.write(f"raw/run [1]/{file.name}", file.read_bytes())
@@ -85,12 +87,18 @@ def test_the_whole_flow_on_s3(s3_cli, data, tmp_path):
     assert "m@v1" in s3_cli("ls").out and (tmp_path / "a.h5ad").stat().st_size > 100_000
 
 
-@pytest.mark.parametrize(("problem", "cause"), [("bucket", "does not exist"), ("key", "refused the credentials"), ("server", "AWS_ENDPOINT_URL")])
+@pytest.mark.parametrize(
+    ("problem", "cause"),
+    [("bucket", "does not exist"), ("key", "refused the credentials"), ("server", "AWS_ENDPOINT_URL")],
+)
 def test_s3_problems_are_told_at_once_and_without_the_secret(s3_cli, s3_server, problem, cause):
     if problem == "key" and not s3_server.is_minio:
         pytest.skip("moto checks no credentials")
     s3_cli.root = "s3://absent/lake" if problem == "bucket" else s3_cli.root
-    changes = {"key": {"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "server": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}}
+    changes = {
+        "key": {"AWS_SECRET_ACCESS_KEY": "wrong-secret"},
+        "server": {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"},
+    }
     err = finished(s3_cli.start("submit", "annotate-new", **changes.get(problem, {})), status=2).err
     assert cause in err and "-secret" not in err
 

@@ -19,8 +19,13 @@ def browser(tmp_path_factory):
         pytest.skip("chromium and chromedriver are not on PATH")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
-    for flag in [*flags.split(), f"user-data-dir={tmp_path_factory.mktemp('profile')}", *["no-sandbox"] * (os.geteuid() == 0)]:
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    flags += " disable-component-update disable-sync"
+    for flag in [
+        *flags.split(),
+        f"user-data-dir={tmp_path_factory.mktemp('profile')}",
+        *["no-sandbox"] * (os.geteuid() == 0),
+    ]:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
         driver.set_window_size(1200, 900)
@@ -31,11 +36,13 @@ def opened(browser, cli, tmp_path, *arguments):
     """Returns a function that gives a table's rows."""
     cli("report", *arguments, "--to", path := tmp_path / "report.html")
     browser.get(path.as_uri())
-    assert browser.execute_script("return [...document.images].every(i => i.naturalWidth > 0 && i.src.startsWith('data:'))")
+    assert browser.execute_script(
+        "return [...document.images].every(i => i.naturalWidth > 0 && i.src.startsWith('data:'))"
+    )
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
     assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
     assert path.stat().st_size < 10e6
-    script = "return [...document.getElementById(arguments[0]).rows].map(row => [...row.cells].map(cell => cell.textContent))"
+    script = "return [...document.getElementById(arguments[0]).rows].map(r => [...r.cells].map(c => c.textContent))"
     return lambda name: browser.execute_script(script, name)
 
 
@@ -50,7 +57,9 @@ def test_the_report_on_cells_agrees_with_the_tables(browser, pancreas, tmp_path)
 
 def test_the_report_on_images_agrees_with_the_tables(browser, synthetic, tmp_path):
     rows = opened(browser, synthetic, tmp_path, "demo-synthetic", "--dataset", "demo-synthetic")
-    assert [row[4] for row in rows("proteins")[1:]] == ["; ".join(found) for found in synthetic.table("protein_predictions")["locations"]]
+    assert [row[4] for row in rows("proteins")[1:]] == [
+        "; ".join(found) for found in synthetic.table("protein_predictions")["locations"]
+    ]
     captions = browser.execute_script("return [...document.querySelectorAll('figcaption b')].map(b => b.textContent)")
     assert captions == ["; ".join(found) for found in synthetic.table("image_predictions")["locations"]]
 
@@ -59,7 +68,9 @@ def test_three_hundred_types_stay_readable_and_their_names_stay_text(browser, cl
     rng = np.random.default_rng(0)
     counts = rng.poisson(rng.gamma(0.2, 10, (300, 400)).repeat(5, 0)).astype(np.float32)
     obs = pd.DataFrame({"cell_type": np.repeat([f"{MARKUP} {n}" for n in range(300)], 5)}, map(str, range(1500)))
-    anndata.AnnData(sparse.csr_matrix(counts), obs, baron.var[:400], obsm={"X_umap": rng.random((1500, 2))}).write_h5ad(tmp_path / "a.h5ad")
+    anndata.AnnData(sparse.csr_matrix(counts), obs, baron.var[:400], obsm={"X_umap": rng.random((1500, 2))}).write_h5ad(
+        tmp_path / "a.h5ad"
+    )
     cli.ingest(tmp_path / "a.h5ad")
     cli("train", "cells", "--model", "many", "--preset", "tiny")
     rows = opened(browser, cli, tmp_path, "many", "--dataset", "cells")

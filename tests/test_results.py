@@ -24,7 +24,9 @@ def samples(baron, exported, tmp_path_factory):
     cli, cli_cells = Cli(folder / "it's [a] model=x lake"), {}
     for sample, types in (("a", ["alpha", "beta"]), ("b", ["alpha"])):
         adata = baron[baron.obs["cell_type"].isin(types)][::10][:50].copy()
-        adata.obs = pd.DataFrame({"cell_type": FORMULA, "lakeloc_cell_type": "mine"}, [f"{'ACGT' * 3}{n}-1" for n in range(50)])
+        adata.obs = pd.DataFrame(
+            {"cell_type": FORMULA, "lakeloc_cell_type": "mine"}, [f"{'ACGT' * 3}{n}-1" for n in range(50)]
+        )
         adata.obsm["X_umap"] = np.random.default_rng(0).random((50, 2))
         adata.X.data[: adata.X.indptr[sample == "a"]] = 0
         adata.write_h5ad(folder / f"{sample}.h5ad")
@@ -47,11 +49,21 @@ def test_query_export_and_the_api_agree(pancreas, data, tmp_path):
     back = anndata.read_h5ad(tmp_path / "out.h5ad")
     predicted = lakeloc.load_model("pancreas", lake=pancreas.root).predict(adata, probabilities=True)
     in_obs = back.obs.filter(like="lakeloc_").rename(columns=lambda name: name.removeprefix("lakeloc_"))
-    for frame in (pd.read_parquet(tmp_path / "out.parquet"), pd.read_csv(tmp_path / "out.csv", index_col=0), in_obs, predicted, pancreas.table("cell_predictions", dataset="seger")):
+    for frame in (
+        pd.read_parquet(tmp_path / "out.parquet"),
+        pd.read_csv(tmp_path / "out.csv", index_col=0),
+        in_obs,
+        predicted,
+        pancreas.table("cell_predictions", dataset="seger"),
+    ):
         assert frame["cell_type"].tolist() == queried["cell_type"].tolist()
         assert np.allclose(frame["confidence"], queried["confidence"], atol=1e-4)
     assert np.allclose(predicted.filter(regex="^p_").max(axis=1), predicted["confidence"])
-    assert (back.X != adata.X).nnz == 0 and back.obs_names.equals(adata.obs_names) and back.var_names.equals(adata.var_names)
+    assert (
+        (back.X != adata.X).nnz == 0
+        and back.obs_names.equals(adata.obs_names)
+        and back.var_names.equals(adata.var_names)
+    )
     assert back.obs[adata.obs.columns].astype(str).equals(adata.obs.astype(str))
     back.obsm["X_umap"] = np.random.default_rng(0).random((len(back), 2))
     assert len(scanpy.pl.umap(back, color=["lakeloc_cell_type", "lakeloc_is_unknown"], show=False)) == 2
@@ -61,7 +73,9 @@ def test_image_exports_agree_with_the_table(synthetic, tmp_path):
     synthetic("export", "demo-synthetic", "--model", "demo-synthetic", "--to", tmp_path / "a.parquet")
     table = synthetic.table("image_predictions")
     assert list(map(list, pd.read_parquet(tmp_path / "a.parquet")["locations"])) == list(map(list, table["locations"]))
-    assert "is for cells" in synthetic.refuses("export", "demo-synthetic", "--model", "demo-synthetic", "--to", tmp_path / "a.h5ad")
+    assert "is for cells" in synthetic.refuses(
+        "export", "demo-synthetic", "--model", "demo-synthetic", "--to", tmp_path / "a.h5ad"
+    )
 
 
 def test_composition_fills_zeros_and_leaves_out_empty_barcodes(samples):
@@ -70,7 +84,9 @@ def test_composition_fills_zeros_and_leaves_out_empty_barcodes(samples):
     cells = samples.table("cell_predictions")[1:50]
     assert counts.groupby("sample")["n"].sum().tolist() == [49, 50] and counts["n"]["b", "beta"] == 0
     assert counts["n"]["a", "unknown"] == cells["is_unknown"].sum()
-    assert counts["fraction"]["a", "beta"] == pytest.approx(((cells["cell_type"] == "beta") & ~cells["is_unknown"]).mean())
+    assert counts["fraction"]["a", "beta"] == pytest.approx(
+        ((cells["cell_type"] == "beta") & ~cells["is_unknown"]).mean()
+    )
     assert "no column 'smaple'" in samples.refuses("composition", "cells", "--model", "pancreas", "--by", "smaple")
 
 
@@ -98,11 +114,17 @@ def test_onto_joins_by_sample_and_barcode_after_quality_control(samples, tmp_pat
     export = "export", "cells", "--model", "pancreas", "--onto", own, "--to"
     samples(*export, tmp_path / "out.h5ad")
     expected = samples.table("cell_predictions")["confidence"][kept]
-    assert np.allclose(anndata.read_h5ad(tmp_path / "out.h5ad").obs["lakeloc2_confidence"], expected) and own.read_bytes() == before
+    assert (
+        np.allclose(anndata.read_h5ad(tmp_path / "out.h5ad").obs["lakeloc2_confidence"], expected)
+        and own.read_bytes() == before
+    )
     assert "never changes" in samples.refuses(*export, own)
     del mine.obs["sample"]
     mine.write_h5ad(own)
-    assert "sample column" in samples.refuses(*export, tmp_path / "unclear.h5ad") and not (tmp_path / "unclear.h5ad").exists()
+    assert (
+        "sample column" in samples.refuses(*export, tmp_path / "unclear.h5ad")
+        and not (tmp_path / "unclear.h5ad").exists()
+    )
 
 
 def test_an_exported_model_loads_by_url(exported, baron):
@@ -115,12 +137,16 @@ def test_an_exported_model_loads_by_url(exported, baron):
 
 def test_run_takes_a_spec_and_returns_its_runs(cli, data):
     spec = {"kind": "ingest-cells", "name": "enge", "sources": [str(data / "cells/pancreas_enge.h5ad")]}
-    assert lakeloc.run(spec, lake=cli.root)[["dataset", "dataset_version", "n_rows"]].to_numpy().tolist() == [["enge", 1, 120]]
+    assert lakeloc.run(spec, lake=cli.root)[["dataset", "dataset_version", "n_rows"]].to_numpy().tolist() == [
+        ["enge", 1, 120]
+    ]
 
 
 def test_ls_and_show_tell_origin_and_quality(pancreas):
     score = f"accuracy {pancreas.metric('accuracy', 'test', dataset='baron', model='pancreas'):.3f}"
-    assert any("pancreas@v1" in line and score in line and "baron@v1" in line for line in pancreas("ls").out.splitlines())
+    assert any(
+        "pancreas@v1" in line and score in line and "baron@v1" in line for line in pancreas("ls").out.splitlines()
+    )
     assert "seger@v1 by pancreas@v1" in pancreas("show", "pancreas").out
     assert "counts values in X" in pancreas("show", "baron").out
 

@@ -22,7 +22,9 @@ def digest(arrays):
 def samples(batch, key):
     if key == "pixels":
         return batch[key]
-    starts = np.searchsorted(np.maximum.accumulate(batch["positions"] // batch["measured"].shape[1]), range(1, len(batch["labels"])))
+    starts = np.searchsorted(
+        np.maximum.accumulate(batch["positions"] // batch["measured"].shape[1]), range(1, len(batch["labels"]))
+    )
     return np.split(batch[key], starts)
 
 

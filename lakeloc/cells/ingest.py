@@ -174,7 +174,8 @@ class FileIngest:
         label = labelling.label_column(joined) or (joined[0] if len(joined) == 1 else None)
         if label is None and self.table.claimed.any():
             raise InputError(
-                f"{self.table.sheet.url}: which column holds the labels? Give --label-column one of: {some(joined, 30)}."
+                f"{self.table.sheet.url}: which column holds the labels? Give --label-column one of: "
+                f"{some(joined, 30)}."
             )
         return label
 
@@ -188,4 +189,4 @@ class FileIngest:
             )
             ids = columns.get(labelling.ontology_column(self.label, columns) or "", ids)
         own = {store.CELL_ID: pa.array(obs.index, pa.string()), LABEL: labels, store.ONTOLOGY_ID: ids}
-        return pa.table(columns | own | {store.EMPTY: pa.array(np.where(empty, "empty", None), pa.string())})
+        return pa.table(columns | own | {store.EMPTY: pc.if_else(empty, "empty", None)})

@@ -74,7 +74,7 @@ def matrix_locations(urls: Sequence[str], root: str) -> list[str]:
         url
         for url in loose
         if url.lower().endswith(MATRICES)
-        and not (url.lower().endswith(TEXT + (".h5",)) and NOT_A_MATRIX.search(storage.basename(url)))
+        and not (url.lower().endswith((*TEXT, ".h5")) and NOT_A_MATRIX.search(storage.basename(url)))
     )
     return sorted([*stores, *named])
 

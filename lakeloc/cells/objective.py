@@ -71,7 +71,9 @@ class CellObjective(nn.Module):
         weights = torch.full_like(labels, 1 / n_real, dtype=torch.float32)
         if self.settings.novel_weight:
             n_novel = max(1, int(n_real * NOVEL_SHARE))
-            counts = torch.cat([counts, of_no_type(counts[:n_novel], self.specificity[labels[:n_novel]], self.sentinels)])
+            counts = torch.cat(
+                [counts, of_no_type(counts[:n_novel], self.specificity[labels[:n_novel]], self.sentinels)]
+            )
             measured = torch.cat([measured, measured[:n_novel]])
             labels = F.pad(labels, (0, n_novel), value=len(self.specificity))
             weights = F.pad(weights, (0, n_novel), value=self.settings.novel_weight / n_novel)

@@ -84,7 +84,10 @@ class CellTask:
             return np.concatenate([np.arange(n_known), wanted[wanted >= n_known]])
         chosen = np.arange(n_genes)
         if settings.genes:
-            markers, sentinels = profiles.markers(round(settings.genes * (1 - settings.sentinel_share))), profiles.sentinels()
+            markers, sentinels = (
+                profiles.markers(round(settings.genes * (1 - settings.sentinel_share))),
+                profiles.sentinels(),
+            )
             chosen = np.concatenate([markers, sentinels[~np.isin(sentinels, markers)]])[: settings.genes]
         if not len(chosen):
             raise InputError(f"{self.dataset} has no expressed gene to train on. Check the files that it came from.")
@@ -105,7 +108,9 @@ class CellTask:
         return network
 
     def stages(self, network: ScTransSort, worker: Worker) -> Iterator["CellStage"]:
-        self.stage = CellStage(self, CellObjective(network, torch.from_numpy(self.shares), torch.from_numpy(self.is_sentinel)), worker)
+        self.stage = CellStage(
+            self, CellObjective(network, torch.from_numpy(self.shares), torch.from_numpy(self.is_sentinel)), worker
+        )
         yield self.stage
 
     def finish(self, network: ScTransSort, worker: Worker) -> tuple[dict[str, Any], dict[str, pa.Table]]:

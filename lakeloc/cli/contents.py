@@ -59,7 +59,7 @@ def rm(
     from lakeloc.lake.root import Lake
     from lakeloc.lake.upkeep import plan_removal
 
-    removal = plan_removal(Lake.at(lake), name, kind and kind.value)
+    removal = plan_removal(Lake.at(lake), name, kind.value if kind else None)
     what = f"the {removal.shelf.kind} {some(reversed(removal.versions), 20)}"
     if not yes:
         typer.confirm(f"Remove {what}, with its tables and history? This cannot be undone", abort=True, err=True)

@@ -67,11 +67,11 @@ def _build_spec(
 ) -> Spec:
     changes = list(keys.items())
     for text in sets or []:
-        key, equals, value = text.partition("=")
+        key, equals, typed = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"--set {text!r} has no value. Write KEY=VALUE.")
-        structured = value.startswith(("[", "{")) or value in ("", "null")
-        changes.append((key, parse_yaml(value, f"--set {key}") if structured else value))
+        structured = typed.startswith(("[", "{")) or typed in ("", "null")
+        changes.append((key, parse_yaml(typed, f"--set {key}") if structured else typed))
     for key, value in changes:
         name = key.rpartition(".")[2].replace("-", "_")
         if lake and (name in PATH_KEYS or (name in MODEL_KEYS and is_location(str(value)))):

@@ -23,8 +23,9 @@ for command in (
 ingest.command("cells")(work.ingest_cells)
 ingest.command("images")(work.ingest_images)
 jobs.command("list")(cluster.list_jobs)
-for command in (cluster.status, cluster.logs, cluster.stop):
-    jobs.command()(command)
+jobs.command()(cluster.status)
+jobs.command()(cluster.logs)
+jobs.command()(cluster.stop)
 app.add_typer(ingest, name="ingest")
 app.add_typer(jobs, name="jobs")
 

@@ -36,16 +36,26 @@ def _launch(kind: str, flags: dict[str, Any]) -> None:
 
 def ingest_cells(
     name: NewName,
-    sources: Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help="Files, folders or s3:// addresses.")] = None,
-    samples: Annotated[str | None, Option(metavar="SHEET", help="A table with path, sample and any other columns.")] = None,
+    sources: Annotated[
+        list[str] | None, Argument(metavar="[SOURCE]...", help="Files, folders or s3:// addresses.")
+    ] = None,
+    samples: Annotated[
+        str | None, Option(metavar="SHEET", help="A table with path, sample and any other columns.")
+    ] = None,
     labels: Annotated[str | None, Option(metavar="TABLE", help="A table of labels, joined by cell id.")] = None,
     label_column: Annotated[str | None, Option(metavar="COL", help="The column with the cell types.")] = None,
     where: Where = None,
     layer: Annotated[str | None, Option(metavar="L", help="X, raw or a layer's name. [default: the best one]")] = None,
-    values: Annotated[str | None, Option(metavar="KIND", help="counts, cpm, tpm, linear, log, log1p, log2 or log10.")] = None,
-    dry_run: DryRun = False, force: Force = False, sets: Sets = None,
-    lake: LakeUri = None, address: Address = None, no_wait: NoWait = False,
-) -> None:  # fmt: skip
+    values: Annotated[
+        str | None, Option(metavar="KIND", help="counts, cpm, tpm, linear, log, log1p, log2 or log10.")
+    ] = None,
+    dry_run: DryRun = False,
+    force: Force = False,
+    sets: Sets = None,
+    lake: LakeUri = None,
+    address: Address = None,
+    no_wait: NoWait = False,
+) -> None:
     """Store expression files (h5ad, Zarr, 10x, loom, text) as one dataset.
 
     Example: lakeloc ingest cells reference.h5ad --name reference --label-column cell_type
@@ -59,9 +69,13 @@ def ingest_images(
     labels: Annotated[str | None, Option(metavar="TABLE", help="Locations by gene, from HPA or ImPLoc.")] = None,
     skip_bad: Annotated[bool, Option("--skip-bad", help="Record unreadable images, and go on.")] = False,
     where: Where = None,
-    dry_run: DryRun = False, force: Force = False, sets: Sets = None,
-    lake: LakeUri = None, address: Address = None, no_wait: NoWait = False,
-) -> None:  # fmt: skip
+    dry_run: DryRun = False,
+    force: Force = False,
+    sets: Sets = None,
+    lake: LakeUri = None,
+    address: Address = None,
+    no_wait: NoWait = False,
+) -> None:
     """Store stained tissue images as one dataset.
 
     Example: lakeloc ingest images cores/manifest.csv --name cores
@@ -80,9 +94,13 @@ def train(
     test_fraction: Annotated[float | None, Option(metavar="F", help="The share held out. [default: 0.2]")] = None,
     where: Where = None,
     from_model: Annotated[str | None, Option("--from", metavar="MODEL", help="Fine-tune this model.")] = None,
-    dry_run: DryRun = False, force: Force = False, sets: Sets = None,
-    lake: LakeUri = None, address: Address = None, no_wait: NoWait = False,
-) -> None:  # fmt: skip
+    dry_run: DryRun = False,
+    force: Force = False,
+    sets: Sets = None,
+    lake: LakeUri = None,
+    address: Address = None,
+    no_wait: NoWait = False,
+) -> None:
     """Train a model on a labelled dataset, and score it on held-out rows.
 
     Example: lakeloc train reference --model pancreas --split-by donor
@@ -95,14 +113,24 @@ def annotate(
     model: ModelName,
     where: Where = None,
     vote_by: Annotated[str | None, Option(metavar="COL", help="Cells: add the majority label of each cluster.")] = None,
-    group_by: Annotated[str | None, Option(metavar="COLS", help="Images: what makes one protein's row. [default: protein]")] = None,
-    label_map: Annotated[str | None, Option(metavar="TABLE", help="Two columns: a name, and the name to score it as.")] = None,
-    unknown_below: Annotated[float | None, Option(metavar="P", help="The confidence under which a call is unknown.")] = None,
+    group_by: Annotated[
+        str | None, Option(metavar="COLS", help="Images: what makes one protein's row. [default: protein]")
+    ] = None,
+    label_map: Annotated[
+        str | None, Option(metavar="TABLE", help="Two columns: a name, and the name to score it as.")
+    ] = None,
+    unknown_below: Annotated[
+        float | None, Option(metavar="P", help="The confidence under which a call is unknown.")
+    ] = None,
     workers: Workers = None,
     device: Device = None,
-    dry_run: DryRun = False, force: Force = False, sets: Sets = None,
-    lake: LakeUri = None, address: Address = None, no_wait: NoWait = False,
-) -> None:  # fmt: skip
+    dry_run: DryRun = False,
+    force: Force = False,
+    sets: Sets = None,
+    lake: LakeUri = None,
+    address: Address = None,
+    no_wait: NoWait = False,
+) -> None:
     """Label every cell or image of a dataset.
 
     Example: lakeloc annotate atlas --model pancreas --vote-by leiden
@@ -111,11 +139,15 @@ def annotate(
 
 
 def submit(
-    job: Annotated[str, Argument(metavar="JOB", help="A YAML file, or a shipped job: train-hcl, train-mca, train-hpa, annotate-new…")],
+    job: Annotated[str, Argument(metavar="JOB", help="A YAML file, or a shipped job's name, such as train-hcl.")],
     kuberay: Annotated[bool, Option("--kuberay", help="Print the job as a KubeRay RayJob.")] = False,
-    dry_run: DryRun = False, force: Force = False, sets: Sets = None,
-    lake: LakeUri = None, address: Address = None, no_wait: NoWait = False,
-) -> None:  # fmt: skip
+    dry_run: DryRun = False,
+    force: Force = False,
+    sets: Sets = None,
+    lake: LakeUri = None,
+    address: Address = None,
+    no_wait: NoWait = False,
+) -> None:
     """Run a job file, here or on a cluster.
 
     Example: lakeloc submit train-hcl --set per=tissue
@@ -134,8 +166,11 @@ def submit(
 
 def demo(
     kind: Annotated[DemoKind, Argument(metavar="[cells|images]")] = DemoKind.cells,
-    force: Force = False, sets: Sets = None, lake: LakeUri = None, address: Address = None,
-) -> None:  # fmt: skip
+    force: Force = False,
+    sets: Sets = None,
+    lake: LakeUri = None,
+    address: Address = None,
+) -> None:
     """Ingest, train, annotate and query, on data that needs no download.
 
     Example: lakeloc demo images

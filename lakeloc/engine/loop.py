@@ -15,8 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from lakeloc.contracts import LakelocError, Stage, TrainingTask, Worker
 from lakeloc.devices import accelerate
-from lakeloc.engine.steps import seed_stage, take_steps
 from lakeloc.engine.session import cores
+from lakeloc.engine.steps import seed_stage, take_steps
 from lakeloc.engine.streaming import stream
 from lakeloc.lake import storage
 from lakeloc.lake.models import CARD, WEIGHTS
@@ -25,6 +25,7 @@ from lakeloc.lake.root import Lake, parquet_bytes
 POINTS_ON_A_CURVE = 10
 SECONDS_BETWEEN_PROGRESS = 1
 READ_TASKS_A_WORKER = 2
+MOST_THREADS = 16
 WEIGHTS_WORTH_THREADS = 2_000_000  # below it, threads spend longer waiting for each other than they save
 
 
@@ -69,8 +70,6 @@ def run_worker(fit: Fit, *, on_gpu: bool) -> None:
 
     torch.manual_seed(fit.seed)
     network = fit.task.build().to(device)
-    small = sum(weight.numel() for weight in network.parameters()) < WEIGHTS_WORTH_THREADS
-    torch.set_num_threads(1 if small else max(1, min(16, cores() // context.get_local_world_size())))
     position = _resume(fit, network)
     for index, stage in enumerate(fit.task.stages(network, worker)):
         if index == position.stage:
@@ -89,6 +88,9 @@ def run_worker(fit: Fit, *, on_gpu: bool) -> None:
 
 def _run_stage(fit: Fit, network: torch.nn.Module, stage: Stage, worker: Worker, position: Position) -> None:
     objective: torch.nn.Module = stage.objective
+    small = sum(weight.numel() for weight in objective.parameters()) < WEIGHTS_WORTH_THREADS
+    share = cores() // ray.train.get_context().get_local_world_size()
+    torch.set_num_threads(1 if small else max(1, min(MOST_THREADS, share)))
     accelerate(objective, worker.device)
     optimiser = stage.optimiser()
     if position.optimiser:

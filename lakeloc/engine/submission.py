@@ -107,7 +107,8 @@ class Cluster:
             time.sleep(SECONDS_BETWEEN_POLLS)
         if CHECKS_PASSED not in log and ("No module named 'lakeloc" in log or "No module named lakeloc" in log):
             raise InputError(
-                f"The cluster at {self.address} does not have lakeloc. Install lakeloc {__version__} on its nodes; infra/Dockerfile builds an image."
+                f"The cluster at {self.address} does not have lakeloc. Install lakeloc {__version__} on its nodes; "
+                "infra/Dockerfile builds an image."
             )
         if info.status == "SUCCEEDED" or info.driver_exit_code in (1, 2):
             return info.driver_exit_code or 0

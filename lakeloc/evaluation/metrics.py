@@ -76,7 +76,7 @@ def multi_label(truth: np.ndarray, predicted: np.ndarray, labels: Sequence[str])
         "hamming_loss": (truth != predicted).mean(),
         "hamming_count": (truth != predicted).sum(1).mean(),
     }
-    present_labels = [label for label, is_present in zip(labels, present, strict=True) if is_present]
+    present_labels = [labels[position] for position in np.flatnonzero(present).tolist()]
     return [*_rows(overall, len(truth)), *_label_rows(present_labels, precision, recall, truth.sum(0)[present])]
 
 

@@ -102,7 +102,8 @@ class ImageAnnotation:
         )
         if scorer.left_out:
             warnings.append(
-                f"The metrics leave out {scorer.left_out.total():,} labelled images, whose locations {self.model} does not "
+                f"The metrics leave out {scorer.left_out.total():,} labelled images, "
+                f"whose locations {self.model} does not "
                 f"have by that name ({some(scorer.left_out, 5)}). --label-map translates names."
             )
         tables = {

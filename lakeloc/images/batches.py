@@ -61,7 +61,11 @@ class BatchSource:
         return {"pixels": pixels, "targets": self.targets[drawn]}
 
     def _cut(self, number: int, rng: np.random.Generator) -> Image.Image:
-        image, size, reach = self.places[number].open(), self.settings.training_patch_size, self.settings.patch_size // 2
+        image, size, reach = (
+            self.places[number].open(),
+            self.settings.training_patch_size,
+            self.settings.patch_size // 2,
+        )
         if self.corners is None:
             return image.view(self.settings.view_share, self.settings.view_size)
         shifted = rng.choice(self.corners[number]) + reach - size // 2 + rng.integers(-reach, reach + 1, 2)

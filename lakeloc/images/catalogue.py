@@ -53,7 +53,8 @@ def catalogue(lake: Lake, spec: IngestImages) -> Catalogue:
         genes = some(dict.fromkeys(entry.columns.get("protein") or entry.id for entry in unlabelled), 3)
         if len(unlabelled) == len(entries):
             raise InputError(
-                f"{spec.labels} has no location for any image ({genes}). Give the manifest an ensembl_id or protein column that it knows."
+                f"{spec.labels} has no location for any image ({genes}). "
+                "Give the manifest an ensembl_id or protein column that it knows."
             )
         found.warnings.append(f"{len(unlabelled):,} images get no location from {spec.labels}: {genes}.")
     if spec.where:
@@ -92,7 +93,8 @@ def _source_entries(
     )
     if len(label_tables) > 1:
         raise InputError(
-            f"{source} has several tables ({some(map(storage.basename, label_tables))}). Name the one with the labels as `labels`."
+            f"{source} has several tables ({some(map(storage.basename, label_tables))}). "
+            "Name the one with the labels as `labels`."
         )
     labels = locations.read_labels(label_tables[0], reliabilities) if label_tables else {}
     if atlases:
@@ -109,7 +111,8 @@ def _source_entries(
         return
     if not images and urls != [source]:
         raise InputError(
-            f"{source} holds no JPEG, PNG or TIFF image and no XML. {spec.if_missing or 'Give a manifest, or a folder of images.'}"
+            f"{source} holds no JPEG, PNG or TIFF image and no XML. "
+            f"{spec.if_missing or 'Give a manifest, or a folder of images.'}"
         )
     listed = manifest.folder_entries(source, images) if images else manifest.read_manifest(source)
     yield from (vocabulary(locations.labelled(entry, labels)) for entry in listed if accept(entry.columns))

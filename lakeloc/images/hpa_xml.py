@@ -1,6 +1,5 @@
 """The Human Protein Atlas's XML, one gene at a time: its images, and the locations that it gives."""
 
-import gzip
 from collections.abc import Callable, Iterator
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
@@ -15,9 +14,9 @@ Accept = Callable[[dict[str, str | None]], bool]
 
 
 def genes(url: str) -> Iterator[Element]:
-    with reading(url), storage.filesystem(url).open(url) as file:
+    with reading(url), storage.filesystem(url).open(url, compression="infer") as file:
         try:
-            for _, element in iterparse(gzip.open(file) if url.lower().endswith(".gz") else file):
+            for _, element in iterparse(file):
                 if element.tag == "entry":
                     yield element
                     element.clear()

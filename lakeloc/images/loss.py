@@ -1,5 +1,7 @@
 """The multi-marginal contrastive loss: attention blends, for each anchor, pairs of six difficulties."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -68,8 +70,10 @@ class BranchObjective(nn.Module):
         seen, targets, beta = self.branch(batch["pixels"]), batch["targets"], self.branch.settings.beta
         classify = F.binary_cross_entropy_with_logits if self.multi_label else F.cross_entropy
         positives, negatives = pair_masks(targets)
-        weights = self.pairs(seen.features.detach(), positives, negatives)
-        triplet, attention = contrastive_losses(seen.embedding, *weights, positives.any(1) & negatives.any(1))
+        to_positives, to_negatives = self.pairs(seen.features.detach(), positives, negatives)
+        triplet, attention = contrastive_losses(
+            seen.embedding, to_positives, to_negatives, positives.any(1) & negatives.any(1)
+        )
         return (1 - beta) * classify(seen.logits, targets) + beta * triplet, attention
 
     def forward(self, batch: Batch) -> Tensor:
@@ -79,7 +83,7 @@ class BranchObjective(nn.Module):
     def optimiser(self) -> torch.optim.Optimizer:
         backbone = {id(weight) for weight in self.branch.backbone.parameters()}
         moving = [weight for weight in self.parameters() if weight.requires_grad]
-        groups = [
+        groups: list[dict[str, Any]] = [
             {
                 "params": [w for w in moving if id(w) in backbone],
                 "rate_scale": self.branch.settings.backbone_rate_scale,

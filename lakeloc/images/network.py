@@ -23,7 +23,9 @@ class Seen(NamedTuple):
 def make_backbone(settings: ImageSettings, **source: Any) -> Any:
     name = settings.backbone
     any_size = {"dynamic_img_size": True, "dynamic_img_pad": True} if name.startswith(("vit", "deit", "eva")) else {}
-    return timm.create_model(name, features_only=True, out_indices=(-1 - settings.dropped_stages,), **any_size, **source)
+    return timm.create_model(
+        name, features_only=True, out_indices=(-1 - settings.dropped_stages,), **any_size, **source
+    )
 
 
 def _unit(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -62,7 +64,7 @@ class Branch(nn.Module):
         weights = list(self.backbone.parameters())
         for weight in weights[: round(settings.frozen_share * len(weights))]:
             weight.requires_grad_(False)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -86,7 +88,7 @@ class Branch(nn.Module):
         self.pyramid = fuse(self.pyramid, inplace=True)
         with suppress(torch.fx.proxy.TraceError, TypeError):  # not every backbone can be traced
             self.backbone = fuse(self.backbone, inplace=True)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
 
 class DeePSLoc(nn.Module):

@@ -69,8 +69,8 @@ class ImagePredictor:
         settings = self.settings
         views, maps, d_logits = self.overlook(images)
         placed = [
-            place_patches(*each, image.width, image.height, settings)
-            for image, *each in zip(images, maps, views, strict=True)
+            place_patches(activation, view, image.width, image.height, settings)
+            for image, activation, view in zip(images, maps, views, strict=True)
         ]
         pixels = np.stack(
             [np.asarray(image.patch(*patch[:3])) for image, own in zip(images, placed, strict=True) for patch in own]

@@ -61,7 +61,9 @@ def places(lake: Lake, piece: Piece) -> list[Place]:
 def write_part(lake: Lake, path: str, images: Sequence[tuple[Entry, Record]]) -> dict[str, object]:
     rows, offset = [], 0
     for entry, record in images:
-        place = dict(zip(PLACE, (offset, len(record.content), record.width, record.height, record.stained_fraction), strict=True))
+        place = dict(
+            zip(PLACE, (offset, len(record.content), record.width, record.height, record.stained_fraction), strict=True)
+        )
         own = {
             IMAGE_ID: entry.id,
             LABEL: SEPARATOR.join(entry.locations) or None,
@@ -73,7 +75,9 @@ def write_part(lake: Lake, path: str, images: Sequence[tuple[Entry, Record]]) ->
     if rows:
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {name: [row.get(name) for row in rows] for name in names}
-        index = pa.table({name: pa.array(values, None if name in PLACE else pa.string()) for name, values in columns.items()})
+        index = pa.table(
+            {name: pa.array(values, None if name in PLACE else pa.string()) for name, values in columns.items()}
+        )
         lake.write_new(
             {f"{path}.tiles": b"".join(record.content for _, record in images), f"{path}.parquet": parquet_bytes(index)}
         )

@@ -70,9 +70,7 @@ class ImageTask:
         try:
             if settings.weights and not self.parent:
                 with storage.local_copy(self.dataset.lake.resolve(settings.weights)) as path:
-                    backbone = make_backbone(
-                        settings, pretrained=True, pretrained_cfg_overlay={"file": str(path)}
-                    )
+                    backbone = make_backbone(settings, pretrained=True, pretrained_cfg_overlay={"file": str(path)})
             else:
                 backbone = make_backbone(settings, pretrained=settings.pretrained and not self.parent)
             with torch.no_grad():
@@ -80,8 +78,10 @@ class ImageTask:
                     backbone.eval()(torch.zeros(1, 3, side, side))
         except Exception as error:  # timm, the hub and the weights' readers each have their own
             raise InputError(
-                f"The backbone {settings.backbone} cannot be used: {str(error).splitlines()[0][:200]}. Give settings.backbone the "
-                "name of a timm model that takes any image size; without access to the hub, give settings.weights a file."
+                f"The backbone {settings.backbone} cannot be used: {str(error).splitlines()[0][:200]}. "
+                "Give settings.backbone the "
+                "name of a timm model that takes any image size; without access to the hub, "
+                "give settings.weights a file."
             ) from None
         self.backbone_weights = backbone.state_dict() if settings.weights or settings.pretrained else None
 

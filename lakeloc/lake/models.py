@@ -40,7 +40,8 @@ class StoredModel:
             check_name(card["name"])
         except (OSError, ValueError, KeyError, TypeError):
             raise InputError(
-                f"{folder} has no readable {CARD}. Give the folder that `lakeloc export --model NAME --to FOLDER` wrote."
+                f"{folder} has no readable {CARD}. "
+                "Give the folder that `lakeloc export --model NAME --to FOLDER` wrote."
             ) from None
         return cls(folder, card, version)
 

@@ -26,8 +26,10 @@ def cells_demo(lake: Lake) -> Demo:
     return Demo(
         "700 real blood cells (Zheng et al. 2017), as scanpy ships them.",
         Train(dataset=ingest.name, model=ingest.name, ingest=ingest),
-        "SELECT true_type, count(*) AS cells, round(avg((cell_type = true_type)::int), 2) AS accuracy FROM cell_predictions "
-        "WHERE dataset = 'demo-pbmc' AND model = 'demo-pbmc' AND split = 'test' GROUP BY ALL ORDER BY cells DESC, true_type",
+        "SELECT true_type, count(*) AS cells, round(avg((cell_type = true_type)::int), "
+        "2) AS accuracy FROM cell_predictions "
+        "WHERE dataset = 'demo-pbmc' AND model = 'demo-pbmc' AND split = 'test' GROUP BY ALL ORDER BY cells DESC, "
+        "true_type",
     )
 
 

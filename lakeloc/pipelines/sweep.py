@@ -30,7 +30,7 @@ Trial = tuple[dict[str, str], Recipe]
 def sweep(lake: Lake, spec: Sweep) -> list[Attempt]:
     attempts, dataset = dataset_of(lake, spec.train)
     names = {"dataset": dataset.version.name, "dataset_version": dataset.version.number, "model": spec.name}
-    with Attempt(lake, spec.kind, spec.as_json(), **names) as attempt:
+    with Attempt(lake, spec.kind, spec.as_json(), parent=None, **names) as attempt:
         planned = list(trials(spec, dataset))  # every combination is checked before the first is trained
         others = [Dataset.open(lake, name) for name in spec.test_on]
         label_map = stamps(require_files([lake.resolve(spec.label_map)] if spec.label_map else []))
@@ -54,7 +54,8 @@ def sweep(lake: Lake, spec: Sweep) -> list[Attempt]:
             ]
             if not rows:
                 raise InputError(
-                    f"The sweep {spec.name} scored nothing. Give it a test_fraction above 0, or labelled test_on datasets."
+                    f"The sweep {spec.name} scored nothing. Give it a test_fraction above 0, "
+                    "or labelled test_on datasets."
                 )
             publication.write("sweeps", [pa.Table.from_pylist(rows, RESULTS["sweeps"])])
         publication.make_current("sweeps")

@@ -48,7 +48,8 @@ class Recipe:
             changed := [key for key in kind.SHAPE if getattr(settings, key) != parent.card["settings"][key]]
         ):
             raise InputError(
-                f"Fine-tuning keeps the shape of {parent}, so {some(changed)} cannot change. Leave out --preset and those settings."
+                f"Fine-tuning keeps the shape of {parent}, so {some(changed)} cannot change. "
+                "Leave out --preset and those settings."
             )
         return cls(spec, dataset, settings, parent)
 
@@ -147,7 +148,8 @@ def per_value(spec: Train, dataset: Dataset) -> list[tuple[str, Train, str]]:
     names = {slug(f"{spec.model}-{value}"): value for value in values}
     if len(names) < len(values) or not values:
         raise InputError(
-            f"The values of {column} in {dataset} ({some(values)}) do not give distinct model names. Use another column."
+            f"The values of {column} in {dataset} ({some(values)}) do not give distinct model names. "
+            "Use another column."
         )
     return [
         (value, spec.model_copy(update={"model": name, "per": None, "where": [*spec.where, condition]}), condition)
@@ -159,7 +161,7 @@ def per_value(spec: Train, dataset: Dataset) -> list[tuple[str, Train, str]]:
 def _train_one(spec: Train, dataset: Dataset, annotate_where: list[str]) -> list[Attempt]:
     lake, shelf = dataset.lake, Shelf(dataset.lake, "model", spec.model)
     names = {"dataset": dataset.version.name, "dataset_version": dataset.version.number, "model": spec.model}
-    with Attempt(lake, spec.kind, spec.as_json(), **names) as attempt:
+    with Attempt(lake, spec.kind, spec.as_json(), parent=None, **names) as attempt:
         shelf.require_family(dataset.family)
         recipe = Recipe.of(spec, dataset)
         attempt.identify(*recipe.identity(), force=spec.force)

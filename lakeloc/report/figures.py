@@ -78,7 +78,7 @@ def histogram(counts: np.ndarray, unknown: np.ndarray) -> str:
 
 def cell_map(points: np.ndarray, colours: Sequence[str]) -> str:
     figure, (panel,) = _panels(1, 5.2, 4.4)
-    panel.scatter(*points.T, float(np.clip(9000 / len(points), 3, 25)), list(colours), linewidths=0)
+    panel.scatter(points[:, 0], points[:, 1], s=np.clip(9000 / len(points), 3, 25), c=colours, linewidths=0)
     panel.set_axis_off()
     return _png(figure)
 

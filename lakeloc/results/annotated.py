@@ -122,7 +122,8 @@ def _rows_of(obs: pd.DataFrame, cells: pd.DataFrame, own_file: str) -> np.ndarra
     ):
         raise InputError(
             f"The cells of {own_file} ({some(ids[:3])}) cannot be matched one to one with the dataset's "
-            f"({some(cells['name'][:3])}). Keep their barcodes, and give obs a sample column with the dataset's samples."
+            f"({some(cells['name'][:3])}). Keep their barcodes, "
+            "and give obs a sample column with the dataset's samples."
         )
     if len(matched) < len(rows):
         console.warn(f"{len(rows) - len(matched):,} cells of {own_file} are not in the dataset, and get no label.")

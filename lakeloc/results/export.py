@@ -60,7 +60,8 @@ def export_model(model: StoredModel, folder: str) -> None:
     """Everything but the splits, which mean nothing away from the model's dataset."""
     if Path(folder).suffix.lower() in (".parquet", ".csv", ".h5ad"):
         raise InputError(
-            f"To write predictions to {folder}, name the dataset: lakeloc export DATASET --model {model.name} --to FILE."
+            f"To write predictions to {folder}, "
+            f"name the dataset: lakeloc export DATASET --model {model.name} --to FILE."
         )
     if storage.files(folder):
         raise InputError(f"{folder} is not empty. Give --to a new folder.")

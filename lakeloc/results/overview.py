@@ -18,9 +18,13 @@ HEADLINES = ("accuracy", "macro_f1", "subset_accuracy", "label_f1")
 def headline(metrics: pa.Table) -> str:
     """The scores on the rows that training saw least of."""
     rows = [
-        row for row in metrics.to_pylist()
-        if row["label"] is None and row["metric"] in HEADLINES and row["level"] != "protein" and row["branch"] in (None, "d+p")
-    ]  # fmt: skip
+        row
+        for row in metrics.to_pylist()
+        if row["label"] is None
+        and row["metric"] in HEADLINES
+        and row["level"] != "protein"
+        and row["branch"] in (None, "d+p")
+    ]
     split = next((split for split in SPLITS_BY_HONESTY if any(row["split"] == split for row in rows)), None)
     rows = [row for row in rows if row["split"] == split][:2]
     scores = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows)
@@ -117,4 +121,5 @@ def _annotations(lake: Lake, version: Version) -> Iterator[str]:
             tables.read(lake, "metrics", history=True, dataset=run["dataset"], model=run["model"], run=run["run"])
         )
         model = f"{run['model']}@v{run['model_version']}" if run["model_version"] else f"{run['model']} (exported)"
-        yield f"{run['dataset']}@v{run['dataset_version']} by {model}: {run['unknown_fraction']:.0%} unknown{scores and '; '}{scores}"
+        found = "; ".join(filter(None, [f"{run['unknown_fraction']:.0%} unknown", scores]))
+        yield f"{run['dataset']}@v{run['dataset_version']} by {model}: {found}"

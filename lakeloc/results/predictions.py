@@ -58,7 +58,8 @@ class Predictions:
     def require_cells(self, what: str) -> None:
         if self.dataset.family != "cells":
             raise InputError(
-                f"{what} is for cells, and {self.dataset} holds images. Use `lakeloc query`, or export to Parquet or CSV."
+                f"{what} is for cells, and {self.dataset} holds images. Use `lakeloc query`, "
+                "or export to Parquet or CSV."
             )
 
     def read(self, table: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:

@@ -44,7 +44,8 @@ def gene_positions(var: pd.DataFrame) -> np.ndarray:
 
 def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, genome: str | None = None) -> Features:
     """`sample` holds some cells, to tell which of several genomes they are of."""
-    notes, warnings = [], []
+    notes: list[str] = []
+    warnings: list[str] = []
     kept = gene_positions(var)
     if len(kept) < len(var):
         notes.append(f"{len(var) - len(kept):,} features that are not genes are left out")
@@ -52,7 +53,10 @@ def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, ge
     var = var.iloc[kept]
     index = [str(name) for name in var.index]
     texts = [index, *(_text(var[column]) for column in var.columns if var[column].dtype.kind == "O")]
-    texts = [index, *(names for names in texts[1:] if 4 * len(set(names)) > 3 * sum(map(bool, names)))]  # names are distinct
+    texts = [
+        index,
+        *(names for names in texts[1:] if 4 * len(set(names)) > 3 * sum(map(bool, names))),
+    ]  # names are distinct
     id_texts = max(texts, key=lambda names: sum(bool(naming.ensembl_id(name)) for name in names[:2000]))
     ids = [naming.ensembl_id(name) for name in id_texts]
     symbol_texts = max(texts, key=lambda names: len(set(filter(naming.is_known_symbol, names[:2000]))))
@@ -99,7 +103,8 @@ def _one_genome(
         totals = np.ones(len(kept)) if sample is None else np.asarray(sample.sum(0)).ravel()[kept]
         wanted = max(present, key=lambda name: totals[genomes == name].sum())
         warnings.append(
-            f"of its genomes ({some(present)}), {wanted} has the most counts and is read. --set genome=NAME picks another."
+            f"of its genomes ({some(present)}), {wanted} has the most counts and is read. "
+            "--set genome=NAME picks another."
         )
     return kept[genomes == wanted]
 

@@ -100,5 +100,5 @@ class Genes:
     def union(self, other: "Genes") -> "Genes":
         """These genes, then each new one of the other's once."""
         new = {key_of(other.symbols[i]): i for i in np.flatnonzero(other.positions_in(self) < 0) if other.symbols[i]}
-        added = other.take(list(new.values()))
+        added = other.take(np.array(list(new.values())))
         return Genes(self.symbols + added.symbols, self.aliases + added.aliases)

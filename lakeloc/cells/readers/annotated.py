@@ -33,7 +33,7 @@ def read_anndata(root: Any, name: str, scratch: Path) -> Expression:
     for matrix, genes in (("raw/X", "raw/var"), ("raw.X", "raw.var")):
         if _has(root, matrix):
             places["raw.X"] = matrix, Frame(root, genes)
-    places |= {layer: (f"layers/{layer}", var) for layer in sorted(root["layers"] if "layers" in root else [])}
+    places |= {layer: (f"layers/{layer}", var) for layer in sorted(root.get("layers", []))}
     slots = []
     for slot, (path, frame) in places.items():
         if _has(root, path):
@@ -110,7 +110,7 @@ def _column(group: Any, name: str) -> Column:
 
     def nullable(span: slice) -> Any:
         values, absent = decoded(node["values"][span]), node["mask"][span]
-        return np.where(absent, None, values) if values.dtype == object else pd.Series(pd.array(values)).mask(absent)
+        return pd.Series(values if values.dtype == object else pd.array(values)).mask(absent)
 
     return nullable
 

@@ -97,11 +97,11 @@ class ScTransSort(nn.Module):
 
     def inputs(self, values: Tensor, measured: Tensor) -> Tensor:
         """From linear expression of any scale. `measured` marks the genes that the assay could have seen."""
-        share = values / values.sum(1, keepdim=True).clamp_min(TINY)
         if self.settings.inputs == "log":
-            return torch.log1p(1e4 * share)
+            return torch.log1p(1e4 * values / values.sum(1, keepdim=True).clamp_min(TINY))
         # What all types have in common, over the measured genes, is taken out; the rest gets a fixed length.
-        root, common = share.sqrt_(), F.normalize(self.centre * measured, dim=-1)
+        common = F.normalize(self.centre * measured, dim=-1)
+        root = (values + TINY).rsqrt_().mul_(values)  # several times as fast as torch's sqrt on mostly zeros
         rest = root.addcmul_((root * common).sum(1, keepdim=True), common, value=-1)
         return rest.mul_(INPUT_LENGTH / rest.norm(dim=1, keepdim=True).clamp_min(TINY))
 

@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import zarr
 from scipy import sparse
 
 from lakeloc.cells.genes.naming import Genes
+from lakeloc.cells.shards import read_vector, write_vector
 from lakeloc.lake import storage
 from lakeloc.lake.root import FORMAT_VERSION, Lake, parquet_bytes, read_parquet
 
 CELL_ID, ONTOLOGY_ID, EMPTY = "lakeloc:cell_id", "lakeloc:label_id", "lakeloc:empty"
-VALUES_A_CHUNK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -70,6 +69,7 @@ def read_genes(url: str) -> Genes:
 def write_part(
     lake: Lake, path: str, cells: Cells, var: pd.DataFrame, obs: pd.DataFrame, obsm: dict[str, np.ndarray], kind: str
 ) -> None:
+    import zarr
     from anndata.io import write_elem
 
     files: dict[str, Any] = {}
@@ -79,16 +79,7 @@ def write_part(
     group = root.create_group("X")
     group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": list(matrix.shape)})
     for name, kind_of_number in (("data", np.float32), ("indices", np.int32), ("indptr", np.int32)):
-        values = np.asarray(getattr(matrix, name), kind_of_number)
-        chunk = max(1, min(len(values), VALUES_A_CHUNK))
-        group.create_array(
-            name,
-            data=values,
-            chunks=(chunk,),
-            shards=(max(1, math.ceil(len(values) / chunk)) * chunk,),  # one object an array: one request on S3
-            compressors=zarr.codecs.BloscCodec(cname="lz4", clevel=5, shuffle="shuffle"),
-            config={"write_empty_chunks": True},
-        )
+        write_vector(group, name, np.asarray(getattr(matrix, name), kind_of_number))
     facts = {"format_version": FORMAT_VERSION, "values": kind, "log_base": cells.log_base or 0}
     elements = {"obs": storable(obs), "var": var, "obsm": {storable_key(name): array for name, array in obsm.items()}}
     with warnings.catch_warnings(action="ignore"):  # of Zarr's defaults to come
@@ -99,28 +90,24 @@ def write_part(
 
 def read_cells(lake: Lake, part: dict[str, Any], rows: np.ndarray) -> Cells:
     data, indices, indptr = (
-        _read_array(lake.url(f"{part['path']}/X/{name}")) for name in ("data", "indices", "indptr")
+        read_vector(lake.url(f"{part['path']}/X/{name}")) for name in ("data", "indices", "indptr")
     )
     matrix = sparse.csr_matrix((data, indices, indptr), (part["n_rows"], part["n_genes"]))
     return Cells(matrix if len(rows) == part["n_rows"] else matrix[rows], part["log_base"])
 
 
-def _read_array(url: str) -> np.ndarray:
-    array = zarr.open_array(_in_memory(url, ["zarr.json", "c/0"]), mode="r")
-    return np.asarray(array[:])
-
-
-def _in_memory(url: str, keys: list[str]) -> Any:
-    buffer = zarr.core.buffer.cpu.Buffer
-    return zarr.storage.MemoryStore({key: buffer.from_bytes(storage.read(f"{url}/{key}")) for key in keys})
-
-
 def read_embedding(lake: Lake, part: dict[str, Any], key: str) -> np.ndarray:
+    import zarr
+
     return zarr.open_array(_whole(lake.url(f"{part['path']}/obsm/{key}")), mode="r")[:]
 
 
 def _whole(url: str) -> Any:
-    return _in_memory(url, [file.url.removeprefix(f"{url}/") for file in storage.files(url)])
+    """A Zarr store in memory, so that a folder and S3 are read alike."""
+    from zarr.core.buffer.cpu import Buffer
+    from zarr.storage import MemoryStore
+
+    return MemoryStore({file.url.removeprefix(f"{url}/"): Buffer.from_bytes(storage.read(file.url)) for file in storage.files(url)})
 
 
 def read_anndata_part(lake: Lake, part: dict[str, Any]) -> Any:

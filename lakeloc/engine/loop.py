@@ -48,6 +48,11 @@ class Fit:
     def status(self) -> str:
         return f"{self.work}/status.json"
 
+    @property
+    def stop(self) -> str:
+        """Written on an interruption, since a notebook's Ray outlives it."""
+        return f"{self.work}/stop-{storage.basename(self.folder)}"
+
 
 @dataclass
 class Position:
@@ -60,6 +65,8 @@ class Position:
 
 
 def run_worker(fit: Fit, *, on_gpu: bool) -> None:
+    if fit.lake.exists(fit.stop):
+        return
     context = ray.train.get_context()
     if on_gpu and not torch.cuda.is_available():
         raise LakelocError("The cluster declares GPUs, but torch finds none. Use the GPU image, or --device cpu.")
@@ -124,6 +131,8 @@ def _run_stage(fit: Fit, network: torch.nn.Module, stage: Stage, worker: Worker,
         ):
             fit.lake.write_json(fit.status, {"stage": stage.name, "step": position.step, "steps": stage.steps})
             last_status = time.monotonic()
+            if fit.lake.exists(fit.stop):
+                raise InterruptedError  # Ray Train then restarts every rank, and each returns at once
 
 
 def _save(fit: Fit, network: torch.nn.Module, position: Position) -> None:

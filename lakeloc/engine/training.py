@@ -80,6 +80,7 @@ def train(fit: Fit, placement: Placement) -> None:
     if fit.lake.exists(fit.checkpoint):
         console.say("Resuming from the checkpoint")
     fit.lake.remove(fit.status)
+    fit.lake.remove(fit.stop)
     remote = not storage.is_local(fit.lake.root)
     trainer = _Trainer(
         _loop,
@@ -105,7 +106,11 @@ def train(fit: Fit, placement: Placement) -> None:
 
     # Off the main thread Ray Train leaves Ctrl-C alone, which it would otherwise turn into exit status 0.
     Thread(target=run, daemon=True).start()
-    _follow(fit, outcome)
+    try:
+        _follow(fit, outcome)
+    except KeyboardInterrupt:
+        fit.lake.write(fit.stop, b"")
+        raise
     if (status := fit.lake.read_json(fit.status) or {}).get("error"):
         raise LakelocError(status["error"])
     outcome.result()

@@ -154,6 +154,7 @@ def test_a_truncated_file_is_named_and_leaves_nothing(cli, tmp_path, writer):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
+        ("a.csv", ",one,two\nINS,1,2\nGCG,1,2\nTotal,2,4\n", "Total, is neither"),
         ("a.rds", "", "writeH5AD"),
         ("a.csv", ",c1,c2\nINS,1,NA\nGCG,1,2\n", "line 2 holds 'NA'"),
         ("a.csv", ",c1,c2\nINS,1,2\nGCG,1\n", "line 3 has 1 values"),

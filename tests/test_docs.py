@@ -31,7 +31,11 @@ def after_the_readme(data, tmp_path_factory):
     shutil.copy(data / "cells/pancreas_segerstolpe_2000genes.h5ad", folder / "atlas.h5ad")
     cli = Cli(folder / "lake")
     os.chdir(folder)
-    commands = [shlex.split(command) for block in blocks("README.md", "sh") for command in re.findall(r'^lakeloc (?:"[^"]*"|[^"\n])*', block, re.MULTILINE)]
+    commands = [
+        shlex.split(command)
+        for block in blocks("README.md", "sh")
+        for command in re.findall(r'^lakeloc (?:"[^"]*"|[^"\n])*', block, re.MULTILINE)
+    ]
     yield cli, {command[1]: cli(*command[1:]).out for command in commands}
     os.chdir(before)
 
@@ -39,13 +43,21 @@ def after_the_readme(data, tmp_path_factory):
 def test_the_readme_answers_its_question_and_writes_its_files(after_the_readme):
     _, printed = after_the_readme
     obs = anndata.read_h5ad("labelled.h5ad").obs
-    shares = ((obs["lakeloc_cell_type"] == "beta") & (obs["lakeloc_is_unknown"] == "False")).groupby(obs["donor"], observed=True).mean()
+    shares = (
+        ((obs["lakeloc_cell_type"] == "beta") & (obs["lakeloc_is_unknown"] == "False"))
+        .groupby(obs["donor"], observed=True)
+        .mean()
+    )
     rows = dict(line.split() for line in printed["query"].splitlines()[2:])
     assert {donor: float(share) for donor, share in rows.items()} == pytest.approx(shares.to_dict(), abs=1e-5)
     assert "beta" in Path("report.html").read_text()
 
 
-@pytest.mark.parametrize("recipe", [*blocks("docs/tables.md", "python"), *blocks("docs/python.md", "python")], ids=lambda code: code.split()[1])
+@pytest.mark.parametrize(
+    "recipe",
+    [*blocks("docs/tables.md", "python"), *blocks("docs/python.md", "python")],
+    ids=lambda code: code.split()[1],
+)
 def test_python_recipes_find_each_cell_once(after_the_readme, recipe):
     exec(recipe, names := {})
     assert sorted(names["cells"]["row"]) == list(range(702))
@@ -68,4 +80,7 @@ def test_the_manual_names_every_key_setting_job_and_column():
     named = {*keys, *CellSettings.__annotations__, *ImageSettings.__annotations__, *shipped_names()}
     assert {name for name in named if f"`{name}`" not in jobs} == set()
     assert {name for schema in (*RESULTS.values(), RUNS) for name in schema.names if f"`{name}`" not in tables} == set()
-    assert re.findall(r"(\w+)`? (?:bigint|string|double|boolean|map)\b", blocks("docs/tables.md", "hive")[0])[:-2] == RESULTS["cell_predictions"].names
+    assert (
+        re.findall(r"(\w+)`? (?:bigint|string|double|boolean|map)\b", blocks("docs/tables.md", "hive")[0])[:-2]
+        == RESULTS["cell_predictions"].names
+    )

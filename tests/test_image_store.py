@@ -125,7 +125,7 @@ class Images(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests[self.path] += 1
-        if self.path.endswith("_3.jpg"):
+        if sum(self.path.encode()) % 7 == 0:
             return self.send_error(404)
         drawn(["Vesicles" if "/mito" in self.path else "Nucleus"], seed=sum(self.path.encode())).save(
             file := io.BytesIO(), "JPEG"

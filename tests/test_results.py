@@ -28,7 +28,7 @@ def samples(baron, exported, tmp_path_factory):
             {"cell_type": FORMULA, "lakeloc_cell_type": "mine"}, [f"{'ACGT' * 3}{n}-1" for n in range(50)]
         )
         adata.obsm["X_umap"] = np.random.default_rng(0).random((50, 2))
-        adata.X.data[: adata.X.indptr[sample == "a"]] = 0
+        adata.X.data[: adata.X.indptr[int(sample == "a")]] = 0
         adata.write_h5ad(folder / f"{sample}.h5ad")
         cli_cells[sample] = adata
     (folder / "sheet.csv").write_text("path,sample,condition\na.h5ad,a,well\nb.h5ad,b,sick\n")

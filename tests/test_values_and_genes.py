@@ -102,6 +102,13 @@ def test_an_old_symbol_matches_through_its_id_or_a_gene_map():
     assert Genes(["Ins2"], ["Ins2"]).renamed({"ins2": "INS"}).positions_in(model).tolist() == [1]
 
 
+def test_a_gene_map_the_wrong_way_round_is_reported(cli, tmp_path):
+    small_cells().write_h5ad(tmp_path / "a.h5ad")
+    (tmp_path / "map.csv").write_text("mouse,human\nIns2,INS\n")
+    dataset = cli.ingest(tmp_path / "a.h5ad", "--set", f"gene_map={tmp_path}/map.csv")
+    assert "renames nothing" in dataset.manifest["warnings"][0]
+
+
 def test_excels_dates_are_reported_and_numbered_genes_refused():
     assert "2-Sep" in read_features(pd.DataFrame(index=["INS", "2-Sep", "1-Mar"])).warnings[0]
     with pytest.raises(lakeloc.InputError, match="only by number"):

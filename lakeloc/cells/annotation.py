@@ -21,7 +21,7 @@ from lakeloc.lake.datasets import LABEL, Dataset, Piece
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Annotate
-from lakeloc.tabular.sheets import read_map
+from lakeloc.tabular.sheets import read_map, unused_map
 from lakeloc.tabular.text import as_map
 
 if TYPE_CHECKING:
@@ -79,10 +79,14 @@ class CellAnnotation:
         for path, source in {piece.part["genes"]: piece.part["source"] for piece in pieces}.items():
             genes = read_genes(lake.url(path))
             query = source if len(species) > 1 else str(dataset)
-            positions[path] = (genes.renamed(gene_map) if gene_map else genes).positions_in(wanted)
+            renamed = genes.renamed(gene_map) if gene_map else genes
+            self.warnings += unused_map(spec.gene_map, gene_map, renamed != genes)
+            positions[path] = renamed.positions_in(wanted)
             found.append(len(set(positions[path].tolist()) - {-1}))
             self.warnings += fit.check_species(model, query, species[source], spec.allow_other_species)
             self.warnings += fit.check_overlap(model, query, found[-1], genes.symbols, spec.min_genes)
+        names = {*dataset.manifest["labels"], *model.card["labels"]}
+        self.warnings += unused_map(spec.label_map, self.label_map, not names.isdisjoint(self.label_map))
         self.facts = {"species": dataset.manifest["species"], "genes_found": min(found), "genes_expected": len(wanted)}
         vote_by = dataset.column(spec.vote_by, "--vote-by") if spec.vote_by else None
         self.source = CellSource(lake, pieces, positions, dataset.manifest["map_columns"], vote_by)

@@ -23,6 +23,7 @@ from lakeloc.lake.datasets import LABEL, match_column, require_column
 from lakeloc.lake.root import Lake, parquet_bytes
 from lakeloc.spec import IngestCells
 from lakeloc.tabular import conditions
+from lakeloc.tabular.sheets import unused_map
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP, as_text
 
 ENTRIES_A_PART = 16_000_000
@@ -63,6 +64,7 @@ class FileIngest:
             self.features = read_features(self.choice.slot.var, self.choice.sample, spec.genome)
         self.genes = self.features.genes.renamed(gene_map) if gene_map else self.features.genes
         self.warnings = [*self.features.warnings, *filter(None, [self.choice.values.warning])]
+        self.warnings += unused_map(spec.gene_map, gene_map, self.genes != self.features.genes)
         self.table_rows = self._join(table) if table else None
         columns = list(self._obs(0, 1).columns)
         self.label = self._label_column(columns)

@@ -107,7 +107,9 @@ def _whole(url: str) -> Any:
     from zarr.core.buffer.cpu import Buffer
     from zarr.storage import MemoryStore
 
-    return MemoryStore({file.url.removeprefix(f"{url}/"): Buffer.from_bytes(storage.read(file.url)) for file in storage.files(url)})
+    return MemoryStore(
+        {file.url.removeprefix(f"{url}/"): Buffer.from_bytes(storage.read(file.url)) for file in storage.files(url)}
+    )
 
 
 def read_anndata_part(lake: Lake, part: dict[str, Any]) -> Any:

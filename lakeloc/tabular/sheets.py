@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from lakeloc.contracts import InputError
+from lakeloc.contracts import InputError, some
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import column_key, match_column, require_column
 
@@ -59,7 +59,7 @@ def reading(url: object) -> Iterator[None]:
 
 def tidy(text: str) -> str:
     """Without stray spaces and line breaks."""
-    return " ".join(text.split())
+    return " ".join(text.replace("\0", " ").split())
 
 
 def read_rows(url: str, *, expect: str | None = None) -> list[tuple[int, list[str]]]:
@@ -123,6 +123,13 @@ def read_map(url: str) -> dict[str, str]:
     if not mapping:
         raise InputError(f"{url} has no row with two values. Give two columns: the old name, then the new.")
     return mapping
+
+
+def unused_map(url: str | None, mapping: dict[str, str], used: bool) -> list[str]:
+    """A warning for a map that changed nothing: its columns may be the wrong way round."""
+    if used or not mapping:
+        return []
+    return [f"{url} renames nothing: no name is in its first column ({some(mapping, 3)}). Put the old names first."]
 
 
 def _header_position(rows: list[list[str]], expect: str | None) -> int:

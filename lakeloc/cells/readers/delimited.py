@@ -19,6 +19,7 @@ DELIMITERS = "\t;,| "
 CHARACTERS_AT_ONCE = 8_000_000
 LINES_TO_JUDGE = 12
 RECOGNISED_AS_GENES = 0.25  # up to 16% of plate-well names are also genes, and 53% or more of real gene lists
+TOTALS = ("total", "totals", "grand total", "sum")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|NA|[Nn]a[Nn]|-?[Ii]nf")
 
 
@@ -53,6 +54,8 @@ def read_delimited(path: Path, scratch: Path, genes_in: str | None) -> Expressio
         def obs(start: int, stop: int) -> pd.DataFrame:
             return cells[start:stop].rename_axis(None)
 
+    if totals := [name for name in (row_names[-1][0], layout.header[-1]) if name.casefold() in TOTALS]:
+        raise InputError(f"its last row or column, {totals[0]}, is neither a gene nor a cell. Remove it.")
     check_size(n_cells, len(var))
     slot = Slot("X", var.rename_axis(None), lambda: matrix.with_shape(n_cells, len(var)))
     return Expression(f"text with genes in {genes_in}", n_cells, [slot], obs)
@@ -97,7 +100,10 @@ def _layout(path: Path) -> Layout:
     # A comma may be a decimal sign, so any delimiter before it wins if most lines bear it out.
     delimiter = next((d for d in DELIMITERS if votes[d] > max(votes.values()) / 2), None)
     if delimiter is None:
-        raise InputError("its rows do not end in numbers, so it is no matrix. If it holds labels, give it as --labels.")
+        raise InputError(
+            "its rows do not end in numbers. A matrix has names in its first columns and only numbers after them; "
+            "give labels in a table of their own, as --labels."
+        )
     rows = [(number, _fields(line, delimiter)) for number, line in lines]
     width = max(len(fields) for _, fields in rows[1:])
     start = next(

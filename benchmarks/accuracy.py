@@ -10,13 +10,11 @@ from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
-from benchmarks.cells import QUERY_NAMES, calibration_error, for_peers, macro_f1, pairs, predict, stored, study
-from benchmarks.common import celltypist_command, markdown, publish
+from benchmarks.cells import SEEDS, by_query, for_peers, macro_f1, pairs, predict, stored, study
+from benchmarks.common import celltypist_command, publish
 from benchmarks.local import train_here
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
-
-SEEDS = (0, 1, 2)
 
 
 def on_genes(query, genes):
@@ -66,24 +64,16 @@ def own_models(lake, reference, seed):
 
 
 def main():
-    by_reference = defaultdict(dict)
-    for reference, query, labels in pairs():
-        by_reference[reference][query] = labels
     scores = defaultdict(lambda: defaultdict(list))
-    trust = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
         lake = Lake.at(f"{folder}/lake")
-        for reference, truths in by_reference.items():
+        for reference, truths in pairs().items():
             known = {query: np.isin(labels, study(reference).obs["cell_type"]) for query, labels in truths.items()}
             for seed in SEEDS:
                 results = [*linear_peers(reference, truths, seed), *celltypist(reference, truths, seed, Path(folder))]
                 for position, (name, model) in enumerate(own_models(lake, reference, seed)):
                     frames = {query: predict(model, study(query)) for query in truths}
                     results.insert(position, (name, [frame["cell_type"] for frame in frames.values()]))
-                    for query, frame in frames.items() if position == 0 else []:
-                        frame, truth = frame[known[query]], truths[query][known[query]]
-                        trust["calibration error"][query].append(calibration_error(truth, frame))
-                        trust["known cells flagged unknown"][query].append(frame["is_unknown"].mean())
                 for name, calls in results:
                     for query, call in zip(truths, calls, strict=True):
                         scores[name][query].append(
@@ -98,13 +88,7 @@ def main():
                     },
                     flush=True,
                 )
-    for name, title, table in (("accuracy", "macro-F1", scores), ("trust", "", trust)):
-        rows = [[method, *_cells(np.array([found[query] for query in QUERY_NAMES]))] for method, found in table.items()]
-        publish(name, markdown([title, *QUERY_NAMES.values(), "mean ± sd over seeds"], rows))
-
-
-def _cells(values):
-    return [*(f"{mean:.3f}" for mean in values.mean(1)), f"{values.mean():.3f} ± {values.mean(0).std(ddof=1):.3f}"]
+    publish("accuracy", by_query("macro-F1", scores))
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics import f1_score
 
-from benchmarks.common import data_folder
+from benchmarks.common import data_folder, markdown
 from lakeloc.api import CellModel
 from lakeloc.cells.readers.expression import Compressed
 from lakeloc.cells.values import judge, sample_cells
@@ -18,6 +18,7 @@ from lakeloc.lake.names import slug
 from lakeloc.pipelines.ingest import ingest
 from lakeloc.spec import IngestCells
 
+SEEDS = (0, 1, 2)
 QUERY_NAMES = {
     "pancreas_segerstolpe_2000genes": "Segerstolpe",
     "pancreas_enge": "Enge",
@@ -40,12 +41,29 @@ def stored(lake, name):
 
 
 def pairs():
-    """Reference, query, and the query's labels in the reference's words."""
+    """For each reference, its queries' labels in the reference's words."""
+    found = {}
     with open(data_folder() / "cells/pairs.csv") as file:
         for row in csv.DictReader(file):
             renames = dict(pair.split("=") for pair in row["rename_query_labels"].split(";") if pair)
-            labels = np.array([renames.get(label, label) for label in study(row["query"]).obs["cell_type"]])
-            yield row["reference"], row["query"], labels
+            labels = [renames.get(label, label) for label in study(row["query"]).obs["cell_type"]]
+            found.setdefault(row["reference"], {})[row["query"]] = np.array(labels)
+    return found
+
+
+def by_query(title, results):
+    """A table from {row: {query: a value for each seed}}."""
+    rows = []
+    for name, found in results.items():
+        values = np.array([found[query] for query in QUERY_NAMES])
+        rows.append(
+            [
+                name,
+                *(f"{mean:.3f}" for mean in values.mean(1)),
+                f"{values.mean():.3f} ± {values.mean(0).std(ddof=1):.3f}",
+            ]
+        )
+    return markdown([title, *QUERY_NAMES.values(), "mean ± sd over seeds"], rows)
 
 
 def linear_values(adata):

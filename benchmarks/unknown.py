@@ -1,11 +1,12 @@
-"""Types that the reference lacks: left out of training, from another tissue, or added later by fine-tuning."""
+"""When to doubt a label: calibration, and types that are left out of training, from another tissue, or added later by fine-tuning."""
 
 import tempfile
+from collections import defaultdict
 
 import numpy as np
 from sklearn.metrics import roc_auc_score
 
-from benchmarks.cells import predict, stored, study
+from benchmarks.cells import SEEDS, by_query, calibration_error, pairs, predict, stored, study
 from benchmarks.common import markdown, publish
 from benchmarks.local import train_here
 from lakeloc.evaluation.splits import TEST
@@ -14,6 +15,19 @@ from lakeloc.lake.root import Lake
 PANCREAS, BLOOD = "pancreas_baron_human", "pbmc_10x_3k"
 LEFT_OUT = ("alpha", "beta", "delta", "gamma", "ductal", "acinar")
 IN_BOTH_TISSUES = ("T cell",)
+
+
+def other_studies(lake):
+    found = defaultdict(lambda: defaultdict(list))
+    for reference, truths in pairs().items():
+        for seed in SEEDS:
+            model, _ = train_here(lake, stored(lake, reference), seed=seed, test_fraction=0)
+            for query, truth in truths.items():
+                known = np.isin(truth, study(reference).obs["cell_type"])
+                frame = predict(model, study(query))[known]
+                found["calibration error"][query].append(calibration_error(truth[known], frame))
+                found["known cells flagged unknown"][query].append(frame["is_unknown"].mean())
+    return by_query("", found)
 
 
 def left_out_types(lake):
@@ -68,4 +82,5 @@ def foreign_tissues(lake):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         publish("foreign", foreign_tissues(Lake.at(folder)))
+        publish("trust", other_studies(Lake.at(folder)))
         publish("left-out", left_out_types(Lake.at(folder)))

@@ -80,10 +80,9 @@ class CellModel(Model):
         predictor = CellPredictor(self._stored, unknown_below, None, self._device)
         options = {"layer": layer, "values": values, "gene_map": dict(gene_map or {}), "min_genes": min_genes}
         try:
-            scores, found = in_memory.probabilities(adata, self._stored, predictor, **options)  # type: ignore[arg-type]
+            scores, calls, found = in_memory.predict(adata, self._stored, predictor, **options)  # type: ignore[arg-type]
         except InputError as error:
             raise InputError(f"adata: {error}") from None
-        calls = pa.table(predictor.calls(scores))
         voted = pa.nulls(adata.n_obs, pa.string())
         if column:
             vote, clustered = Vote(), calls.append_column(CLUSTER, as_text(adata.obs[column]))

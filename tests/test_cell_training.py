@@ -91,7 +91,7 @@ def test_two_workers_end_with_equal_weights_and_saw_different_cells(pancreas, tm
 
 def test_the_benchmarks_train_the_same_model_as_a_job(pancreas):
     here, job = train_here(pancreas.lake, "baron")[0].weights(), StoredModel.open(pancreas.lake, "pancreas").weights()
-    assert all(torch.allclose(here[name], job[name], atol=1e-3) for name in ("linear.weight", "centre", "temperature"))
+    assert all(torch.allclose(here[name], job[name], atol=1e-3) for name in ("linear.weight", "centre"))
 
 
 def test_a_dataset_larger_than_the_pool_and_sorted_by_type_is_learned(cli, baron, tmp_path):

@@ -19,7 +19,8 @@ from lakeloc.evaluation.calibration import fit_temperature
 from lakeloc.evaluation.splits import rows_by_value
 
 CELLS_AT_ONCE = 128
-CELLS_TO_CALIBRATE = 4000
+CELLS_TO_CALIBRATE = 2000
+GENE_SHARES = (0.1, 0.25, 0.5, 1.0)
 ANOTHER_STUDY = replace(CellSettings(**NO_AUGMENTATION), ambient=0.1, jitter=0.4, thinning=1.0)  # type: ignore[arg-type]
 KNOWN_CELLS_FLAGGED = 0.07
 LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.3, 0.95
@@ -42,24 +43,27 @@ def scores(network: ScTransSort, pool: Pool) -> dict[str, float]:
 
 
 @torch.no_grad()
-def calibrate(objective: CellObjective, pool: Pool, seed: int) -> float:
-    """Sets the temperature, and returns the confidence below which a cell is unknown.
+def calibrate(objective: CellObjective, pool: Pool, seed: int) -> dict[str, list[float]]:
+    """For queries with each share of the model's genes: a temperature, and the confidence below which a cell is unknown.
 
     Both are fitted on cells that are made to look like another study's: clean ones promise too much.
     """
-    network = objective.network
+    network, n_cells = objective.network, len(pool.labels)
     torch.manual_seed(seed)
-    n_cells = len(pool.labels)
     rows = np.resize(np.random.default_rng(seed).permutation(n_cells), min(CELLS_TO_CALIBRATE, 8 * n_cells))
-    batches = map(pool.batch, np.split(rows, range(CELLS_AT_ONCE, len(rows), CELLS_AT_ONCE)))
-    shifted = (
-        perturb(as_counts(values), measured, objective.soup, ANOTHER_STUDY)
-        for values, measured in _dense(network, batches)
-    )
-    logits = network.with_none(torch.cat([network.cascade(network.inputs(*cells)) for cells in shifted])).cpu()
-    network.temperature.fill_(fit_temperature(logits.double().numpy(), pool.labels[rows]))
-    confidence = (logits / network.temperature.cpu()).softmax(1)[:, :-1].amax(1)
-    return float(confidence.quantile(KNOWN_CELLS_FLAGGED).clamp(LOWEST_THRESHOLD, HIGHEST_THRESHOLD))
+    found: dict[str, list[float]] = {"gene_shares": list(GENE_SHARES), "temperatures": [], "unknown_below": []}
+    for share in GENE_SHARES:
+        blocks = []
+        for values, measured in _dense(network, map(pool.batch, np.array_split(rows, -(-len(rows) // CELLS_AT_ONCE)))):
+            panel = measured * (torch.rand_like(values) < share)
+            blocks.append(
+                network.cascade(network.inputs(*perturb(as_counts(values), panel, objective.soup, ANOTHER_STUDY)))
+            )
+        logits = network.with_none(torch.cat(blocks)).cpu()
+        found["temperatures"].append(temperature := fit_temperature(logits.double().numpy(), pool.labels[rows]))
+        threshold = (logits / temperature).softmax(1)[:, :-1].amax(1).quantile(KNOWN_CELLS_FLAGGED)
+        found["unknown_below"].append(float(threshold.clamp(LOWEST_THRESHOLD, HIGHEST_THRESHOLD)))
+    return found
 
 
 def markers(network: ScTransSort, pool: Pool, types: list[str], genes: list[str]) -> pa.Table:

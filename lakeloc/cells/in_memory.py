@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
 from lakeloc.cells import fit
@@ -33,7 +34,7 @@ def _slot(name: str, var: pd.DataFrame, matrix: Any) -> Slot:
     return Slot(name, var, lambda: held)
 
 
-def probabilities(
+def predict(
     adata: Any,
     model: StoredModel,
     predictor: CellPredictor,
@@ -42,8 +43,8 @@ def probabilities(
     values: str | None,
     gene_map: dict[str, str],
     min_genes: int,
-) -> tuple[np.ndarray, list[str]]:
-    """Cells × types, and the warnings that a job would record."""
+) -> tuple[np.ndarray, pa.Table, list[str]]:
+    """The probabilities, the calls, and the warnings that a job would record."""
     check_size(*adata.shape)
     matrices = [("X", adata.var, adata.X), *([("raw.X", adata.raw.var, adata.raw.X)] if adata.raw is not None else [])]
     matrices += [(name, adata.var, adata.layers[name]) for name in sorted(adata.layers)]
@@ -63,4 +64,5 @@ def probabilities(
         check_values(matrix if len(genes) == len(positions) else matrix[:, features.kept], choice.values)
         matrix.eliminate_zeros()
         blocks.append(predictor.probabilities(Cells(matrix, choice.values.log_base), positions))
-    return np.concatenate(blocks), warnings
+    scores = np.concatenate(blocks)
+    return scores, pa.table(predictor.calls(scores, positions)), warnings

@@ -77,13 +77,11 @@ class Encoder(nn.Module):
 
 class ScTransSort(nn.Module):
     centre: Tensor
-    temperature: Tensor
 
     def __init__(self, n_genes: int, n_types: int, settings: CellSettings) -> None:
         super().__init__()
         self.settings = settings
         self.register_buffer("centre", torch.zeros(n_genes))
-        self.register_buffer("temperature", torch.ones(()))
         self.encoder = Encoder(n_genes, settings) if settings.depth else None
         # The released program's head, one layer on the class token joined with the input, is the sum of these two.
         self.linear = nn.Linear(n_genes, n_types) if settings.head != "mlp" else None
@@ -128,9 +126,9 @@ class ScTransSort(nn.Module):
         unsure = (self.with_none(logits).softmax(1).amax(1) < self.settings.sure_above).nonzero()[:, 0]
         return logits.index_add_(0, unsure, self.correction(x[unsure])) if len(unsure) else logits
 
-    def probabilities(self, values: Tensor, measured: Tensor) -> Tensor:
+    def probabilities(self, values: Tensor, measured: Tensor, temperature: float = 1) -> Tensor:
         """One for each type. What they lack of 1 is the probability of none of them."""
-        return (self.with_none(self.cascade(self.inputs(values, measured))) / self.temperature).softmax(1)[:, :-1]
+        return (self.with_none(self.cascade(self.inputs(values, measured))) / temperature).softmax(1)[:, :-1]
 
 
 def densify(batch: dict[str, Tensor], n_cells: int, n_genes: int) -> Tensor:

@@ -104,7 +104,6 @@ class CellTask:
         if self.parent:
             self.parent.load_into(network)
         network.centre.copy_(torch.from_numpy(np.sqrt(self.shares).mean(0)))
-        network.temperature.fill_(1)
         return network
 
     def stages(self, network: ScTransSort, worker: Worker) -> Iterator["CellStage"]:
@@ -115,7 +114,7 @@ class CellTask:
 
     def finish(self, network: ScTransSort, worker: Worker) -> tuple[dict[str, Any], dict[str, pa.Table]]:
         seen = self.stage.pool or self.stage.load_pool(0)
-        unknown_below = finishing.calibrate(self.stage.objective, self.stage.validation or seen, self.seed)
+        calibration = finishing.calibrate(self.stage.objective, self.stage.validation or seen, self.seed)
         manifest, inherited = self.dataset.manifest, self.parent.card["label_ids"] if self.parent else {}
         card = {
             "settings": asdict(self.settings),
@@ -126,7 +125,7 @@ class CellTask:
             "genes": self.genes.symbols,
             "aliases": self.genes.aliases,
             "species": manifest["species"],
-            "unknown_below": unknown_below,
+            "calibration": calibration,
         }
         markers = finishing.markers(network, seen, self.types, self.genes.symbols)
         return card, {"markers": markers, PROFILES.removesuffix(".parquet"): self.profile_table}

@@ -106,11 +106,16 @@ def model_facts(model: StoredModel) -> dict[str, Any]:
         "rows": ", ".join(f"{n:,} {split}" for split, n in card["n_rows"].items()),
         "labels": f"{len(card['labels']):,}: {some(card['labels'], 30)}",
         "genes": card.get("genes") and f"{len(card['genes']):,} ({card['species'] or 'species not recognised'})",
-        "unknown": card.get("unknown_below") and f"below a confidence of {card['unknown_below']:.2f}",
+        "unknown": card.get("calibration") and _thresholds(card["calibration"]),
         "settings": ", ".join(f"{key}={value}" for key, value in card["settings"].items()),
         "run": card["run"],
         "warnings": card["warnings"],
     }
+
+
+def _thresholds(calibration: dict[str, list[float]]) -> str:
+    pairs = zip(calibration["unknown_below"][::-1], calibration["gene_shares"][::-1], strict=True)
+    return f"below a confidence of {', '.join(f'{limit:.2f} with {share:.0%}' for limit, share in pairs)} of its genes"
 
 
 def _annotations(lake: Lake, version: Version) -> Iterator[str]:

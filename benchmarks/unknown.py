@@ -14,7 +14,7 @@ from lakeloc.lake.root import Lake
 
 PANCREAS, BLOOD = "pancreas_baron_human", "pbmc_10x_3k"
 LEFT_OUT = ("alpha", "beta", "delta", "gamma", "ductal", "acinar")
-IN_BOTH_TISSUES = ("T cell",)
+MYELOID = ("macrophage", "monocyte", "dendritic cell")
 
 
 def other_studies(lake):
@@ -73,10 +73,11 @@ def foreign_tissues(lake):
     for reference, query in ((BLOOD, PANCREAS), (PANCREAS, BLOOD)):
         model, _ = train_here(lake, stored(lake, reference), test_fraction=0)
         labels = study(query).obs["cell_type"]
-        foreign = ~labels.isin(IN_BOTH_TISSUES)
+        foreign = labels != "T cell"
         flagged = predict(model, study(query))["is_unknown"]
-        rows.append([reference, query, f"{flagged[foreign].mean():.3f}", f"{flagged.mean():.3f}"])
-    return markdown(["model", "query", "flagged, T cells aside", "all cells flagged"], rows)
+        shares = flagged.mean(), flagged[foreign].mean(), flagged[foreign & ~labels.isin(MYELOID)].mean()
+        rows.append([reference, query, *(f"{share:.3f}" for share in shares)])
+    return markdown(["model", "query", "all cells flagged", "T cells aside", "myeloid cells aside too"], rows)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ THINNED_SHARE = 0.75
 SMALLEST_PANEL = 0.08
 NOVEL_SHARE = 0.25
 MARKERS_MOVED = 0.9
+STRIPPED_ABOVE = 0.4, 0.8
 PROGRAMME_SHARPNESS = 12  # about one sentinel in ten then carries the programme
 
 
@@ -42,12 +43,15 @@ def perturb(counts: Tensor, measured: Tensor, soup: Tensor, settings: CellSettin
 
 
 def of_no_type(counts: Tensor, specificity: Tensor, sentinels: Tensor) -> Tensor:
-    """Half lose most of what marks their type to random genes. Half keep it, under a programme of sentinel genes."""
+    """A third each: markers moved to random genes, markers gone, and markers kept under a programme of sentinels."""
     moved = counts * specificity * (torch.rand_like(counts) < MARKERS_MOVED)
     unmarked = counts - moved + moved[:, torch.randperm(counts.shape[1], device=counts.device)]
+    # Another tissue's cell shows little but housekeeping on the model's genes, which could pass for a quiet type.
+    stripped = counts * (specificity < torch.empty_like(counts[:, :1]).uniform_(*STRIPPED_ABOVE))
     programme = F.normalize(torch.rand_like(counts) ** PROGRAMME_SHARPNESS * sentinels, p=1)
     overlaid = counts + programme * counts.sum(1, keepdim=True) * (0.5 + 1.5 * _each_cell(counts))
-    return torch.where((_each_cell(counts) < 0.5) & sentinels.any(), overlaid, unmarked)
+    kind = _each_cell(counts)
+    return torch.where((kind < 1 / 3) & sentinels.any(), overlaid, torch.where(kind < 2 / 3, unmarked, stripped))
 
 
 class CellObjective(nn.Module):

@@ -28,6 +28,7 @@ from lakeloc.lake.root import read_parquet
 FEWEST_STEPS, STEPS_A_TYPE, MOST_STEPS = 1000, 50, 8000
 MOST_VALIDATION_CELLS = 5000
 GENES_FOR_A_NEW_TYPE = 64
+FINE_TUNING_SHARE = 1 / 3  # of the steps and the rate; with more, imagined cells overwrite what real ones taught
 
 
 class CellTask:
@@ -144,7 +145,8 @@ class CellStage:
     def __post_init__(self) -> None:
         task, settings = self.task, self.task.settings
         cells_a_step = settings.batch_size * self.worker.world_size
-        by_types = min(MOST_STEPS, max(FEWEST_STEPS, STEPS_A_TYPE * len(task.types)))
+        self.effort = FINE_TUNING_SHARE if task.parent else 1
+        by_types = round(self.effort * min(MOST_STEPS, max(FEWEST_STEPS, STEPS_A_TYPE * len(task.types))))
         self.steps = settings.steps or math.ceil(settings.epochs * len(task.train_rows) / cells_a_step) or by_types
         self.rows = share_of_rank(task.train_rows, task.labels, self.worker.rank, self.worker.world_size)
         # A pool serves until each of its cells was drawn about twice.
@@ -156,10 +158,11 @@ class CellStage:
 
     def learning_rate(self, step: int) -> float:
         settings, progress = self.task.settings, (step + 0.5) / self.steps
+        peak = self.effort * settings.learning_rate
         if progress < settings.warmup:
-            return settings.learning_rate * progress / settings.warmup
+            return peak * progress / settings.warmup
         cosine = (1 + math.cos(math.pi * (progress - settings.warmup) / (1 - settings.warmup))) / 2
-        return settings.final_learning_rate + (settings.learning_rate - settings.final_learning_rate) * cosine
+        return settings.final_learning_rate + (peak - settings.final_learning_rate) * cosine
 
     def load_pool(self, number: int) -> Pool:
         task = self.task
@@ -170,7 +173,7 @@ class CellStage:
         task, size = self.task, self.task.settings.batch_size
         sizes = np.bincount(task.labels[task.train_rows], minlength=len(task.types))
         if task.rehearsal:
-            sizes = sizes + np.bincount(task.rehearsal.labels, minlength=len(task.types))
+            sizes[task.rehearsal.labels] = sizes.max()  # or a large new type would draw in its neighbours
         first_pool, skipped = divmod(first_step, self.steps_a_pool)
         for number in range(first_pool, math.ceil(self.steps / self.steps_a_pool)):
             self.pool = None  # freed before the next one is read

@@ -1,4 +1,4 @@
-"""When to doubt a label: calibration, and types that are left out of training, from another tissue, or added later by fine-tuning."""
+"""When to doubt a label: calibration, and types that are left out, of another tissue, or added by fine-tuning."""
 
 import tempfile
 from collections import defaultdict

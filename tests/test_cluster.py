@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import requests
 
 from lakeloc.engine.submission import entry_point, read_order
 from tests.servers import free_port
@@ -57,6 +58,16 @@ def test_the_entry_point_checks_the_version_and_the_lake(cli, change, cause):
     encoded = base64.urlsafe_b64encode(json.dumps(order).encode())
     outcome = subprocess.run([sys.executable, "-m", "lakeloc.cli.entry", encoded], capture_output=True, text=True)
     assert outcome.returncode == 2 and cause in outcome.stderr
+
+
+def test_a_cluster_without_lakeloc_is_told_to_install_it(cluster, cli):
+    without_packages = entry_point(cli.root, "{}").replace("python", "python -I -S")
+    job = requests.post(
+        f"{cluster.address}/api/jobs/",
+        json={"entrypoint": without_packages},
+        headers={"Authorization": f"Bearer {cluster.token['RAY_AUTH_TOKEN']}"},
+    ).json()["submission_id"]
+    assert "does not have lakeloc" in finished(cluster.start(cli, "jobs", "logs", job, "--follow"), status=2).err
 
 
 def test_an_unreachable_cluster_is_named(cli):

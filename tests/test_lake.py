@@ -24,7 +24,8 @@ import json, sys
 sys.modules["lakeloc"] = None
 import duckdb, pandas
 folder = sys.argv[1] + "/tables/cell_predictions"
-counts = duckdb.sql(f"SELECT count(*), count(DISTINCT row), max(model_version) FROM '{folder}/**/*.parquet'").fetchall()[0]
+query = f"SELECT count(*), count(DISTINCT row), max(model_version) FROM '{folder}/**/*.parquet'"
+counts = duckdb.sql(query).fetchall()[0]
 print(json.dumps([*counts, len(pandas.read_parquet(folder))]))
 """
 

@@ -44,7 +44,7 @@ def scores(network: ScTransSort, pool: Pool) -> dict[str, float]:
 
 @torch.no_grad()
 def calibrate(objective: CellObjective, pool: Pool, seed: int) -> dict[str, list[float]]:
-    """For queries with each share of the model's genes: a temperature, and the confidence below which a cell is unknown.
+    """For each share of the model's genes: a temperature, and the confidence below which a cell is unknown.
 
     Both are fitted on cells that are made to look like another study's: clean ones promise too much.
     """

@@ -7,7 +7,8 @@ from tests.servers import silent_ray
 
 # The autoscaler's part is played here: it declares its maximum to Ray, as it does at start-up, and later adds a node.
 SCRIPT = """
-import threading, pytest, ray
+import time, pytest, ray
+from concurrent.futures import ThreadPoolExecutor
 from ray.cluster_utils import Cluster
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 from lakeloc import InputError, LakelocError
@@ -23,8 +24,10 @@ with pytest.raises(InputError, match="at most 2"):
     place(Request(workers=3))
 with pytest.raises(LakelocError, match="within 1 s"):
     place(Request(wait_seconds=1))
-threading.Timer(1, cluster.add_node, kwargs={"num_gpus": 1, "object_store_memory": 100 << 20}).start()
-assert place(Request()) == Placement(gpu=True, workers=1)
+placing = ThreadPoolExecutor().submit(place, Request(wait_seconds=60))
+time.sleep(1)
+cluster.add_node(num_gpus=1, object_store_memory=100 << 20)  # here, since a node ends with the thread that started it
+assert placing.result() == Placement(gpu=True, workers=1)
 cluster.shutdown()
 """
 
@@ -33,4 +36,4 @@ def test_a_job_counts_the_maximum_waits_for_nodes_and_gives_up_in_time():
     with silent_ray() as environment:
         outcome = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
-    assert "Waiting up to 900 s for nodes with 1 GPU" in outcome.stderr
+    assert "Waiting up to 60 s for nodes with 1 GPU" in outcome.stderr

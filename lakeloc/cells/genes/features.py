@@ -52,11 +52,8 @@ def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, ge
     kept = _one_genome(var, kept, sample, genome, warnings)
     var = var.iloc[kept]
     index = [str(name) for name in var.index]
-    texts = [index, *(_text(var[column]) for column in var.columns if var[column].dtype.kind == "O")]
-    texts = [
-        index,
-        *(names for names in texts[1:] if 4 * len(set(names)) > 3 * sum(map(bool, names))),
-    ]  # names are distinct
+    columns = (_text(var[column]) for column in var.columns if var[column].dtype.kind == "O")
+    texts = [index, *filter(_mostly_distinct, columns)]
     id_texts = max(texts, key=lambda names: sum(bool(naming.ensembl_id(name)) for name in names[:2000]))
     ids = [naming.ensembl_id(name) for name in id_texts]
     symbol_texts = max(texts, key=lambda names: len(set(filter(naming.is_known_symbol, names[:2000]))))
@@ -82,6 +79,11 @@ def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, ge
 
 def _text(column: pd.Series) -> list[str]:
     return [value if isinstance(value, str) else "" for value in column]
+
+
+def _mostly_distinct(names: list[str]) -> bool:
+    """Tells a column of names from one of categories."""
+    return 4 * len(set(map(naming.key_of, names))) > 3 * sum(map(bool, names))
 
 
 def _one_genome(

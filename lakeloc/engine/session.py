@@ -97,6 +97,7 @@ def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
     with (
         # Even without a dashboard, this process starts, and asks cloud metadata addresses where it runs.
         patch("ray._private.node.Node.start_api_server"),
+        patch("ray._private.node.Node.start_log_monitor"),  # it would only relay the logs that the driver declines
         # For a caller that imported Ray before the environment was set.
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):

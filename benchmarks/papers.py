@@ -5,6 +5,7 @@ python -m benchmarks.papers cells | images
 
 import sys
 import tempfile
+from collections import defaultdict
 
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
@@ -15,24 +16,21 @@ from lakeloc.spec import with_value
 SMALL_NETWORK = {"view_size": 256, "d_steps": 20, "p_steps": 60, "training_patches": 0}
 
 
-def sweep(lake, job, changes, metrics):
+def sweep(lake, job, changes, columns):
+    """One row for each combination. A column is a metric and a branch."""
     content = read_job(job)
     for key, value in changes.items():
         content = with_value(content, key, value)
     lakeloc.run(content, lake=lake)
-    found = lakeloc.read_table("sweeps", lake=lake, model=job)
-    rows = {}
-    for row in found[found["metric"].isin(metrics)].itertuples():
-        if row.settings["level"] != "protein":
-            varied = ", ".join(
-                f"{key} = {value}"
-                for key, value in row.settings.items()
-                if key not in ("level", "branch") and value != "held-out rows"
-            )
-            rows.setdefault((job, varied, row.n), []).append(
-                f"{row.mean:.3f}" + (f" ± {row.sd:.3f}" if row.n > 1 else "")
-            )
-    return [[*key, *values] for key, values in rows.items()]
+    rows = defaultdict(dict)
+    for row in lakeloc.read_table("sweeps", lake=lake, model=job).itertuples():
+        varied = dict(row.settings)
+        level, branch = varied.pop("level"), varied.pop("branch", None)
+        if level != "protein" and (row.metric, branch) in columns:
+            title = ", ".join(f"{key} = {value}" for key, value in varied.items() if value != "held-out rows")
+            rows[job, title, row.n][row.metric, branch] = f"{row.mean:.3f}" + (f" ± {row.sd:.3f}" if row.n > 1 else "")
+    print(rows, flush=True)
+    return [[*key, *map(values.get, columns)] for key, values in rows.items()]
 
 
 def cells(lake):
@@ -57,7 +55,8 @@ def cells(lake):
         "sweep-gene-order": short,
         "sweep-patch-size": short | {"vary": {"settings.patch_size": [8, 32]}},
     }
-    rows = [row for job, changes in jobs.items() for row in sweep(lake, job, changes, ("accuracy", "macro_f1"))]
+    columns = [("accuracy", None), ("macro_f1", None)]
+    rows = [row for job, changes in jobs.items() for row in sweep(lake, job, changes, columns)]
     publish("cell-sweeps", markdown(["job", "varied", "seeds", "accuracy", "macro-F1"], rows))
 
 
@@ -72,8 +71,9 @@ def images(lake):
         | {"vary": {"settings.placement": ["activation", "random"], "settings.patches": [1, 10]}},
         "sweep-beta": short | {"vary": {"settings.beta": [0, 0.25, 0.75]}},
     }
-    rows = [row for job, changes in jobs.items() for row in sweep(lake, job, changes, ("accuracy",))]
-    publish("image-sweeps", markdown(["job", "varied", "seeds", "accuracy, D", "D+P", "P"], rows))
+    columns = [("accuracy", branch) for branch in ("d", "p", "d+p")]
+    rows = [row for job, changes in jobs.items() for row in sweep(lake, job, changes, columns)]
+    publish("image-sweeps", markdown(["job", "varied", "seeds", "accuracy, D", "P", "D+P"], rows))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,6 @@ def sweep(lake, job, changes, columns):
         if level != "protein" and (row.metric, branch) in columns:
             title = ", ".join(f"{key} = {value}" for key, value in varied.items() if value != "held-out rows")
             rows[job, title, row.n][row.metric, branch] = f"{row.mean:.3f}" + (f" ± {row.sd:.3f}" if row.n > 1 else "")
-    print(rows, flush=True)
     return [[*key, *map(values.get, columns)] for key, values in rows.items()]
 
 

@@ -28,6 +28,7 @@ placing = ThreadPoolExecutor().submit(place, Request(wait_seconds=60))
 time.sleep(1)
 cluster.add_node(num_gpus=1, object_store_memory=100 << 20)  # here, since a node ends with the thread that started it
 assert placing.result() == Placement(gpu=True, workers=1)
+ray.shutdown()
 cluster.shutdown()
 """
 

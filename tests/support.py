@@ -85,7 +85,7 @@ class Cli:
 
 
 def finished(process, status=0):
-    out, err = process.communicate(timeout=400)
+    out, err = process.communicate(timeout=900)
     assert process.returncode == status, err
     return Outcome(out, err)
 

@@ -112,25 +112,24 @@ def test_two_runs_of_annotate_new_at_once_among_more_than_a_thousand_objects(clu
     assert staged.lake.files("datasets") == ["datasets/z-baron/v1.json"]
 
 
-def test_jobs_stop_ends_a_job_and_is_recorded(cluster, in_parts):
-    job = finished(
-        cluster.start(in_parts, "train", "cells", "--model", "m", "--set=settings.steps=100000", "--no-wait")
-    ).out.strip()
-    wait_until(lambda: any(path.endswith("status.json") for path in in_parts.lake.files("work")))
-    finished(cluster.start(in_parts, "jobs", "stop", job))
-    wait_until(lambda: finished(cluster.start(in_parts, "jobs", "status", job)).out == "STOPPED\n")
-    assert (
-        in_parts.table("runs").query("kind == 'train'")["error"].item() == "interrupted"
-        and in_parts.lake.files("models") == []
-    )
+def test_jobs_stop_ends_a_job_and_is_recorded(cluster, staged):
+    staged.ingest("inbox/z/baron.h5ad")
+    train = "train", "cells", "--model", "m", "--set=settings.steps=100000", "--no-wait"
+    job = finished(cluster.start(staged, *train)).out.strip()
+    wait_until(lambda: any(path.endswith("status.json") for path in staged.lake.files("work")))
+    finished(cluster.start(staged, "jobs", "stop", job))
+    wait_until(lambda: finished(cluster.start(staged, "jobs", "status", job)).out == "STOPPED\n")
+    assert staged.table("runs").query("kind == 'train'")["error"].item() == "interrupted"
+    assert staged.lake.files("models") == []
 
 
-def test_ctrl_c_stops_training_cleanly_and_it_resumes_from_its_checkpoint(cli, data):
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+def test_training_stops_cleanly_and_resumes_from_its_checkpoint(cli, data, interruption):
     cli.ingest(data / "cells/pancreas_baron_human.h5ad")
     train = "train", "cells", "--model", "m", "--set=settings.checkpoint_seconds=1"
     job = cli.start(*train)
     wait_until(lambda: any(path.endswith("checkpoint.pt") for path in cli.lake.files("work")))
-    job.send_signal(signal.SIGINT)
+    job.send_signal(interruption)
     err = finished(job, status=130).err
     assert "Interrupted" in err and "Traceback" not in err and cli.lake.files("models") == []
     assert "Resuming from the checkpoint" in cli(*train).err and cli.metric("accuracy", "test") > 0.95

@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import secrets
+import signal
 import socket
 import sys
 import tempfile
@@ -49,10 +50,13 @@ def start() -> Any:
 
     if not ray.is_initialized():
         quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         if inside_a_job():
             ray.init(address="auto", **quiet)
         else:
             _start_embedded(ray, quiet)
+        if on_sigterm and signal.getsignal(signal.SIGTERM) is not on_sigterm:
+            signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would exit without stopping the workers
         import ray.data
 
         # A fixed name would be another user's file on a shared machine.

@@ -65,7 +65,7 @@ def test_query_export_and_the_api_agree(pancreas, data, tmp_path):
         and back.var_names.equals(adata.var_names)
     )
     assert back.obs[adata.obs.columns].astype(str).equals(adata.obs.astype(str))
-    back.obsm["X_umap"] = np.random.default_rng(0).random((len(back), 2))
+    scanpy.pp.pca(back, n_comps=2, key_added="X_umap")
     assert len(scanpy.pl.umap(back, color=["lakeloc_cell_type", "lakeloc_is_unknown"], show=False)) == 2
 
 

@@ -96,6 +96,10 @@ def read_cells(lake: Lake, part: dict[str, Any], rows: np.ndarray) -> Cells:
     return Cells(matrix if len(rows) == part["n_rows"] else matrix[rows], part["log_base"])
 
 
+def count_values(lake: Lake, part: dict[str, Any]) -> int:
+    return int(read_vector(lake.url(f"{part['path']}/X/indptr"))[-1])
+
+
 def read_embedding(lake: Lake, part: dict[str, Any], key: str) -> np.ndarray:
     import zarr
 

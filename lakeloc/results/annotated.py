@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pandas as pd
 from anndata.io import sparse_dataset, write_elem
+from scipy import sparse
 
 from lakeloc import console
 from lakeloc.cells import store
@@ -55,6 +56,8 @@ def write_dataset(predictions: Predictions, path: Path) -> None:
         union = reduce(Genes.union, genes.values(), Genes([], []))
     if len(kinds := sorted({file["values"] for file in dataset.manifest["files"]})) > 1:
         console.warn(f"X holds each file's own values, and they are of several kinds: {some(kinds)}.")
+    # AnnData loads both index arrays as they are stored, and scikit-learn fails if their types differ.
+    index_type = sparse.get_index_dtype(maxval=sum(store.count_values(lake, part) for part in dataset.parts))
     frames, embeddings = [], []
     with h5py.File(path, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
@@ -67,7 +70,8 @@ def write_dataset(predictions: Predictions, path: Path) -> None:
             if "X" in file:
                 sparse_dataset(file["X"]).append(matrix)
             else:
-                write_elem(file, "X", matrix, dataset_kwargs={"indptr_dtype": "int64"})
+                matrix.indices, matrix.indptr = matrix.indices.astype(index_type), matrix.indptr.astype(index_type)
+                write_elem(file, "X", matrix)
             frames.append(stored.obs)
             embeddings.append(dict(stored.obsm))
         with warnings.catch_warnings(action="ignore"):  # pandas, on the types of columns that a part lacks

@@ -69,6 +69,7 @@ def test_training_publishes_splits_curves_confusion_and_markers(pancreas):
     assert loss.iloc[-1] < loss.iloc[0]
     top = pancreas.table("markers", dataset="baron").query("rank <= 10").groupby("label")["gene"].agg(set)
     assert "INS" in top["beta"] and "GCG" in top["alpha"] and "SST" in top["delta"]
+    assert "leave out 2 of 2,142 labelled cells" in str(pancreas.sql("SELECT warnings FROM runs"))
 
 
 def test_a_label_depends_on_nothing_but_its_cell(cli, baron, exported, tmp_path):

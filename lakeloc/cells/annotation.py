@@ -125,6 +125,7 @@ class CellAnnotation:
     ) -> dict[str, pa.Table]:
         scores: list[dict[str, Any]] = []
         confusion_rows: list[dict[str, Any]] = []
+        n_labelled = sum(confusion.total() for confusion in confusions.values())
         for split, confusion in sorted(confusions.items()):
             # A type that a held-out donor alone has is a miss; another study's name for a type is not.
             shared = Counter({pair: n for pair, n in confusion.items() if pair[0] in known or split != "all"})
@@ -138,7 +139,7 @@ class CellAnnotation:
                     {"label": None, "metric": "left_out", "value": left_out / confusion.total(), "support": left_out}
                 )
                 warnings.append(
-                    f"The metrics leave out {left_out:,} of {confusion.total():,} labelled cells, whose types "
+                    f"The metrics leave out {left_out:,} of {n_labelled:,} labelled cells, whose types "
                     f"{self.model} does not have by that name ({some(names, 5)}). --label-map translates names."
                 )
             scores += [{"split": split, "level": "cell", **row} for row in rows]

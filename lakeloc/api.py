@@ -91,6 +91,8 @@ class CellModel(Model):
         frame = _frame(calls.append_column("voted_type", voted))
         unknown = frame["is_unknown"][frame["cell_type"].notna()]
         _warn(found + fit.check_unknown(self._stored, in_memory.QUERY, unknown.sum() / max(1, len(unknown))))
+        # Users join this onto `obs`, and AnnData cannot save a text column that is all None.
+        frame = frame.astype({name: "category" for name in frame.select_dtypes(object) if frame[name].isna().all()})
         if probabilities:
             frame = frame.join(pd.DataFrame(scores, columns=[f"p_{label}" for label in self.labels]))
         return frame.set_axis(adata.obs_names)

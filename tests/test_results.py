@@ -7,6 +7,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import anndata
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,6 +66,8 @@ def test_query_export_and_the_api_agree(pancreas, data, tmp_path):
         and back.var_names.equals(adata.var_names)
     )
     assert back.obs[adata.obs.columns].astype(str).equals(adata.obs.astype(str))
+    anndata.AnnData(obs=predicted.copy()).write_h5ad(tmp_path / "saved.h5ad")
+    assert anndata.read_h5ad(tmp_path / "saved.h5ad").obs["cell_type"].tolist() == queried["cell_type"].tolist()
     scanpy.pp.pca(back, n_comps=2, key_added="X_umap")
     assert len(scanpy.pl.umap(back, color=["lakeloc_cell_type", "lakeloc_is_unknown"], show=False)) == 2
 
@@ -125,6 +128,11 @@ def test_onto_joins_by_sample_and_barcode_after_quality_control(samples, tmp_pat
         "sample column" in samples.refuses(*export, tmp_path / "unclear.h5ad")
         and not (tmp_path / "unclear.h5ad").exists()
     )
+    with h5py.File(own, "r+") as file:
+        del file["var"]
+    assert "not a whole AnnData" in samples.refuses(*export, tmp_path / "unclear.h5ad")
+    mine.write_zarr(tmp_path / "mine.zarr")
+    assert "is a folder" in samples.refuses(*export[:-2], tmp_path / "mine.zarr", "--to", tmp_path / "unclear.h5ad")
 
 
 def test_an_exported_model_loads_by_url(exported, baron):

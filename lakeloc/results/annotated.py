@@ -88,8 +88,14 @@ def write_dataset(predictions: Predictions, path: Path) -> None:
 
 def write_onto(predictions: Predictions, own_file: str, path: Path) -> None:
     with storage.local_copy(own_file) as source, blaming(own_file), warnings.catch_warnings(action="ignore"):
+        if source.is_dir():
+            raise InputError("it is a folder. Give --onto a file from `write_h5ad`.")
         shutil.copyfile(source, path)
         with h5py.File(path) as file:
+            if not {"obs", "var"} <= set(file):
+                raise InputError(
+                    "it is not a whole AnnData: it lacks obs or var. Give --onto a file from `write_h5ad`."
+                )
             obs = anndata.io.read_elem(file["obs"]) if "encoding-type" in file.attrs else None
         old = anndata.read_h5ad(path) if obs is None else None  # the layouts before anndata 0.8 are rewritten whole
     obs = old.obs if old is not None else obs

@@ -26,6 +26,7 @@ from lakeloc.lake.root import Lake
 from tests.servers import S3Server, free_port, s3_settings
 
 STUDY, SIZES, CHUNK = "pancreas_baron_human", (100_000, 1_000_000), 10_000
+TRAINING_RUNS = 3  # runs differ by more than the distance to the target
 
 
 def repeated(adata, n_cells):
@@ -80,13 +81,18 @@ def training_beside_celltypist(folder, run):
     for_peers(adata[held]).write_h5ad(folder / "held.h5ad")
     job = {"kind": "train", "dataset": "reference", "model": "m", "test_fraction": 0}
     (folder / "job.yaml").write_text(yaml.safe_dump(job | {"ingest": {"sources": str(folder / "reference.h5ad")}}))
-    own = run("submit", folder / "job.yaml")
-    peer = measure(*celltypist_command("train", folder / "peer.h5ad", folder / "model.pkl", "selection", 0))
+    own, peer = [], []
+    for _ in range(TRAINING_RUNS):
+        shutil.rmtree(folder / "lake", ignore_errors=True)
+        own.append(run("submit", folder / "job.yaml"))
+        peer.append(measure(*celltypist_command("train", folder / "peer.h5ad", folder / "model.pkl", "selection", 0)))
     measure(*celltypist_command("predict", folder / "model.pkl", folder / "held.h5ad", folder / "labels.txt"))
     own_score = macro_f1(truth, lakeloc.load_model("m", lake=folder / "lake").predict(adata[held])["cell_type"])
     peer_score = macro_f1(truth, (folder / "labels.txt").read_text().splitlines())
-    yield row("ingest, train and annotate", 50_000, own, f"held-out macro-F1 {own_score:.3f}")
-    yield row("*CellTypist*, train", 50_000, peer, f"held-out macro-F1 {peer_score:.3f}")
+    for title, runs, score in ("ingest, train and annotate", own, own_score), ("*CellTypist*, train", peer, peer_score):
+        runs.sort(key=lambda found: found.seconds)
+        note = f"{runs[0].seconds:.0f} to {runs[-1].seconds:.0f} s; held-out macro-F1 {score:.3f}"
+        yield row(title, 50_000, runs[len(runs) // 2], note)
 
 
 def at_size(folder, run, n_cells):

@@ -101,6 +101,15 @@ def test_any_range_of_rows_reads_back(writer, n_cells, n_genes, seed, whole, cut
             assert list(expression.obs(start, n_cells).index) == list(adata.obs_names[start:])
 
 
+@pytest.mark.parametrize("delimiter", "\t;, ")
+@pytest.mark.parametrize("last", ["7", "0.5", "2e3", "3000000000"])
+def test_text_of_whole_numbers_keeps_a_last_value_of_any_kind(tmp_path, delimiter, last):
+    rows = [["gene", "a", "b"], ["INS", "0", "12"], ["GCG", "3", last]]
+    (tmp_path / "a.txt").write_text("".join(delimiter.join(row) + "\n" for row in rows))
+    with open_expression(str(tmp_path / "a.txt"), "cells") as expression:
+        assert expression.slots[0].open().rows(0, 2).toarray().tolist() == [[0, 3], [12, float(last)]]
+
+
 def test_gene_major_entries_cross_the_files_that_sort_them(tmp_path):
     matrix = sparse.random(5000, 7, 0.3, "csc", np.float32, rng=0).tocoo()
     halves = [(matrix.row[half], matrix.col[half], matrix.data[half]) for half in (slice(4000), slice(4000, None))]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from string import digits
 
 import numpy as np
 import pandas as pd
@@ -157,10 +158,13 @@ def _numbers(batch: list[tuple[int, str]], layout: Layout) -> np.ndarray:
                 re.sub(r'"([^"]*)"', lambda m: m[1].replace(",", "."), line) if '"' in line else line for line in lines
             ]
         delimiter = None if layout.delimiter == " " else layout.delimiter
-        values = np.loadtxt(lines, np.float32, comments=None, delimiter=delimiter, quotechar='"', ndmin=2)
+        of_counts = f"{digits}{layout.delimiter}".encode()
+        only_counts = not any(line.encode().translate(None, of_counts) for line in lines)
+        dtype = np.int64 if only_counts else np.float32  # numpy parses integers seven times as fast
+        values = np.loadtxt(lines, dtype, comments=None, delimiter=delimiter, quotechar='"', ndmin=2)
         if values.shape != (len(lines), len(layout.header)):
             raise ValueError("ragged")
-        return values
+        return values.astype(np.float32, copy=False)
 
     try:
         return parse([line or "?" for _, line in batch])

@@ -1,6 +1,10 @@
 import os
+import re
+import shlex
+import shutil
 import sys
 import uuid
+from contextlib import chdir
 from pathlib import Path
 
 import anndata
@@ -10,7 +14,7 @@ import pytest
 from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
 from tests.servers import RayCluster, S3Server, free_port, s3_settings
-from tests.support import Cli
+from tests.support import Cli, blocks
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -45,12 +49,18 @@ def baron(data):
 
 @pytest.fixture(scope="session")
 def pancreas(data, tmp_path_factory):
-    """A lake in which the default preset has learned from Baron's cells, and annotated Segerstolpe's."""
-    cli = Cli(tmp_path_factory.mktemp("pancreas") / "lake")
-    cli("ingest", "cells", data / "cells/pancreas_baron_human.h5ad", "--name", "baron")
-    cli("ingest", "cells", data / "cells/pancreas_segerstolpe_2000genes.h5ad", "--name", "seger")
-    cli("train", "baron", "--model", "pancreas")
-    cli("annotate", "seger", "--model", "pancreas")
+    """A lake after the README's commands, with Baron's cells as `reference` and Segerstolpe's as `atlas`."""
+    folder = tmp_path_factory.mktemp("pancreas")
+    shutil.copy(data / "cells/pancreas_baron_human.h5ad", folder / "reference.h5ad")
+    shutil.copy(data / "cells/pancreas_segerstolpe_2000genes.h5ad", folder / "atlas.h5ad")
+    commands = [
+        shlex.split(command)
+        for block in blocks("README.md", "sh")
+        for command in re.findall(r'^lakeloc ((?:"[^"]*"|[^"\n])*)', block, re.MULTILINE)
+    ]
+    cli = Cli(folder / "lake")
+    with chdir(folder):
+        cli.printed = {command[0]: cli(*command).out for command in commands}
     return cli
 
 

@@ -4,10 +4,12 @@ import gzip
 import io
 import json
 import os
+import re
 import subprocess
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from unittest.mock import patch
 
 import anndata
@@ -22,6 +24,14 @@ from lakeloc.cells import store
 from lakeloc.cli.main import main
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.root import Lake
+
+ROOT = Path(__file__).parents[1]
+BARELY_TRAINED_ON_IMAGES = "--set=preset=tiny", "--set=settings.d_steps=2", "--set=settings.p_steps=2"
+
+
+def blocks(page, language):
+    """The code in a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
 @dataclass

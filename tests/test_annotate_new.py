@@ -5,7 +5,7 @@ import shutil
 import pytest
 import yaml
 
-from tests.support import write_mtx
+from tests.support import BARELY_TRAINED_ON_IMAGES, write_mtx
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_a_manifest_with_its_images_is_one_item_and_reannotating_is_opt_in(cli, 
     nightly(routes=routes)
     assert counts(cli, "image_predictions") == {"cores@v1": 2}
     shutil.copytree(f"{synthetic.root}/datasets", f"{cli.root}/datasets", dirs_exist_ok=True)
-    cli("train", "demo-synthetic", "--model", "demo-synthetic", "--preset", "tiny", "--from", "demo-synthetic")
+    cli("train", "demo-synthetic", "--model", "demo-synthetic", "--from", "demo-synthetic", *BARELY_TRAINED_ON_IMAGES)
     for arguments, version in (((), 1), (("--set", "reannotate=true"), 2)):
         nightly(*arguments, routes=routes)
         assert set(cli.table("image_predictions", dataset="cores")["model_version"]) == {version}

@@ -49,25 +49,25 @@ def test_the_released_head_sees_the_whole_input():
 
 
 def test_baron_labels_segerstolpe(pancreas):
-    cells = pancreas.table("cell_predictions", dataset="seger")
+    cells = pancreas.table("cell_predictions", dataset="atlas")
     assert (
-        pancreas.metric("accuracy", "all", dataset="seger") == (cells["cell_type"] == cells["true_type"]).mean() >= 0.97
+        pancreas.metric("accuracy", "all", dataset="atlas") == (cells["cell_type"] == cells["true_type"]).mean() >= 0.97
     )
     expected = f1_score(cells["true_type"], cells["cell_type"], labels=cells["true_type"].unique(), average="macro")
-    assert pancreas.metric("macro_f1", "all", dataset="seger") == pytest.approx(expected)
+    assert pancreas.metric("macro_f1", "all", dataset="atlas") == pytest.approx(expected)
 
 
 def test_training_publishes_splits_curves_confusion_and_markers(pancreas):
-    cells = pancreas.table("cell_predictions", dataset="baron", model="pancreas")
+    cells = pancreas.table("cell_predictions", dataset="reference", model="pancreas")
     assert cells["row"].tolist() == list(range(2142))
     assert cells["split"].value_counts(normalize=True)["test"] == pytest.approx(0.2, abs=0.01)
     assert (
-        pancreas.table("confusion", dataset="baron").query("split == 'test'")["n"].sum()
+        pancreas.table("confusion", dataset="reference").query("split == 'test'")["n"].sum()
         == (cells["split"] == "test").sum()
     )
-    loss = pancreas.table("curves", dataset="baron").query("split == 'validation' and metric == 'loss'")["value"]
+    loss = pancreas.table("curves", dataset="reference").query("split == 'validation' and metric == 'loss'")["value"]
     assert loss.iloc[-1] < loss.iloc[0]
-    top = pancreas.table("markers", dataset="baron").query("rank <= 10").groupby("label")["gene"].agg(set)
+    top = pancreas.table("markers", dataset="reference").query("rank <= 10").groupby("label")["gene"].agg(set)
     assert "INS" in top["beta"] and "GCG" in top["alpha"] and "SST" in top["delta"]
     assert "leave out 2 of 2,142 labelled cells" in str(pancreas.sql("SELECT warnings FROM runs"))
 
@@ -85,13 +85,16 @@ def test_a_label_depends_on_nothing_but_its_cell(cli, baron, exported, tmp_path)
 
 
 def test_two_workers_end_with_equal_weights_and_saw_different_cells(pancreas, tmp_path):
-    first, second = train_on_two_workers(pancreas.lake, "baron", tmp_path, "values")
+    first, second = train_on_two_workers(pancreas.lake, "reference", tmp_path, "values")
     assert first["weights"] == second["weights"] != first["initial_weights"]
     assert len(first["seen"]) > 500 and len(second["seen"]) > 500 and not set(first["seen"]) & set(second["seen"])
 
 
 def test_the_benchmarks_train_the_same_model_as_a_job(pancreas):
-    here, job = train_here(pancreas.lake, "baron")[0].weights(), StoredModel.open(pancreas.lake, "pancreas").weights()
+    here, job = (
+        train_here(pancreas.lake, "reference")[0].weights(),
+        StoredModel.open(pancreas.lake, "pancreas").weights(),
+    )
     assert all(torch.allclose(here[name], job[name], atol=1e-3) for name in ("linear.weight", "centre"))
 
 
@@ -178,7 +181,7 @@ def test_train_hcl_from_the_download_whole_and_by_tissue(cli, data, tmp_path):
     write_like_the_hcl_download(anndata.read_h5ad(data / "cells/mca_stomach_intestine.h5ad"), tmp_path / "lake/raw/hcl")
     cli("submit", "train-hcl")
     assert cli.metric("accuracy", "test", model="hcl") >= 0.85
-    cli("submit", "train-hcl", "--set", "per=tissue", "--set", "preset=tiny")
+    cli("submit", "train-hcl", "--set=per=tissue", "--set=preset=tiny", "--set=settings.steps=3")
     found = cli.sql(
         "SELECT DISTINCT model, obs['tissue'] AS tissue FROM cell_predictions WHERE model != 'hcl' ORDER BY 1"
     )

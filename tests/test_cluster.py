@@ -36,7 +36,7 @@ def test_a_job_runs_with_the_token_and_is_refused_without(cluster, staged, pancr
     listed = json.loads(finished(cluster.start(staged, "jobs", "list", "--format", "json")).out)
     assert (listed[-1]["id"], listed[-1]["status"]) == (job, "SUCCEEDED")
     assert staged.table("cell_predictions")["cell_type"].equals(
-        pancreas.table("cell_predictions", dataset="seger")["cell_type"]
+        pancreas.table("cell_predictions", dataset="atlas")["cell_type"]
     )
     assert (
         "test-secret-key" not in log + staged.table("runs").to_string() and cluster.token["RAY_AUTH_TOKEN"] not in log
@@ -78,6 +78,7 @@ def test_an_unreachable_cluster_is_named(cli):
     )
 
 
+@pytest.mark.faults
 def test_auto_places_inference_on_a_node_that_declares_a_gpu(cluster, staged):
     staged.ingest("raw/pancreas_segerstolpe_2000genes.h5ad", "--set", "part_cells=50")
     annotate = "annotate", "cells", "--model", f"{staged.root}/raw"

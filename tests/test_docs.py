@@ -1,8 +1,6 @@
 """The manual's commands and recipes, run as they are printed."""
 
-import os
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -14,41 +12,23 @@ from lakeloc.images.settings import ImageSettings
 from lakeloc.lake.schemas import RESULTS, RUNS
 from lakeloc.pipelines.jobfile import parse_yaml, shipped_names
 from lakeloc.spec import KINDS, parse_spec
-from tests.support import Cli
-
-ROOT = Path(__file__).parents[1]
+from tests.support import ROOT, blocks
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+@pytest.fixture
+def after_the_readme(pancreas, tmp_path, monkeypatch):
+    """Works in a copy of the folder in which the README's commands were typed, since a recipe may add to its lake."""
+    monkeypatch.chdir(shutil.copytree(Path(pancreas.root).parent, tmp_path / "copy"))
 
 
-@pytest.fixture(scope="module")
-def after_the_readme(data, tmp_path_factory):
-    """A folder in which the README's commands were typed, and what each printed."""
-    folder, before = tmp_path_factory.mktemp("readme"), os.getcwd()
-    shutil.copy(data / "cells/pancreas_baron_human.h5ad", folder / "reference.h5ad")
-    shutil.copy(data / "cells/pancreas_segerstolpe_2000genes.h5ad", folder / "atlas.h5ad")
-    cli = Cli(folder / "lake")
-    os.chdir(folder)
-    commands = [
-        shlex.split(command)
-        for block in blocks("README.md", "sh")
-        for command in re.findall(r'^lakeloc (?:"[^"]*"|[^"\n])*', block, re.MULTILINE)
-    ]
-    yield cli, {command[1]: cli(*command[1:]).out for command in commands}
-    os.chdir(before)
-
-
-def test_the_readme_answers_its_question_and_writes_its_files(after_the_readme):
-    _, printed = after_the_readme
+def test_the_readme_answers_its_question_and_writes_its_files(after_the_readme, pancreas):
     obs = anndata.read_h5ad("labelled.h5ad").obs
     shares = (
         ((obs["lakeloc_cell_type"] == "beta") & (obs["lakeloc_is_unknown"] == "False"))
         .groupby(obs["donor"], observed=True)
         .mean()
     )
-    rows = dict(line.split() for line in printed["query"].splitlines()[2:])
+    rows = dict(line.split() for line in pancreas.printed["query"].splitlines()[2:])
     assert {donor: float(share) for donor, share in rows.items()} == pytest.approx(shares.to_dict(), abs=1e-5)
     assert "beta" in Path("report.html").read_text()
 
@@ -63,8 +43,8 @@ def test_python_recipes_find_each_cell_once(after_the_readme, recipe):
     assert sorted(names["cells"]["row"]) == list(range(702))
 
 
-def test_sql_recipes_run(after_the_readme, synthetic):
-    shares, changes = (after_the_readme[0].sql(query) for query in blocks("docs/tables.md", "sql"))
+def test_sql_recipes_run(pancreas, synthetic):
+    shares, changes = (pancreas.sql(query) for query in blocks("docs/tables.md", "sql"))
     assert all(0 <= row["beta_share"] <= 1 for row in shares) and shares and changes == []
     assert len(synthetic.sql(blocks("docs/images.md", "sql")[0])) == 40
 

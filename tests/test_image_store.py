@@ -14,7 +14,7 @@ from lakeloc.images import sources, tiles
 from lakeloc.images.locations import read_labels
 from lakeloc.images.synthetic import draw_core
 from lakeloc.lake.datasets import LABEL, Dataset
-from tests.support import column
+from tests.support import BARELY_TRAINED_ON_IMAGES, column
 
 CORE = "images/ENSG00000173230/27059_A_7_7.jpg"
 
@@ -168,7 +168,7 @@ def test_train_hpa_from_xml_to_a_model(cli, data, tmp_path, image_server):
     filters = "--set=ingest.tissues=tonsil,testis", "--set=ingest.quantity=[]"
     planned = cli("submit", "train-hpa", *filters, "--dry-run").out
     assert "4 proteins" in planned and not image_server.requests
-    cli("submit", "train-hpa", *filters, "--set", "preset=tiny", "--set", "test_fraction=0.5")
+    cli("submit", "train-hpa", *filters, *BARELY_TRAINED_ON_IMAGES, "--set", "test_fraction=0.5")
     images, skipped = cli.table("image_predictions"), Dataset.open(cli.lake, "hpa").manifest["skipped"]
     assert f"{len(images) + len(skipped)} images" in planned and len(image_server.requests) == len(images) + len(
         skipped

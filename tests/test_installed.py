@@ -9,9 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import Cli
+from tests.support import ROOT, Cli
 
-ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 

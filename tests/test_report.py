@@ -47,11 +47,11 @@ def opened(browser, cli, tmp_path, *arguments):
 
 
 def test_the_report_on_cells_agrees_with_the_tables(browser, pancreas, tmp_path):
-    rows = opened(browser, pancreas, tmp_path, "pancreas", "--dataset", "seger")
-    counts = pancreas.table("cell_predictions", dataset="seger").query("not is_unknown")["cell_type"].value_counts()
+    rows = opened(browser, pancreas, tmp_path, "pancreas", "--dataset", "atlas")
+    counts = pancreas.table("cell_predictions", dataset="atlas").query("not is_unknown")["cell_type"].value_counts()
     assert {name[2:]: int(n) for name, n, *_ in rows("composition")[1:-1]} == counts.to_dict()
-    assert ["accuracy", f"{pancreas.metric('accuracy', 'all', dataset='seger'):.3f}"] in rows("dataset-overall")
-    assert ["accuracy", f"{pancreas.metric('accuracy', 'test', dataset='baron'):.3f}"] in rows("model-overall")
+    assert ["accuracy", f"{pancreas.metric('accuracy', 'all', dataset='atlas'):.3f}"] in rows("dataset-overall")
+    assert ["accuracy", f"{pancreas.metric('accuracy', 'test', dataset='reference'):.3f}"] in rows("model-overall")
     assert "INS" in dict(rows("markers"))["beta"].split(", ")
 
 

@@ -44,9 +44,9 @@ def test_query_export_and_the_api_agree(pancreas, data, tmp_path):
     import scanpy
 
     adata = anndata.read_h5ad(data / "cells/pancreas_segerstolpe_2000genes.h5ad")
-    queried = pd.DataFrame(pancreas.sql("SELECT * FROM cell_predictions WHERE dataset = 'seger' ORDER BY row"))
+    queried = pd.DataFrame(pancreas.sql("SELECT * FROM cell_predictions WHERE dataset = 'atlas' ORDER BY row"))
     for suffix in ("parquet", "csv", "h5ad"):
-        pancreas("export", "seger", "--model", "pancreas", "--to", tmp_path / f"out.{suffix}")
+        pancreas("export", "atlas", "--model", "pancreas", "--to", tmp_path / f"out.{suffix}")
     back = anndata.read_h5ad(tmp_path / "out.h5ad")
     predicted = lakeloc.load_model("pancreas", lake=pancreas.root).predict(adata, probabilities=True)
     in_obs = back.obs.filter(like="lakeloc_").rename(columns=lambda name: name.removeprefix("lakeloc_"))
@@ -55,7 +55,7 @@ def test_query_export_and_the_api_agree(pancreas, data, tmp_path):
         pd.read_csv(tmp_path / "out.csv", index_col=0),
         in_obs,
         predicted,
-        pancreas.table("cell_predictions", dataset="seger"),
+        pancreas.table("cell_predictions", dataset="atlas"),
     ):
         assert frame["cell_type"].tolist() == queried["cell_type"].tolist()
         assert np.allclose(frame["confidence"], queried["confidence"], atol=1e-4)
@@ -151,12 +151,12 @@ def test_run_takes_a_spec_and_returns_its_runs(cli, data):
 
 
 def test_ls_and_show_tell_origin_and_quality(pancreas):
-    score = f"accuracy {pancreas.metric('accuracy', 'test', dataset='baron', model='pancreas'):.3f}"
+    score = f"accuracy {pancreas.metric('accuracy', 'test', dataset='reference', model='pancreas'):.3f}"
     assert any(
-        "pancreas@v1" in line and score in line and "baron@v1" in line for line in pancreas("ls").out.splitlines()
+        "pancreas@v1" in line and score in line and "reference@v1" in line for line in pancreas("ls").out.splitlines()
     )
-    assert "seger@v1 by pancreas@v1" in pancreas("show", "pancreas").out
-    assert "counts values in X" in pancreas("show", "baron").out
+    assert "atlas@v1 by pancreas@v1" in pancreas("show", "pancreas").out
+    assert "counts values in X" in pancreas("show", "reference").out
 
 
 def test_an_empty_lake_has_empty_tables(cli):

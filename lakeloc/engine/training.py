@@ -2,11 +2,9 @@
 
 import os
 import tempfile
-import time
 import uuid
-from concurrent.futures import Future
 from contextlib import ExitStack
-from threading import Thread
+from threading import Event, Thread
 from typing import Any
 
 import ray
@@ -65,6 +63,9 @@ class _Trainer(TorchTrainer):
         callbacks = super()._create_default_callbacks()
         return [*(callback for callback in callbacks if type(callback).__name__ not in unwanted), _NoShards()]
 
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray Train's own would turn Ctrl-C into exit status 0."""
+
 
 def _loop(config: dict[str, Any]) -> None:
     fit: Fit = ray.get(config["fit"])
@@ -96,32 +97,34 @@ def train(fit: Fit, placement: Placement) -> None:
             failure_config=ray.train.FailureConfig(max_failures=RESTARTS, controller_failure_limit=RESTARTS),
         ),
     )
-    outcome: Future[Any] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(trainer.fit())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    # Off the main thread Ray Train leaves Ctrl-C alone, which it would otherwise turn into exit status 0.
-    Thread(target=run, daemon=True).start()
+    # Ray stays on this thread: another one that waited on it past an interruption would crash its shutdown.
+    ended = Event()
+    follower = Thread(target=_follow, args=(fit, ended), daemon=True)
+    follower.start()
     try:
-        _follow(fit, outcome)
+        trainer.fit()
     except KeyboardInterrupt:
         fit.lake.write(fit.stop, b"")
         raise
-    if (status := fit.lake.read_json(fit.status) or {}).get("error"):
-        raise LakelocError(status["error"])
-    outcome.result()
+    except ray.train.TrainingFailedError:
+        _raise_the_workers_error(fit)
+        raise
+    finally:
+        ended.set()
+        follower.join()
+    _raise_the_workers_error(fit)
 
 
-def _follow(fit: Fit, outcome: Future[Any]) -> None:
+def _raise_the_workers_error(fit: Fit) -> None:
+    if error := (fit.lake.read_json(fit.status) or {}).get("error"):
+        raise LakelocError(error)
+
+
+def _follow(fit: Fit, ended: Event) -> None:
     stage, finished = None, False
     with ExitStack() as bars:
         while not finished:
-            time.sleep(0.25)
-            finished = outcome.done()
+            finished = ended.wait(0.25)
             if "stage" in (status := fit.lake.read_json(fit.status) or {}):
                 if status["stage"] != stage:
                     bars.close()

@@ -2,7 +2,8 @@
 
 import subprocess
 import sys
-from pathlib import Path
+
+from tests.support import ROOT
 
 BARE = """
 import runpy, sys
@@ -13,6 +14,6 @@ runpy.run_module("benchmarks.gpu", run_name="__main__")
 
 
 def test_it_checks_both_models_against_the_cpu_without_the_other_libraries():
-    out = subprocess.check_output([sys.executable, "-c", BARE], cwd=Path(__file__).parents[1], text=True)
+    out = subprocess.check_output([sys.executable, "-c", BARE], cwd=ROOT, text=True)
     differences = [float(line.split("|")[-2]) for line in out.splitlines() if "| predict |" in line]
     assert len(differences) == 2 and max(differences) < 0.03

@@ -12,9 +12,9 @@ import yaml
 from lakeloc.engine.submission import read_order
 from lakeloc.pipelines.jobfile import shipped_names
 from lakeloc.spec import parse_spec
-from tests.support import Cli
+from tests.support import ROOT, Cli
 
-INFRA = Path(__file__).parents[1] / "infra"
+INFRA = ROOT / "infra"
 EXAMPLE = Cli("s3://example-bucket/lake")  # never contacted
 
 

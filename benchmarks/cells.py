@@ -11,8 +11,8 @@ from sklearn.metrics import f1_score
 
 from benchmarks.common import data_folder, markdown
 from lakeloc.api import CellModel
-from lakeloc.cells.readers.expression import Compressed
-from lakeloc.cells.values import judge, sample_cells
+from lakeloc.cells.reading.expression import Compressed
+from lakeloc.cells.reading.values import detect_values, sample_cells
 from lakeloc.evaluation.calibration import BINS, confidence_bin, expected_calibration_error
 from lakeloc.lake.names import slug
 from lakeloc.pipelines.ingest import ingest
@@ -68,7 +68,7 @@ def by_query(title, results):
 
 def linear_values(adata):
     matrix = sparse.csr_matrix(adata.X, dtype=np.float32, copy=True)
-    base = judge(sample_cells(Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape))).log_base
+    base = detect_values(sample_cells(Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape))).log_base
     matrix.data = np.expm1(matrix.data * np.log(base)).astype(np.float32) if base else matrix.data
     return matrix
 

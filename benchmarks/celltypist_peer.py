@@ -11,7 +11,7 @@ import anndata
 import celltypist
 import numpy as np
 
-CELLS_A_CHUNK = 10_000
+CELLS_PER_CHUNK = 10_000
 
 
 def train(reference, model, variant, seed):
@@ -26,8 +26,8 @@ def predict(model, query, labels, repeats="1"):
     adata, loaded, started = anndata.read_h5ad(query), celltypist.models.Model.load(model), time.perf_counter()
     with open(labels, "w") as file:
         for _ in range(int(repeats)):
-            for start in range(0, adata.n_obs, CELLS_A_CHUNK):
-                result = celltypist.annotate(adata[start : start + CELLS_A_CHUNK].copy(), loaded)
+            for start in range(0, adata.n_obs, CELLS_PER_CHUNK):
+                result = celltypist.annotate(adata[start : start + CELLS_PER_CHUNK].copy(), loaded)
                 file.writelines(f"{label}\n" for label in result.predicted_labels["predicted_labels"])
     print(time.perf_counter() - started)
 

@@ -15,13 +15,13 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from benchmarks.common import markdown
-from lakeloc.cells import settings as cell_settings
-from lakeloc.cells.network import ScTransSort, densify
-from lakeloc.cells.objective import CellObjective, make_optimiser
+from lakeloc.cells.model import settings as cell_settings
+from lakeloc.cells.model.network import ScTransSort, densify
+from lakeloc.cells.model.objective import CellObjective, make_optimiser
 from lakeloc.devices import accelerate, on_device, train_step
-from lakeloc.images import settings as image_settings
-from lakeloc.images.loss import BranchObjective, PairMaker
-from lakeloc.images.network import Branch
+from lakeloc.images.model import settings as image_settings
+from lakeloc.images.model.network import Branch
+from lakeloc.images.model.objective import BranchObjective, PairMaker
 
 SMALL = "--small" in sys.argv
 PRESET, WARM_UP, STEPS = ("tiny", 1, 2) if SMALL else ("paper", 5, 30)

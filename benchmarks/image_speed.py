@@ -10,9 +10,9 @@ from PIL import Image
 
 from benchmarks.common import data_folder, hardware, markdown, publish
 from benchmarks.measuring import LAKELOC, measure
-from lakeloc.images.network import DeePSLoc, branch_scores
-from lakeloc.images.patches import place_patches
-from lakeloc.images.settings import ImageSettings
+from lakeloc.images.annotating.patches import place_patches
+from lakeloc.images.model.network import DeePSLoc, branch_scores
+from lakeloc.images.model.settings import ImageSettings
 
 N_CORES = 200
 

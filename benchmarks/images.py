@@ -23,11 +23,11 @@ import lakeloc
 from benchmarks.common import data_folder, markdown, publish
 from benchmarks.local import train_here
 from lakeloc.evaluation.splits import TEST
-from lakeloc.images import stain
-from lakeloc.images.calls import BRANCHES
-from lakeloc.images.predictor import ImagePredictor
-from lakeloc.images.sources import fetch
-from lakeloc.images.synthetic import write_synthetic
+from lakeloc.images.annotating.calls import BRANCHES
+from lakeloc.images.annotating.predictor import ImagePredictor
+from lakeloc.images.reading.fetching import fetch
+from lakeloc.images.reading.synthetic import write_synthetic
+from lakeloc.images.store import stain
 from lakeloc.lake.root import Lake
 
 HELD_OUT = ("Ovary", "Seminal vesicle")
@@ -120,7 +120,7 @@ def real(lake):
 
 
 def synthetic(lake):
-    source = write_synthetic(lake.parent, proteins_a_set=5, images_a_protein=3, size=768, seed=1)
+    source = write_synthetic(lake.parent, proteins_per_set=5, images_per_protein=3, size=768, seed=1)
     lakeloc.run({"kind": "ingest-images", "name": "synthetic", "sources": [str(source)]}, lake=lake)
     train(lake, "synthetic", test_fraction=0.4, validation_fraction=0)
     rows = [

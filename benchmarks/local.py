@@ -8,14 +8,14 @@ import uuid
 from pathlib import Path
 
 import torch
+from lakeloc.engine.steps import seed_stage, take_steps
 from safetensors.torch import save_file
 
 from lakeloc.contracts import Worker
-from lakeloc.engine.steps import seed_stage, take_steps
+from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.models import CARD, WEIGHTS, StoredModel
 from lakeloc.lake.root import parquet_bytes
-from lakeloc.pipelines.families import family
 from lakeloc.pipelines.train import Recipe
 from lakeloc.spec import Train
 

@@ -18,7 +18,7 @@ import lakeloc
 from benchmarks.cells import for_peers, macro_f1, study
 from benchmarks.common import celltypist_command, hardware, markdown, publish
 from benchmarks.measuring import LAKELOC, measure
-from lakeloc.cells.store import read_cells
+from lakeloc.cells.store.parts import read_cells
 from lakeloc.evaluation.splits import stratified
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset

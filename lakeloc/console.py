@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 SECONDS_BETWEEN_LOG_LINES = 5
 
@@ -12,8 +12,9 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def warn(message: str) -> None:
-    say(f"warning: {message}")
+def warn(*messages: str) -> None:
+    for message in messages:
+        say(f"warning: {message}")
 
 
 @contextmanager
@@ -41,3 +42,18 @@ def progress(title: str, *, quiet: bool = False) -> Iterator[Callable[[int, int]
             last_line, last_done = time.monotonic(), done
 
     yield update
+
+
+@contextmanager
+def progress_by_stage(title: str) -> Iterator[Callable[[str, int, int], None]]:
+    """Yields `update(stage, done, total)`, which keeps a bar for each stage."""
+    with ExitStack() as bar:
+        updates: dict[str, Callable[[int, int], None]] = {}
+
+        def update(stage: str, done: int, total: int) -> None:
+            if stage not in updates:
+                bar.close()
+                updates[stage] = bar.enter_context(progress(f"{title} ({stage})"))
+            updates[stage](done, total)
+
+        yield update

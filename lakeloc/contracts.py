@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
     import torch
+
+    from lakeloc.lake.records import ModelCard, Provenance, RunFacts
+
+Range = TypeVar("Range")
 
 
 class LakelocError(Exception):
@@ -24,27 +28,28 @@ class InputError(LakelocError):
     exit_status = 2
 
 
-def some(values: Iterable[object], most: int = 8) -> str:
+def short_list(values: Iterable[object], most: int = 8) -> str:
     """The first few values, for a message."""
     listed = [str(value) for value in values]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more or "none"
 
 
-class Source(Protocol):
-    """Data in pieces that any process can read on its own."""
+class Map(Protocol):
+    """Calls a function on each range of some data, perhaps in other processes, and yields the results in order."""
 
-    def ranges(self) -> Sequence[Any]: ...
+    def __call__(
+        self, function: Callable[[Range], pa.Table], ranges: Sequence[Range], *, most_tasks: int | None = None
+    ) -> Iterator[pa.Table]: ...
 
-    def read(self, piece: Any, /) -> Any: ...
-
-
-Stream = Callable[[Source], Iterator[Any]]
-"""Reads every range of a source, in order."""
 
 Arrays = dict[str, "np.ndarray"]
 """A batch before it is on a device. Readers thus never import torch, which takes seconds and memory."""
 Batch = dict[str, "torch.Tensor"]
+LoadPredictor = Callable[[str], Callable[["pa.Table"], "pa.Table"]]
+"""Called once in each process, with its device. What it returns turns a block of data into rows."""
+ReadParts = Callable[[Sequence[str] | None], Iterator["pa.Table"]]
+"""Reads those columns, or all, of a run's finished parts in order."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,8 @@ class Worker:
     rank: int
     world_size: int
     device: torch.device
-    stream: Stream
+    cores: int
+    map: Map
 
 
 class Stage(Protocol):
@@ -62,8 +68,10 @@ class Stage(Protocol):
 
     name: str
     steps: int
-    objective: torch.nn.Module
-    """Maps a batch to its loss, and holds the weights that this stage moves."""
+
+    @property
+    def objective(self) -> torch.nn.Module:
+        """Maps a batch to its loss, and holds the weights that this stage moves."""
 
     def optimiser(self) -> torch.optim.Optimizer: ...
 
@@ -75,53 +83,34 @@ class Stage(Protocol):
 
 
 class TrainingTask(Protocol):
-    def prepare(self, stream: Stream) -> None:
-        """Runs once, before the workers start."""
-
     def build(self) -> torch.nn.Module:
         """Every weight that a checkpoint must hold."""
 
     def stages(self, network: Any, worker: Worker) -> Iterator[Stage]:
         """Each stage is asked for once the one before it has finished."""
 
-    def finish(self, network: Any, worker: Worker) -> tuple[dict[str, Any], dict[str, pa.Table]]:
+    def finish(self, last_stage: Any, provenance: Provenance) -> tuple[ModelCard, dict[str, pa.Table]]:
         """On rank 0: what the model records about itself, and its tables."""
-
-
-class Predictor(Protocol):
-    def __call__(self, batch: Any, /) -> pa.Table:
-        """Table rows for what a source has read."""
-
-
-ReadParts = Callable[[Sequence[str] | None], Iterator["pa.Table"]]
-"""Reads those columns, or all, of a run's finished parts in order."""
 
 
 @dataclass(frozen=True)
 class Summary:
     """What a run's predictions add up to."""
 
+    rows: Iterator[pa.Table]
+    """Of the family's table of predictions."""
     tables: dict[str, pa.Table]
-    facts: dict[str, Any]
-    """Columns of its row in `runs`."""
+    facts: RunFacts
     warnings: list[str]
 
 
 class Annotation(Protocol):
-    """One model applied to one dataset."""
+    """One model applied to one dataset. Its facts and warnings are those that are known before any work."""
 
-    table: str
-    facts: dict[str, Any]
+    facts: RunFacts
     warnings: list[str]
-
-    @property
-    def source(self) -> Source: ...
-
-    @property
-    def load(self) -> Callable[[str], Predictor]:
-        """Called in each worker, with its device."""
+    ranges: Sequence[Any]
+    read: Callable[[Any], pa.Table]
+    load: LoadPredictor
 
     def summarise(self, read_parts: ReadParts) -> Summary: ...
-
-    def rows(self, read_parts: ReadParts) -> Iterator[pa.Table]:
-        """The rows of `table`, once the parts are summarised."""

@@ -2,20 +2,13 @@
 
 from collections.abc import Mapping
 from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    TypeAdapter,
-    ValidationError,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
-from lakeloc.contracts import InputError, some
+from lakeloc.contracts import InputError, short_list
+from lakeloc.families import families
 from lakeloc.lake.names import check_name, is_location, split_reference
 from lakeloc.lake.storage import SECRET_IN_URL
 
@@ -41,11 +34,10 @@ ModelReference = Annotated[str, AfterValidator(lambda text: text if is_location(
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Commas = Annotated[list[str], BeforeValidator(_comma_separated)]
 Positive = Annotated[int, Field(ge=1)]
-Values = Literal["counts", "cpm", "tpm", "linear", "log", "log1p", "log2", "log10"]
 
 
 class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True)
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, str_strip_whitespace=True, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod
@@ -58,63 +50,73 @@ class Strict(BaseModel):
 
 
 class Job(Strict):
+    kind: str
+    engine: Literal["auto", "local", "ray"] = "auto"
     force: bool = False
     workers: Positive | None = None
     device: Literal["auto", "cpu", "gpu"] = "auto"
     wait_for_nodes_seconds: float = Field(default=900, ge=0)
 
+    NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ()
+
     def as_json(self) -> str:
         return self.model_dump_json(by_alias=True)
 
-    def deciding(self, *also_ignored: str) -> dict[str, Any]:
+    def with_keys(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+    def result_options(self) -> dict[str, Any]:
         """The options that change the result. Defaults are left out, so that a new option renames no old run."""
-        return self.model_dump(exclude={*Job.model_fields, *also_ignored}, exclude_defaults=True)
+        return self.model_dump(exclude={*Job.model_fields, *self.NO_EFFECT_ON_RESULT}, exclude_defaults=True)
+
+    def placement(self) -> dict[str, Any]:
+        """The keys that say where to run, for the jobs that this one starts."""
+        return self.model_dump(include={"engine", "workers", "device", "wait_for_nodes_seconds"}, exclude_defaults=True)
 
 
-class CellOptions(Strict):
-    """How expression files are read."""
+class Ingest(Job):
+    """What every family's ingest takes."""
 
-    label_column: str | None = None
-    where: Texts = []
-    layer: str | None = None
-    values: Values | None = None
-    genome: str | None = None
-    genes_in: Literal["rows", "columns"] | None = None
-    gene_map: str | None = None
-    part_cells: Positive = 8192
-
-
-class IngestCells(Job, CellOptions):
-    kind: Literal["ingest-cells"] = "ingest-cells"
     name: Name
     sources: Texts = []
-    samples: str | None = None
-    labels: str | None = None
-    labels_by: Literal["id", "position"] = "id"
-    if_missing: str | None = None
-
-
-class IngestImages(Job):
-    kind: Literal["ingest-images"] = "ingest-images"
-    name: Name
-    sources: Texts = Field(min_length=1)
     labels: str | None = None
     where: Texts = []
-    skip_bad: bool = False
-    tissues: Commas = []
-    intensity: Commas = []
-    quantity: Commas = []
-    reliability: Commas = []
-    location_map: str | None = None
-    connections: Positive = 8
     if_missing: str | None = None
+
+    NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ("if_missing",)
+
+    @property
+    def family(self) -> str:
+        return self.kind.removeprefix("ingest-")
+
+    def tables(self) -> list[str]:
+        """The user's files that it names beside its sources."""
+        return [self.labels] if self.labels else []
+
+
+def _checked_ingest(keys: dict[str, Any]) -> dict[str, Any]:
+    """The family may show only once the files are seen, so each key is checked by every family that has it."""
+    keys, specs = {key.replace("-", "_"): value for key, value in keys.items()}, ingest_kinds()
+    if "kind" in keys:
+        check_keys([str(keys["kind"])], list(specs), "kind of ingest")
+        specs = {keys["kind"]: specs[keys["kind"]]}
+    check_keys(list(keys), sorted({key for spec in specs.values() for key in spec.model_fields}), "key")
+    checked = {key: keys[key] for key in keys.keys() & {"kind"}}
+    for spec in specs.values():
+        own = {key: value for key, value in keys.items() if key in spec.model_fields and value is not None}
+        parsed = spec.model_validate({"sources": ["any"]} | own | {"name": "any"})
+        checked |= parsed.model_dump(include=own.keys() - {"name"}, exclude_defaults=True)
+    return checked
+
+
+IngestKeys = Annotated[dict[str, Any], AfterValidator(_checked_ingest)]
 
 
 class Train(Job):
     kind: Literal["train"] = "train"
     dataset: Reference
     model: Name
-    ingest: IngestCells | IngestImages | None = Field(default=None, discriminator="kind")
+    ingest: IngestKeys | None = None
     preset: Literal["default", "paper", "tiny"] | None = None
     settings: dict[str, Any] = {}
     seed: int = Field(default=0, ge=0, lt=2**31)
@@ -126,12 +128,7 @@ class Train(Job):
     per: str | None = None
     from_model: ModelReference | None = Field(default=None, alias="from")
 
-    @model_validator(mode="before")
-    @classmethod
-    def _ingest_makes_the_dataset(cls, given: Any) -> Any:
-        if isinstance(given, Mapping) and isinstance(given.get("ingest"), Mapping):
-            return {**given, "ingest": {"kind": "ingest-cells", **given["ingest"], "name": given.get("dataset")}}
-        return given
+    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "preset", "settings", "per", "from_model")  # or counted otherwise
 
 
 class AnnotateOptions(Strict):
@@ -151,12 +148,14 @@ class Annotate(Job, AnnotateOptions):
     where: Texts = []
     allow_other_species: bool = True
 
+    NO_EFFECT_ON_RESULT = ("dataset", "model", "batch_size")  # or counted otherwise
+
 
 class Route(AnnotateOptions):
     match: str
     allow_other_species: bool = False
     skip_bad: bool = False
-    ingest: CellOptions = Field(default_factory=CellOptions)
+    ingest: IngestKeys = {}
 
 
 class AnnotateNew(Job):
@@ -186,12 +185,15 @@ class Sweep(Job):
     @model_validator(mode="after")
     def _varies_something(self) -> Self:
         if empty := [key for key, values in self.vary.items() if not values]:
-            raise ValueError(f"vary gives no values for {some(empty)}")
+            raise ValueError(f"vary gives no values for {short_list(empty)}")
         return self
 
 
-Spec = IngestCells | IngestImages | Train | Annotate | AnnotateNew | Sweep
-KINDS = {model.model_fields["kind"].default: model for model in get_args(Spec)}
+KINDS: dict[str, type[Job]] = {"train": Train, "annotate": Annotate, "annotate-new": AnnotateNew, "sweep": Sweep}
+
+
+def ingest_kinds() -> dict[str, type[Ingest]]:
+    return {f"ingest-{each.name}": each.ingest_spec for each in families()}
 
 
 def check_keys(given: list[str], known: list[str], noun: str) -> None:
@@ -204,14 +206,15 @@ def check_keys(given: list[str], known: list[str], noun: str) -> None:
             raise InputError(f"the {noun} {key!r} is given twice. Keep one.")
 
 
-def parse_spec(given: Mapping[str, Any], origin: str) -> Spec:
+def parse_spec(given: Mapping[str, Any], origin: str) -> Job:
     """`origin` names the file or the command in messages."""
     if SECRET_IN_URL.search(str(given)):
         raise InputError(f"{origin}: an address holds credentials. Give them through the standard AWS settings.")
-    if str(given.get("kind")) not in KINDS:
-        raise InputError(f"{origin}: kind is {given.get('kind', 'missing')}. Use one of: {', '.join(KINDS)}.")
+    kinds = {**ingest_kinds(), **KINDS}
+    if str(given.get("kind")) not in kinds:
+        raise InputError(f"{origin}: kind is {given.get('kind', 'missing')}. Use one of: {', '.join(kinds)}.")
     try:
-        return KINDS[given["kind"]].model_validate(given)
+        return kinds[given["kind"]].model_validate(given)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
     except ValidationError as error:
@@ -223,7 +226,7 @@ def parse_settings(shape: type[Settings], preset: Mapping[str, Any], overrides: 
     overrides = {key.replace("-", "_"): value for key, value in overrides.items()}
     check_keys(list(overrides), list(shape.__annotations__), "setting")
     try:
-        return TypeAdapter(shape).validate_python({**preset, **overrides})
+        return pydantic.TypeAdapter(shape).validate_python({**preset, **overrides})
     except ValidationError as error:
         raise InputError(f"settings: {_describe(error)}") from None
 
@@ -242,7 +245,7 @@ def with_value(given: Mapping[str, Any], dotted_key: str, value: Any) -> dict[st
 def _describe(error: ValidationError) -> str:
     problems = []
     for problem in error.errors():
-        key = ".".join(str(part) for part in problem["loc"] if part not in KINDS)
+        key = ".".join(str(part) for part in problem["loc"])
         message = problem["msg"].removeprefix("Value error, ").replace("Input should", "it should")
         if problem["type"] == "missing":
             problems.append(f"{key} is missing; add it.")

@@ -20,7 +20,7 @@ from scipy import io as scipy_io
 from scipy import sparse
 
 import lakeloc
-from lakeloc.cells import store
+from lakeloc.cells.store import parts as store
 from lakeloc.cli.main import main
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.root import Lake

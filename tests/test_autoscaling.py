@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from ray.cluster_utils import Cluster
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 from lakeloc import InputError, LakelocError
-from lakeloc.engine.resources import Placement, Request, place
+from lakeloc.engine.ray.resources import Placement, Request, place
 
 head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 << 20}
 cluster = Cluster(initialize_head=True, head_node_args=head)

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from lakeloc.cells.readers.expression import Transposed
-from lakeloc.cells.readers.opening import open_expression
+from lakeloc.cells.reading.expression import Transposed
+from lakeloc.cells.reading.opening import open_expression
 from tests.support import WRITERS, column, small_cells, stored_cells, write_10x_h5, write_mtx
 
 PUBLISHED = {

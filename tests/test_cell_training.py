@@ -11,11 +11,11 @@ from sklearn.metrics import f1_score
 import lakeloc
 from benchmarks.local import train_here
 from lakeloc.api import CellModel
-from lakeloc.cells.network import ScTransSort
-from lakeloc.cells.objective import CellObjective, make_optimiser
-from lakeloc.cells.pool import Pool
-from lakeloc.cells.settings import PRESETS, CellSettings
-from lakeloc.cells.store import Cells
+from lakeloc.cells.model.network import ScTransSort
+from lakeloc.cells.model.objective import CellObjective, make_optimiser
+from lakeloc.cells.model.settings import PRESETS, CellSettings
+from lakeloc.cells.store.parts import Cells
+from lakeloc.cells.training.pool import Pool
 from lakeloc.devices import on_device, train_step
 from lakeloc.evaluation.splits import TEST
 from lakeloc.lake.models import StoredModel

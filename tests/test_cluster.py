@@ -8,7 +8,7 @@ import sys
 import pytest
 import requests
 
-from lakeloc.engine.submission import entry_point, read_order
+from lakeloc.engine.ray.submission import entry_point, read_order
 from tests.servers import free_port
 from tests.support import finished, wait_until
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import anndata
 import pytest
 
-from lakeloc.cells.settings import CellSettings
-from lakeloc.images.settings import ImageSettings
+from lakeloc.cells.model.settings import CellSettings
+from lakeloc.images.model.settings import ImageSettings
 from lakeloc.lake.schemas import RESULTS, RUNS
 from lakeloc.pipelines.jobfile import parse_yaml, shipped_names
 from lakeloc.spec import KINDS, parse_spec

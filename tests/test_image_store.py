@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from lakeloc.images import sources, tiles
-from lakeloc.images.locations import read_labels
-from lakeloc.images.synthetic import draw_core
+from lakeloc.images.reading import fetching as sources
+from lakeloc.images.reading.locations import read_labels
+from lakeloc.images.reading.synthetic import draw_core
+from lakeloc.images.store import tiles
 from lakeloc.lake.datasets import LABEL, Dataset
 from tests.support import BARELY_TRAINED_ON_IMAGES, column
 

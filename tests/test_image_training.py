@@ -11,13 +11,13 @@ from safetensors.torch import save_file
 
 import lakeloc
 from benchmarks.local import train_here
-from lakeloc.images.batches import draw_pairs
-from lakeloc.images.loss import MARGINS, BranchObjective, PairMaker, contrastive_losses, pair_masks
-from lakeloc.images.network import Branch, branch_scores
-from lakeloc.images.predictor import ImagePredictor
-from lakeloc.images.settings import PRESETS, ImageSettings
-from lakeloc.images.sources import stored_form
-from lakeloc.images.synthetic import draw_core
+from lakeloc.images.annotating.predictor import ImagePredictor
+from lakeloc.images.model.network import Branch, branch_scores
+from lakeloc.images.model.objective import MARGINS, BranchObjective, PairMaker, contrastive_losses, pair_masks
+from lakeloc.images.model.settings import PRESETS, ImageSettings
+from lakeloc.images.reading.fetching import stored_form
+from lakeloc.images.reading.synthetic import draw_core
+from lakeloc.images.training.batches import draw_pairs
 from lakeloc.lake.models import StoredModel
 from tests.two_workers import train_on_two_workers
 

@@ -9,7 +9,7 @@ import pytest
 import ray
 import yaml
 
-from lakeloc.engine.submission import read_order
+from lakeloc.engine.ray.submission import read_order
 from lakeloc.pipelines.jobfile import shipped_names
 from lakeloc.spec import parse_spec
 from tests.support import ROOT, Cli

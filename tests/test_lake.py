@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakeloc
-from lakeloc.cells import store
+from lakeloc.cells.store import parts as store
 from lakeloc.lake.schemas import RESULTS
-from lakeloc.lake.versions import Shelf
+from lakeloc.lake.versions import Versions
 from tests.servers import free_port
 from tests.support import finished, small_cells, stored_cells, write_mtx
 
@@ -31,7 +31,7 @@ print(json.dumps([*counts, len(pandas.read_parquet(folder))]))
 
 
 def test_racing_commits_get_a_number_each_and_equal_runs_share_one(lake):
-    shelf = Shelf(lake, "dataset", "raced")
+    shelf = Versions(lake, "dataset", "raced")
     with ThreadPoolExecutor(8) as threads:
         versions = list(threads.map(lambda n: shelf.commit({"run": f"run{n % 4}", "by": n}), range(8)))
     assert shelf.numbers() == [1, 2, 3, 4]
@@ -41,7 +41,7 @@ def test_racing_commits_get_a_number_each_and_equal_runs_share_one(lake):
 def test_a_later_format_is_refused(lake):
     lake.write_json("datasets/new/v1.json", {"format_version": 99})
     with pytest.raises(lakeloc.InputError, match="format version 99"):
-        Shelf(lake, "dataset", "new").get(1)
+        Versions(lake, "dataset", "new").get(1)
 
 
 def test_a_glob_counts_each_cell_once_after_a_rerun_a_retraining_and_a_rollback(cli, data):

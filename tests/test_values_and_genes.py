@@ -11,9 +11,9 @@ from scipy import sparse
 import lakeloc
 from benchmarks.local import train_here
 from lakeloc.api import CellModel
-from lakeloc.cells.genes.features import read_features
-from lakeloc.cells.genes.naming import Genes, symbols_by_id
-from lakeloc.cells.values import judge
+from lakeloc.cells.reading.features import read_features
+from lakeloc.cells.reading.values import detect_values
+from lakeloc.cells.store.genes import Genes, symbols_by_id
 from tests.support import WRITERS, small_cells
 
 
@@ -45,8 +45,8 @@ def expected(query, exported):
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_kind_of_values_is_told_even_from_some_genes(query, kind):
     values = sparse.csr_matrix(KINDS[kind][0](query.X.astype(np.float32)), dtype=np.float32)
-    assert judge(values).kind == KINDS[kind][1]
-    assert judge(values[:, ::7]).kind == KINDS[kind][1]
+    assert detect_values(values).kind == KINDS[kind][1]
+    assert detect_values(values[:, ::7]).kind == KINDS[kind][1]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -132,7 +132,7 @@ def test_values_are_judged_throughout_the_file(cli, query, tmp_path):
 
 
 def test_a_base_that_cannot_be_told_gets_a_warning():
-    assert "cannot be told" in judge(sparse.random(50, 200, 0.5, "csr", rng=0) * 5).warning
+    assert "cannot be told" in detect_values(sparse.random(50, 200, 0.5, "csr", rng=0) * 5).warning
 
 
 def test_few_genes_warn_and_too_few_are_refused_unless_overridden(cli, query, exported, tmp_path):

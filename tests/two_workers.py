@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from lakeloc.engine import resources, session
+from lakeloc.engine.ray import resources, session
+from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset
-from lakeloc.pipelines.families import family
 from lakeloc.pipelines.train import Recipe
 from lakeloc.spec import Train
 
@@ -65,8 +65,8 @@ class Watched:
 def train_on_two_workers(lake, dataset, folder, key):
     session.start().cloudpickle.register_pickle_by_value(sys.modules[__name__])
     from lakeloc.engine.loop import Fit
-    from lakeloc.engine.streaming import stream
-    from lakeloc.engine.training import train
+    from lakeloc.engine.ray.streaming import stream
+    from lakeloc.engine.ray.training import train
 
     recipe = Recipe.of(Train(dataset=dataset, model="two", preset="tiny"), Dataset.open(lake, dataset))
     task = family(recipe.dataset.family).task(recipe.dataset, recipe.plan(), recipe.settings, 0, None)

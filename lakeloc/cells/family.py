@@ -1,26 +1,105 @@
-"""How the pipelines train and apply scTransSort."""
+"""Cells, and scTransSort. Each room is imported when it is first needed: some take seconds to load."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
 
-from lakeloc.cells.annotation import CellAnnotation as Annotation
-from lakeloc.cells.settings import PRESETS, SHAPE
-from lakeloc.cells.settings import CellSettings as Settings
-from lakeloc.cells.store import EMPTY
-from lakeloc.evaluation.plan import SplitPlan
+import numpy as np
+import pyarrow as pa
+
+from lakeloc.cells.model.settings import PRESETS, SHAPE, CellSettings
+from lakeloc.cells.reading.options import IngestCells
+from lakeloc.cells.store.records import EMPTY, MARKERS, PREDICTIONS, CellCard, CellManifest
+from lakeloc.contracts import Annotation, Map, TrainingTask
+from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
+from lakeloc.families import Family
 from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.drafts import Ingestion
 from lakeloc.lake.models import StoredModel
+from lakeloc.lake.root import Lake
+from lakeloc.lake.storage import File
+from lakeloc.results.predictions import Predictions
+from lakeloc.spec import Annotate
 
-if TYPE_CHECKING:
-    from lakeloc.cells.task import CellTask
+VIEWS = {
+    "changed_cells": """
+SELECT DISTINCT dataset, dataset_version, model, "row", old.cell_id,
+       old.model_version AS old_version, new.model_version AS new_version,
+       old.cell_type AS old_type, new.cell_type AS new_type
+FROM history.cell_predictions AS old JOIN history.cell_predictions AS new USING (dataset, dataset_version, model, "row")
+WHERE old.model_version < new.model_version AND old.cell_type IS DISTINCT FROM new.cell_type"""
+}
+DEMO_QUERY = (
+    "SELECT true_type, count(*) AS cells, round(avg((cell_type = true_type)::int), 2) AS accuracy "
+    "FROM cell_predictions WHERE dataset = 'demo-pbmc' AND model = 'demo-pbmc' AND split = 'test' "
+    "GROUP BY ALL ORDER BY cells DESC, true_type"
+)
 
-__all__ = ["PRESETS", "SHAPE", "Annotation", "Settings", "split_rules", "task"]
+
+class Cells(Family[IngestCells, CellManifest, CellCard]):
+    name, headline, export_suffixes = "cells", ("cell", None), (".h5ad",)
+    ingest_spec, manifest, card = IngestCells, CellManifest, CellCard
+    settings, presets, shape = CellSettings, PRESETS, SHAPE
+    predictions, other_tables, views = PREDICTIONS, (MARKERS,), VIEWS
+
+    def ingestion(self, lake: Lake, spec: IngestCells) -> Ingestion:
+        from lakeloc.cells.reading import ingest, sources
+
+        return ingest.CellIngestion(lake, spec, sources.FileSources(lake, spec))
+
+    def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
+        from lakeloc.cells.reading.sources import inbox_items
+
+        return inbox_items(files, inbox)
+
+    def split_rules(self, settings: CellSettings) -> FamilyRules:
+        return FamilyRules("--label-column or --labels", fewest_of_a_label=settings.min_cells, unusable=EMPTY)
+
+    def training_task(self, inputs: TrainingInputs[CellManifest, CellCard], map_ranges: Map) -> TrainingTask:
+        from lakeloc.cells.training.task import CellTask
+
+        return CellTask(inputs, map_ranges)
+
+    def annotation(
+        self, dataset: Dataset[CellManifest], model: StoredModel[CellCard], spec: Annotate, splits: np.ndarray
+    ) -> Annotation:
+        from lakeloc.cells.annotating.annotation import CellAnnotation
+
+        return CellAnnotation(dataset, model, spec, splits)
+
+    def csv_rows(self, predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
+        from lakeloc.cells.results.h5ad import cell_names
+
+        names = pa.array(cell_names(predictions.dataset)["name"])  # R wants distinct row names, in the first column
+        for rows in predictions.with_partitions():
+            yield rows.drop_columns("obs").add_column(0, "cell", names.take(rows["row"]))
+
+    def export(self, predictions: Predictions[CellManifest], path: Path, onto: str | None) -> None:
+        from lakeloc.cells.results import h5ad
+
+        return h5ad.write_onto(predictions, onto, path) if onto else h5ad.write_dataset(predictions, path)
+
+    def report_sections(
+        self, model: StoredModel[CellCard], predictions: Predictions[CellManifest] | None
+    ) -> tuple[str, str]:
+        from lakeloc.cells.results.report import sections
+
+        return sections(model, predictions)
+
+    def calibration_chart(self, predictions: Predictions[CellManifest], split: str) -> str | None:
+        from lakeloc.cells.results.report import calibration_chart
+
+        return calibration_chart(predictions, split)
+
+    def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:
+        scanpy, source = find_spec("scanpy"), "raw/demo/pbmc68k_reduced.h5ad"  # importing it would take seconds
+        if scanpy and scanpy.origin and not lake.exists(source):
+            shipped = Path(scanpy.origin).with_name("datasets") / "10x_pbmc68k_reduced.h5ad"
+            lake.write(source, shipped.read_bytes())
+        ingest = {"sources": [source], "label_column": "bulk_labels"}
+        job = {"kind": "train", "dataset": "demo-pbmc", "model": "demo-pbmc", "ingest": ingest}
+        return "700 real blood cells (Zheng et al. 2017), as scanpy ships them.", job, DEMO_QUERY
 
 
-def split_rules(settings: Settings) -> dict[str, object]:
-    return {"fewest_of_a_label": settings.min_cells, "unusable": EMPTY}
-
-
-def task(dataset: Dataset, plan: SplitPlan, settings: Settings, seed: int, parent: StoredModel | None) -> "CellTask":
-    from lakeloc.cells.task import CellTask
-
-    return CellTask(dataset, plan, settings, seed, parent)
+FAMILY = Cells()

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lakeloc import console
-from lakeloc.cli.options import Address, Format, LakeUri, OutputFormat
+from lakeloc.cli.options import Address, LakeUri, OutputFormat
 from lakeloc.contracts import InputError
-from lakeloc.engine.session import inside_a_job
+from lakeloc.engine.ray.session import inside_a_job
 
 if TYPE_CHECKING:
-    from lakeloc.engine.submission import Cluster
+    from lakeloc.engine.ray.submission import Cluster
 
 RESULT = "result: "
 """Marks the lines of a job's log that belong on stdout."""
@@ -35,16 +35,15 @@ def show_log_line(line: str) -> None:
 
 
 def _cluster(given: str | None) -> "Cluster":
-    from lakeloc.engine.submission import Cluster
+    from lakeloc.engine.ray.submission import Cluster
 
     if not (address := cluster_address(given)):
-        raise InputError(
-            "Which cluster? Give --address, or set RAY_API_SERVER_ADDRESS. Jobs that ran here are in the runs table."
-        )
+        remedy = "Give --address, or set RAY_API_SERVER_ADDRESS. Jobs that ran here are in the runs table."
+        raise InputError(f"Which cluster? {remedy}")
     return Cluster(address)
 
 
-def list_jobs(address: Address = None, output: OutputFormat = Format.table, lake: LakeUri = None) -> None:
+def list_jobs(address: Address = None, output: OutputFormat = "table", lake: LakeUri = None) -> None:
     """List lakeloc's jobs on a cluster.
 
     Example: lakeloc jobs list --address http://127.0.0.1:8265

@@ -1,22 +1,17 @@
 """The commands that show and tidy what the lake holds."""
 
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from lakeloc import console
-from lakeloc.cli.options import DryRun, Format, LakeUri, OutputFormat
+from lakeloc.cli.options import DryRun, LakeUri, OutputFormat
 
+Kind = Literal["dataset", "model"]
 Reference = Annotated[str, typer.Argument(metavar="NAME[@vN]", help="A dataset or a model.")]
 
 
-class Kind(StrEnum):
-    dataset = "dataset"
-    model = "model"
-
-
-def ls(output: OutputFormat = Format.table, lake: LakeUri = None) -> None:
+def ls(output: OutputFormat = "table", lake: LakeUri = None) -> None:
     """List the datasets and models, at their newest versions.
 
     Example: lakeloc ls --lake s3://bucket/lake
@@ -27,7 +22,7 @@ def ls(output: OutputFormat = Format.table, lake: LakeUri = None) -> None:
 
     opened = Lake.at(lake)
     table = listing(opened)
-    if table.num_rows or output != Format.table:
+    if table.num_rows or output != "table":
         print_table(table, output)
     else:
         console.say(f"{opened.root} holds nothing yet. Try `lakeloc demo`.")
@@ -55,12 +50,12 @@ def rm(
 
     Example: lakeloc rm atlas@v2
     """
-    from lakeloc.contracts import some
+    from lakeloc.contracts import short_list
     from lakeloc.lake.root import Lake
     from lakeloc.lake.upkeep import plan_removal
 
-    removal = plan_removal(Lake.at(lake), name, kind.value if kind else None)
-    what = f"the {removal.shelf.kind} {some(reversed(removal.versions), 20)}"
+    removal = plan_removal(Lake.at(lake), name, kind)
+    what = f"the {removal.out_of.kind} {short_list(reversed(removal.versions), 20)}"
     if not yes:
         typer.confirm(f"Remove {what}, with its tables and history? This cannot be undone", abort=True, err=True)
     removal.carry_out()

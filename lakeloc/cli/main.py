@@ -39,9 +39,7 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _before(
     lake: Annotated[str | None, typer.Option(metavar="URI", help="The lake; it may also follow the command.")] = None,
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Cell types and protein locations, as batch jobs on a data lake. Start with `lakeloc demo`."""
     if lake:

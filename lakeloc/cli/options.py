@@ -1,37 +1,66 @@
 """Options that several commands share."""
 
-from enum import StrEnum
-from typing import Annotated
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from functools import wraps
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 
-class Format(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
+def option(metavar: str, help_text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help_text)
 
 
-LakeUri = Annotated[
-    str | None, Option("--lake", metavar="URI", help="A folder or an s3:// prefix. [default: LAKELOC_LAKE, or ./lake]")
-]
-Address = Annotated[
-    str | None, Option(metavar="URL", help="A Ray cluster's dashboard. [default: RAY_API_SERVER_ADDRESS, or run here]")
-]
-Sets = Annotated[
-    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of the job, such as settings.steps=2000.")
-]
-Force = Annotated[bool, Option("--force", help="Do it again, even if the result is there.")]
-NoWait = Annotated[bool, Option("--no-wait", help="With --address: print the job's id, and return.")]
+LakeUri = Annotated[str | None, option("URI", "A folder or an s3:// prefix. [default: LAKELOC_LAKE, or ./lake]")]
+Address = Annotated[str | None, option("URL", "A Ray cluster's dashboard. [default: RAY_API_SERVER_ADDRESS, or here]")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and write nothing.")]
-Where = Annotated[
-    list[str] | None, Option(metavar="COND", help="Keep the rows with COL=A,B or COL!=A,B. May be repeated.")
-]
-Workers = Annotated[int | None, Option(metavar="N", help="How many workers.")]
-Device = Annotated[str | None, Option(metavar="auto|cpu|gpu", help="auto takes GPUs if the cluster can have any.")]
+Where = Annotated[list[str] | None, option("COND", "Keep the rows with COL=A,B or COL!=A,B. May be repeated.")]
 NewName = Annotated[str, Option("--name", metavar="NAME", help="The dataset's name.")]
 DatasetName = Annotated[str, Argument(metavar="DATASET", help="NAME or NAME@vN.")]
-ModelName = Annotated[
-    str, Option("--model", metavar="MODEL", help="NAME, NAME@vN, or an exported model's path or URL.")
-]
+ModelName = Annotated[str, option("MODEL", "NAME, NAME@vN, or an exported model's path or URL.", "--model")]
+Format = Literal["table", "csv", "json"]
 OutputFormat = Annotated[Format, Option("--format", help="How to print the rows.")]
+
+
+@dataclass(frozen=True)
+class HowToRun:
+    dry_run: DryRun = False
+    force: Annotated[bool, Option("--force", help="Do it again, even if the result is there.")] = False
+    sets: Annotated[list[str] | None, option("KEY=VALUE", "Any key of the job, such as seed=1.", "--set")] = None
+    lake: LakeUri = None
+    address: Address = None
+    no_wait: Annotated[bool, Option("--no-wait", help="With --address: print the job's id, and return.")] = False
+
+
+@dataclass(frozen=True)
+class Hardware:
+    workers: Annotated[int | None, option("N", "How many workers.")] = None
+    device: Annotated[str | None, option("auto|cpu|gpu", "auto takes GPUs if there can be any.")] = None
+
+
+@dataclass(frozen=True)
+class HowToReadCells:
+    samples: Annotated[str | None, option("SHEET", "A table with path, sample and any other columns.")] = None
+    labels: Annotated[str | None, option("TABLE", "A table of labels, joined by cell id or by gene.")] = None
+    label_column: Annotated[str | None, option("COL", "The column with the cell types.")] = None
+    layer: Annotated[str | None, option("L", "X, raw or a layer's name. [default: the best one]")] = None
+    values: Annotated[str | None, option("KIND", "counts, cpm, tpm, linear, log, log1p, log2 or log10.")] = None
+
+
+def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer has no groups of options, so a parameter that is one of the dataclasses above is shown as its fields."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {each.name: each.annotation for each in own if is_dataclass(each.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @wraps(command)
+    def grouped(**flags: Any) -> None:
+        made = {name: group(**{key: flags.pop(key) for key in fields[name]}) for name, group in groups.items()}
+        command(**flags, **made)
+
+    flat = [each for each in own if each.name not in groups] + [f for group in fields.values() for f in group.values()]
+    grouped.__annotations__ = {each.name: each.annotation for each in flat}
+    grouped.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in flat])  # type: ignore[attr-defined]
+    return grouped

@@ -10,16 +10,16 @@ import pyarrow as pa
 
 from lakeloc.cli.options import Format
 from lakeloc.lake.root import Lake, read_parquet
-from lakeloc.lake.runs import Attempt
+from lakeloc.lake.runs import RunRow
 from lakeloc.lake.tables import current_path
-from lakeloc.results.overview import headline
+from lakeloc.results.overview import HEADLINES, headline
 from lakeloc.results.spreadsheet import records, write_csv
 
 
-def print_table(table: pa.Table, output: Format = Format.table) -> None:
-    if output == Format.csv:
+def print_table(table: pa.Table, output: Format = "table") -> None:
+    if output == "csv":
         write_csv([table], sys.stdout)
-    elif output == Format.json:
+    elif output == "json":
         rows = [dict(zip(table.column_names, row, strict=True)) for row in records(table)]
         print(json.dumps(rows, default=lambda value: _number(value) if isinstance(value, Decimal) else str(value)))
     else:
@@ -43,40 +43,28 @@ def _shown(value: Any) -> str:
 def table_lines(table: pa.Table) -> Iterator[str]:
     rows = [list(map(_shown, row)) for row in (table.column_names, *records(table))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    numeric = [
-        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        for kind in table.schema.types
-    ]
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    numeric = [any(test(kind) for test in tests) for kind in table.schema.types]
     for row in [rows[0], ["─" * width for width in widths], *rows[1:]]:
         cells = zip(row, widths, numeric, strict=True)
         yield "  ".join(text.rjust(width) if right else text.ljust(width) for text, width, right in cells).rstrip()
 
 
-def outcome_lines(lake: Lake, attempts: list[Attempt]) -> Iterator[str]:
-    if not attempts:
+def outcome_lines(lake: Lake, rows: list[RunRow]) -> Iterator[str]:
+    if not rows:
         yield "Nothing new to annotate"
-    for attempt in attempts:
-        row = attempt.row
-        dataset = f"{row['dataset']}@v{row['dataset_version']}"
-        model = f"{row['model']}@v{row['model_version']}" if row.get("model_version") else row.get("model")
-        if attempt.kind.startswith("ingest-"):
-            yield f"Dataset {dataset}: {row['n_rows']:,} {attempt.kind.removeprefix('ingest-')}"
-        elif attempt.kind == "train":
-            yield f"Model {model}: trained on {row['n_rows']:,} rows of {dataset}"
-        elif attempt.kind == "annotate":
-            genes = (
-                f"{row['genes_found']:,} of {row['genes_expected']:,} genes found" if row.get("genes_expected") else ""
-            )
-            scores = headline(read_parquet(lake.url(current_path("metrics", row["dataset"], row["model"]))))
-            facts = [f"{row['n_rows']:,} rows", f"{row['unknown_fraction']:.1%} unknown", genes, scores]
+    for row in rows:
+        dataset, model = row.dataset_reference, f"{row.model}@v{row.model_version}" if row.model_version else row.model
+        if row.kind.startswith("ingest-"):
+            yield f"Dataset {dataset}: {row.n_rows:,} {row.kind.removeprefix('ingest-')}"
+        elif row.kind == "train":
+            yield f"Model {model}: trained on {row.n_rows:,} rows of {dataset}"
+        elif row.kind == "annotate":
+            genes = f"{row.genes_found:,} of {row.genes_expected:,} genes found" if row.genes_expected else ""
+            scores = headline(read_parquet(lake.url(current_path("metrics", f"{row.dataset}", f"{row.model}"))))
+            facts = [f"{row.n_rows:,} rows", f"{row.unknown_fraction:.1%} unknown", genes, scores]
             yield f"Annotated {dataset} with {model}: {'; '.join(filter(None, facts))}"
         else:
-            table = read_parquet(
-                lake.url(current_path("sweeps", row["dataset"], row["model"])),
-                ["settings", "metric", "mean", "sd", "n"],
-            )
-            yield from table_lines(
-                table.filter(
-                    [name in ("accuracy", "macro_f1", "subset_accuracy") for name in table["metric"].to_pylist()]
-                )
-            )
+            url = lake.url(current_path("sweeps", f"{row.dataset}", f"{row.model}"))
+            table = read_parquet(url, ["settings", "metric", "mean", "sd", "n"])
+            yield from table_lines(table.filter([name in HEADLINES[:3] for name in table["metric"].to_pylist()]))

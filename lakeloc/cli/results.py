@@ -1,11 +1,11 @@
 """The commands that hand results out."""
 
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from lakeloc.cli.options import DatasetName, Format, LakeUri, ModelName, OutputFormat
+from lakeloc.cli.options import DatasetName, LakeUri, ModelName, OutputFormat, option
 
 if TYPE_CHECKING:
     from lakeloc.lake.root import Lake
@@ -21,10 +21,8 @@ def _open(lake: str | None, model: str) -> tuple["Lake", str]:
 
 
 def query(
-    sql: Annotated[
-        str, Argument(metavar="SQL", help="DuckDB's SQL, over the tables, history.TABLE and changed_cells.")
-    ],
-    output: OutputFormat = Format.table,
+    sql: Annotated[str, Argument(metavar="SQL", help="DuckDB's SQL, over the tables and history.TABLE.")],
+    output: OutputFormat = "table",
     lake: LakeUri = None,
 ) -> None:
     """Ask the lake's tables a question.
@@ -42,30 +40,26 @@ def composition(
     dataset: DatasetName,
     model: ModelName,
     by: Annotated[str, Option(metavar="COLS", help="Metadata columns, separated by commas.")] = "",
-    output: OutputFormat = Format.table,
+    output: OutputFormat = "table",
     lake: LakeUri = None,
 ) -> None:
     """Count each cell type in each sample or condition.
 
     Example: lakeloc composition atlas --model pancreas --by sample,condition
     """
+    from lakeloc.cells.results.composition import composition as count
     from lakeloc.cli.printing import print_table
-    from lakeloc.results.composition import composition as count
     from lakeloc.results.predictions import Predictions
 
     opened, model = _open(lake, model)
-    print_table(
-        count(Predictions.open(opened, dataset, model), [name.strip() for name in by.split(",") if name.strip()]),
-        output,
-    )
+    predictions: Predictions[Any] = Predictions.open(opened, dataset, model)
+    print_table(count(predictions, [name.strip() for name in by.split(",") if name.strip()]), output)
 
 
 def export(
     model: ModelName,
     to: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv or .h5ad file; without a dataset, a new folder.")],
-    dataset: Annotated[
-        str | None, Argument(metavar="[DATASET]", help="Leave it out to export the model itself.")
-    ] = None,
+    dataset: Annotated[str | None, Argument(metavar="[DATASET]", help="Leave it out to export the model.")] = None,
     onto: Annotated[str | None, Option(metavar="MINE.h5ad", help="Add the labels to a copy of this file.")] = None,
     lake: LakeUri = None,
 ) -> None:
@@ -81,9 +75,8 @@ def export(
     opened, model = _open(lake, model)
     target = storage.resolve(to, os.getcwd())
     if dataset:
-        export_predictions(
-            Predictions.open(opened, dataset, model), target, onto and storage.resolve(onto, os.getcwd())
-        )
+        own_file = onto and storage.resolve(onto, os.getcwd())
+        export_predictions(Predictions.open(opened, dataset, model), target, own_file)
     else:
         export_model(StoredModel.open(opened, model), target)
     print(target)
@@ -92,9 +85,7 @@ def export(
 def report(
     model: Annotated[str, Argument(metavar="MODEL", help="NAME, NAME@vN, or an exported model's path or URL.")],
     to: Annotated[str, Option(metavar="FILE.html", help="One file, which needs no network.")],
-    dataset: Annotated[
-        str | None, Option("--dataset", metavar="DATASET", help="Add the model's result on this dataset.")
-    ] = None,
+    dataset: Annotated[str | None, option("DATASET", "Add the model's result on this dataset.", "--dataset")] = None,
     lake: LakeUri = None,
 ) -> None:
     """Write an HTML report on a model, and on a dataset that it annotated.

@@ -1,64 +1,45 @@
-"""Batch inference: each range of a source becomes one Parquet part in the run's work folder."""
+"""Batch inference: each range of a dataset becomes one Parquet part in the run's work folder."""
 
-import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+import pyarrow as pa
+
 from lakeloc import console
-from lakeloc.contracts import Predictor, Source
-from lakeloc.engine.resources import Placement
-from lakeloc.engine.streaming import consume_all
-from lakeloc.lake.root import Lake, parquet_bytes
+from lakeloc.contracts import Annotation, LoadPredictor, ReadParts
+from lakeloc.engine.choosing import executor_for
+from lakeloc.lake.root import Lake, parquet_bytes, read_parquet
+from lakeloc.spec import Job
 
-_loaded: dict[str, Predictor] = {}  # in each worker process, the predictor of the run that it last served
-
-
-@dataclass(frozen=True)
-class _Pending:
-    source: Source
-    parts: list[tuple[str, Any]]
-
-    def ranges(self) -> list[tuple[str, Any]]:
-        return self.parts
-
-    def read(self, part: tuple[str, Any]) -> tuple[str, Any]:
-        return part[0], self.source.read(part[1])
+PATH = "lakeloc:path"
 
 
-@dataclass(frozen=True)
-class _PartWriter:
-    lake: Lake
-    key: str
-    load: Callable[[str], Predictor]
-    gpu: bool
-
-    def __call__(self, part: tuple[str, Any]) -> None:
-        if self.key not in _loaded:
-            import torch
-
-            _loaded.clear()
-            _loaded[self.key] = self.load("cuda" if self.gpu and torch.cuda.is_available() else "cpu")
-        self.lake.write(part[0], parquet_bytes(_loaded[self.key](part[1])))
+def _read(read: Callable[[Any], pa.Table], path_and_range: tuple[str, Any]) -> pa.Table:
+    block = read(path_and_range[1])
+    return block.append_column(PATH, pa.repeat(path_and_range[0], block.num_rows))
 
 
-def predict_parts(
-    lake: Lake,
-    folder: str,
-    source: Source,
-    load: Callable[[str], Predictor],
-    placement: Placement,
-    most_tasks: int | None,
-) -> list[str]:
-    """Returns the parts' paths in order. Those that an earlier attempt finished are kept."""
-    parts = [(f"{folder}/{number:06}.parquet", piece) for number, piece in enumerate(source.ranges())]
-    finished = set(lake.files(folder))
-    pending = _Pending(source, [part for part in parts if part[0] not in finished])
-    if finished:
+def _load_writer(lake: Lake, load: LoadPredictor, device: str) -> Callable[[pa.Table], pa.Table]:
+    predict = load(device)
+
+    def write(block: pa.Table) -> pa.Table:
+        path = block[PATH][0].as_py()
+        lake.write(path, parquet_bytes(predict(block.drop_columns(PATH))))
+        return pa.table({PATH: [path]})
+
+    return write
+
+
+def predict_parts(lake: Lake, folder: str, annotation: Annotation, job: Job) -> ReadParts:
+    """Parts that an earlier attempt finished are kept."""
+    parts = {f"{folder}/{number:06}.parquet": rows for number, rows in enumerate(annotation.ranges)}
+    if finished := set(lake.files(folder)):
         console.say(f"Resuming: {len(finished):,} of {len(parts):,} parts are finished")
-    writer = _PartWriter(lake, uuid.uuid4().hex, load, placement.gpu)
+    pending = [(path, rows) for path, rows in parts.items() if path not in finished]
+    read, then = partial(_read, annotation.read), partial(_load_writer, lake, annotation.load)
+    written = executor_for(job).map(read, pending, most_tasks=job.workers, then=then)
     with console.progress("Annotating (parts)") as update:
-        results = consume_all(pending, writer, gpus=placement.workers if placement.gpu else 0, most_tasks=most_tasks)
-        for done, _ in enumerate(results, start=len(finished) + 1):
+        for done, _ in enumerate(written, start=len(finished) + 1):
             update(done, len(parts))
-    return [path for path, _ in parts]
+    return lambda columns: (read_parquet(lake.url(path), columns) for path in parts)

@@ -1,57 +1,41 @@
-"""The one training loop. It runs in every Ray Train worker, for either model."""
+"""The one training loop. It runs in every worker, on either engine, for any family."""
 
 import io
-import json
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
-import ray.train
 import torch
 from safetensors.torch import save
-from torch.nn.parallel import DistributedDataParallel
 
 from lakeloc.contracts import LakelocError, Stage, TrainingTask, Worker
-from lakeloc.devices import accelerate
-from lakeloc.engine.session import cores
-from lakeloc.engine.steps import seed_stage, take_steps
-from lakeloc.engine.streaming import stream
-from lakeloc.lake import storage
+from lakeloc.devices import accelerate, on_device, train_step
 from lakeloc.lake.models import CARD, WEIGHTS
+from lakeloc.lake.records import Provenance
 from lakeloc.lake.root import Lake, parquet_bytes
 
 POINTS_ON_A_CURVE = 10
-SECONDS_BETWEEN_PROGRESS = 1
-READ_TASKS_A_WORKER = 2
+SECONDS_BETWEEN_REPORTS = 1
 MOST_THREADS = 16
 WEIGHTS_WORTH_THREADS = 2_000_000  # below it, threads spend longer waiting for each other than they save
+Report = Callable[[str, int, int], None]
 
 
 @dataclass(frozen=True)
-class Fit:
+class TrainingRun:
     task: TrainingTask
     lake: Lake
     work: str
     folder: str
     """Where the finished model goes."""
-    card: dict[str, Any]
-    seed: int
+    provenance: Provenance
     checkpoint_seconds: float
 
     @property
     def checkpoint(self) -> str:
         return f"{self.work}/checkpoint.pt"
-
-    @property
-    def status(self) -> str:
-        return f"{self.work}/status.json"
-
-    @property
-    def stop(self) -> str:
-        """Written on an interruption, since a notebook's Ray outlives it."""
-        return f"{self.work}/stop-{storage.basename(self.folder)}"
 
 
 @dataclass
@@ -64,53 +48,46 @@ class Position:
     curves: list[dict[str, Any]] = field(default_factory=list)
 
 
-def run_worker(fit: Fit, *, on_gpu: bool) -> None:
-    if fit.lake.exists(fit.stop):
-        return
-    context = ray.train.get_context()
-    if on_gpu and not torch.cuda.is_available():
-        raise LakelocError("The cluster declares GPUs, but torch finds none. Use the GPU image, or --device cpu.")
-    device = torch.device("cuda", torch.cuda.current_device()) if on_gpu else torch.device("cpu")
-    # Readers ask for no CPU, or workers that hold every CPU would wait for them for ever.
-    read = partial(stream, most_tasks=READ_TASKS_A_WORKER * (4 if on_gpu else 1), num_cpus=0)
-    worker = Worker(context.get_world_rank(), context.get_world_size(), device, read)
-
-    torch.manual_seed(fit.seed)
-    network = fit.task.build().to(device)
-    position = _resume(fit, network)
-    for index, stage in enumerate(fit.task.stages(network, worker)):
+def run_worker(run: TrainingRun, worker: Worker, report: Report) -> None:
+    """Trains until the model is in `run.folder`, from the checkpoint if there is one. Only rank 0 reports."""
+    torch.manual_seed(run.provenance.seed)
+    network = run.task.build().to(worker.device)
+    position = _resume(run, network, worker)
+    for index, stage in enumerate(run.task.stages(network, worker)):
+        small = sum(weight.numel() for weight in stage.objective.parameters()) < WEIGHTS_WORTH_THREADS
+        torch.set_num_threads(1 if small else max(1, min(MOST_THREADS, worker.cores)))
+        accelerate(stage.objective, worker.device)
         if index == position.stage:
-            _run_stage(fit, network, stage, worker, position)
-            position = Position(index + 1, curves=position.curves)
+            position = _run_stage(run, network, stage, worker, position, report)
             if worker.rank == 0:
-                _save(fit, network, position)
+                _save(run, network, position)
     if worker.rank == 0:
-        learned, tables = fit.task.finish(network.eval(), worker)
+        network.eval()
+        card, tables = run.task.finish(stage, run.provenance)
         tables["curves"] = pa.Table.from_pylist(position.curves)
         files = {f"{name}.parquet": parquet_bytes(table) for name, table in tables.items()}
         files[WEIGHTS] = save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()})
-        files[CARD] = json.dumps(fit.card | learned | {"tables": list(tables)}).encode()
-        fit.lake.write_new({f"{fit.folder}/{name}": content for name, content in files.items()})
+        files[CARD] = card.model_copy(update={"tables": list(tables)}).encoded()
+        run.lake.write_new({f"{run.folder}/{name}": content for name, content in files.items()})
 
 
-def _run_stage(fit: Fit, network: torch.nn.Module, stage: Stage, worker: Worker, position: Position) -> None:
-    objective: torch.nn.Module = stage.objective
-    small = sum(weight.numel() for weight in objective.parameters()) < WEIGHTS_WORTH_THREADS
-    share = cores() // ray.train.get_context().get_local_world_size()
-    torch.set_num_threads(1 if small else max(1, min(MOST_THREADS, share)))
-    accelerate(objective, worker.device)
-    optimiser = stage.optimiser()
-    if position.optimiser:
-        optimiser.load_state_dict(position.optimiser)
+def _run_stage(
+    run: TrainingRun, network: torch.nn.Module, stage: Stage, worker: Worker, start: Position, report: Report
+) -> Position:
+    objective, optimiser, curves = stage.objective.train(), stage.optimiser(), list(start.curves)
+    if start.optimiser:
+        optimiser.load_state_dict(start.optimiser)
     if worker.world_size > 1:
-        objective = DistributedDataParallel(objective)
-    seed_stage(fit.seed, position.stage, position.step, worker.rank)
+        objective = torch.nn.parallel.DistributedDataParallel(objective)
+    torch.manual_seed(hash((run.provenance.seed, start.stage, start.step, worker.rank)))
     losses: list[torch.Tensor] = []
-    last_checkpoint, last_status = time.monotonic(), 0.0
-    for step_loss in take_steps(stage, objective, optimiser, position.step, worker.device):
-        losses.append(step_loss)
-        position.step += 1
-        if position.step % -(-stage.steps // POINTS_ON_A_CURVE) == 0 or position.step == stage.steps:
+    last_checkpoint, last_report = time.monotonic(), 0.0
+    batches = on_device(stage.batches(start.step), worker.device)
+    for step, batch in zip(range(start.step + 1, stage.steps + 1), batches, strict=False):
+        for group in optimiser.param_groups:
+            group["lr"] = stage.learning_rate(step - 1) * group.get("rate_scale", 1)
+        losses.append(train_step(objective, optimiser, batch))
+        if step % -(-stage.steps // POINTS_ON_A_CURVE) == 0 or step == stage.steps:
             loss, losses = torch.stack(losses).mean(), []
             if not loss.isfinite():
                 raise LakelocError(f"The loss became {loss} in stage {stage.name}. Lower settings.learning_rate.")
@@ -118,34 +95,27 @@ def _run_stage(fit: Fit, network: torch.nn.Module, stage: Stage, worker: Worker,
                 objective.eval()
                 scores = [("train", "loss", float(loss)), *(("validation", *item) for item in stage.validate().items())]
                 objective.train()
-                position.curves += [
-                    {"stage": stage.name, "step": position.step, "split": split, "metric": metric, "value": value}
-                    for split, metric, value in scores
-                ]
-        if worker.rank == 0 and time.monotonic() - last_checkpoint > fit.checkpoint_seconds:
-            position.optimiser = optimiser.state_dict()
-            _save(fit, network, position)
+                point = {"stage": stage.name, "step": step}
+                curves += [point | {"split": split, "metric": name, "value": value} for split, name, value in scores]
+        if worker.rank == 0 and time.monotonic() - last_checkpoint > run.checkpoint_seconds:
+            _save(run, network, Position(start.stage, step, optimiser.state_dict(), curves))
             last_checkpoint = time.monotonic()
-        if worker.rank == 0 and (
-            time.monotonic() - last_status > SECONDS_BETWEEN_PROGRESS or position.step == stage.steps
-        ):
-            fit.lake.write_json(fit.status, {"stage": stage.name, "step": position.step, "steps": stage.steps})
-            last_status = time.monotonic()
-            if fit.lake.exists(fit.stop):
-                raise InterruptedError  # Ray Train then restarts every rank, and each returns at once
+        if worker.rank == 0 and (time.monotonic() - last_report > SECONDS_BETWEEN_REPORTS or step == stage.steps):
+            report(stage.name, step, stage.steps)
+            last_report = time.monotonic()
+    return Position(start.stage + 1, curves=curves)
 
 
-def _save(fit: Fit, network: torch.nn.Module, position: Position) -> None:
-    with fit.lake.replacing(fit.checkpoint) as draft:
+def _save(run: TrainingRun, network: torch.nn.Module, position: Position) -> None:
+    with run.lake.replacing(run.checkpoint) as draft:
         torch.save({"weights": network.state_dict(), "position": vars(position)}, draft)
 
 
-def _resume(fit: Fit, network: torch.nn.Module) -> Position:
+def _resume(run: TrainingRun, network: torch.nn.Module, worker: Worker) -> Position:
     # Rank 0 decides, since another attempt at the same run may replace the file between two ranks' reads.
-    content: list[bytes | None] = [None]
-    if torch.distributed.get_rank() == 0 and fit.lake.exists(fit.checkpoint):
-        content[0] = storage.read(fit.lake.url(fit.checkpoint))
-    torch.distributed.broadcast_object_list(content)
+    content = [run.lake.read(run.checkpoint) if worker.rank == 0 else None]
+    if worker.world_size > 1:
+        torch.distributed.broadcast_object_list(content)
     if content[0] is None:
         return Position()
     saved = torch.load(io.BytesIO(content[0]), map_location="cpu", weights_only=True)

@@ -20,16 +20,14 @@ def _harmonic(first: Any, second: Any) -> Any:
     return _ratio(2 * first * second, first + second)
 
 
-def _rows(overall: Mapping[str, Any], support: int, label: str | None = None) -> Iterator[Row]:
-    return (
-        {"label": label, "metric": name, "value": float(value), "support": int(support)}
-        for name, value in overall.items()
-    )
+def metric_rows(overall: Mapping[str, Any], support: int, label: str | None = None) -> Iterator[Row]:
+    for name, value in overall.items():
+        yield {"label": label, "metric": name, "value": float(value), "support": int(support)}
 
 
 def _label_rows(labels: Sequence[str], precision: np.ndarray, recall: np.ndarray, support: np.ndarray) -> Iterator[Row]:
     for label, p, r, n in zip(labels, precision, recall, support, strict=True):
-        yield from _rows({"precision": p, "recall": r, "f1": _harmonic(p, r)}, n, label)
+        yield from metric_rows({"precision": p, "recall": r, "f1": _harmonic(p, r)}, n, label)
 
 
 def single_label(confusion: Confusion) -> list[Row]:
@@ -53,7 +51,7 @@ def single_label(confusion: Confusion) -> list[Row]:
         "macro_f1": _harmonic(precision, recall).mean(),
         "mcc": _ratio(float(covariance), (spreads[0] * spreads[1]) ** 0.5),
     }
-    return [*_rows(overall, total), *_label_rows(labels, precision, recall, support)]
+    return [*metric_rows(overall, total), *_label_rows(labels, precision, recall, support)]
 
 
 def multi_label(truth: np.ndarray, predicted: np.ndarray, labels: Sequence[str]) -> list[Row]:
@@ -77,7 +75,7 @@ def multi_label(truth: np.ndarray, predicted: np.ndarray, labels: Sequence[str])
         "hamming_count": (truth != predicted).sum(1).mean(),
     }
     present_labels = [labels[position] for position in np.flatnonzero(present).tolist()]
-    return [*_rows(overall, len(truth)), *_label_rows(present_labels, precision, recall, truth.sum(0)[present])]
+    return [*metric_rows(overall, len(truth)), *_label_rows(present_labels, precision, recall, truth.sum(0)[present])]
 
 
 def confusion_rows(confusion: Confusion) -> list[Row]:

@@ -1,27 +1,83 @@
-"""How the pipelines train and apply DeePSLoc."""
+"""Images, and DeePSLoc. Each room is imported when it is first needed: some take seconds to load."""
 
-from typing import TYPE_CHECKING
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
-from lakeloc.evaluation.plan import SplitPlan
-from lakeloc.images.annotation import ImageAnnotation as Annotation
-from lakeloc.images.settings import PRESETS, SHAPE
-from lakeloc.images.settings import ImageSettings as Settings
-from lakeloc.images.store import BLANK
+import numpy as np
+
+from lakeloc.contracts import Annotation, Map, TrainingTask
+from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
+from lakeloc.families import Family
+from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
+from lakeloc.images.reading.options import IngestImages
+from lakeloc.images.store.records import BLANK, PREDICTIONS, PROTEINS, ImageCard, ImageManifest
 from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.drafts import Ingestion
 from lakeloc.lake.models import StoredModel
+from lakeloc.lake.root import Lake
+from lakeloc.lake.storage import File
+from lakeloc.results.predictions import Predictions
+from lakeloc.spec import Annotate
 
-if TYPE_CHECKING:
-    from lakeloc.images.task import ImageTask
-
-__all__ = ["PRESETS", "SHAPE", "Annotation", "Settings", "split_rules", "task"]
-
-
-def split_rules(settings: Settings) -> dict[str, object]:
-    """A protein's images look alike, so a score means something for new proteins only if each stays on one side."""
-    return {"default_group": "protein", "unusable": BLANK}
+DEMO_QUERY = (
+    "SELECT protein, n_images, list_sort(locations) AS locations, true_locations FROM protein_predictions "
+    "WHERE dataset = 'demo-synthetic' AND model = 'demo-synthetic' AND split = 'test' ORDER BY protein"
+)
 
 
-def task(dataset: Dataset, plan: SplitPlan, settings: Settings, seed: int, parent: StoredModel | None) -> "ImageTask":
-    from lakeloc.images.task import ImageTask
+class Images(Family[IngestImages, ImageManifest, ImageCard]):
+    name, headline = "images", ("image", "d+p")
+    ingest_spec, manifest, card = IngestImages, ImageManifest, ImageCard
+    settings, presets, shape = ImageSettings, PRESETS, SHAPE
+    predictions, other_tables = PREDICTIONS, (PROTEINS,)
 
-    return ImageTask(dataset, plan, settings, seed, parent)
+    def ingestion(self, lake: Lake, spec: IngestImages) -> Ingestion:
+        from lakeloc.images.reading.ingest import ImageIngestion
+
+        return ImageIngestion(lake, spec)
+
+    def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
+        from lakeloc.images.reading.manifest import inbox_items
+
+        return inbox_items(files, inbox)
+
+    def split_rules(self, settings: ImageSettings) -> FamilyRules:
+        """A protein's images look alike, so a score speaks for new proteins only if each stays on one side."""
+        return FamilyRules("a locations column or --labels", default_group="protein", unusable=BLANK)
+
+    def training_task(self, inputs: TrainingInputs[ImageManifest, ImageCard], map_ranges: Map) -> TrainingTask:
+        from lakeloc.images.training.task import ImageTask
+
+        return ImageTask(inputs)
+
+    def annotation(
+        self, dataset: Dataset[ImageManifest], model: StoredModel[ImageCard], spec: Annotate, splits: np.ndarray
+    ) -> Annotation:
+        from lakeloc.images.annotating.annotation import ImageAnnotation
+
+        return ImageAnnotation(dataset, model, spec, splits)
+
+    def report_sections(
+        self, model: StoredModel[ImageCard], predictions: Predictions[ImageManifest] | None
+    ) -> tuple[str, str]:
+        from lakeloc.images.results.report import dataset_section
+
+        return "", dataset_section(predictions, model) if predictions else ""
+
+    def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:
+        from lakeloc.images.reading.synthetic import write_synthetic
+
+        if not lake.exists(source := "raw/demo/synthetic/manifest.csv"):
+            with tempfile.TemporaryDirectory() as scratch:
+                manifest = write_synthetic(Path(scratch), proteins_per_set=5, images_per_protein=3, size=384)
+                lake.write_new({f"raw/demo/synthetic/{p.name}": p.read_bytes() for p in Path(scratch).glob("*.jpg")})
+                lake.write(source, manifest.read_bytes())
+        job = {"kind": "train", "dataset": "demo-synthetic", "model": "demo-synthetic", "preset": "tiny"}
+        keys = {"ingest": {"kind": "ingest-images", "sources": [source]}, "settings": {"d_steps": 150, "p_steps": 300}}
+        about = "Synthetic images, drawn by lakeloc: they show the flow, and say nothing about real tissue."
+        return about, job | keys, DEMO_QUERY
+
+
+FAMILY = Images()

@@ -1,18 +1,19 @@
-"""What datasets of both families share: ordered parts, each with an index that holds its metadata as text."""
+"""What the datasets of all families share: ordered parts, each with an index that holds its metadata as text."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import accumulate
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from lakeloc.contracts import InputError, some
+from lakeloc.contracts import InputError, short_list
+from lakeloc.lake.records import DatasetManifest, Part
 from lakeloc.lake.root import Lake, read_parquet
-from lakeloc.lake.versions import Version, require
+from lakeloc.lake.versions import DATASET, Version, require
 
+M = TypeVar("M", bound=DatasetManifest)
+P = TypeVar("P", bound=Part)
 LABEL = "lakeloc:label"
 """The index column with each row's truth. Lakeloc's own columns have this prefix, to keep clear of users'."""
 
@@ -30,75 +31,64 @@ def match_column(wanted: str, columns: Iterable[str]) -> str | None:
 
 def require_column(wanted: str, columns: Sequence[str], where: str, flag: str) -> str:
     if (column := match_column(wanted, columns)) is None:
-        raise InputError(f"{where} has no column {wanted!r}. Give {flag} one of: {some(columns, 30)}.")
+        raise InputError(f"{where} has no column {wanted!r}. Give {flag} one of: {short_list(columns, 30)}.")
     return column
 
 
 @dataclass(frozen=True)
-class Piece:
+class PartRows(Generic[P]):
     """The chosen rows of one part: the unit of work."""
 
-    part: dict[str, Any]
+    part: P
     first_row: int
-    tags: np.ndarray
-    """For each row of the part, a number that travels with it (its label or its split), or -1 if it is not chosen."""
-
-    @property
-    def rows(self) -> np.ndarray:
-        return np.flatnonzero(self.tags >= 0)
+    """Where the part starts in its dataset."""
+    rows: np.ndarray
+    codes: np.ndarray
+    """A number for each of the rows: its label in training, and its split in annotation."""
 
     def index(self, lake: Lake, columns: Sequence[str]) -> pa.Table:
         return read_index(lake, self.part, columns).take(self.rows)
 
 
-def read_index(lake: Lake, part: dict[str, Any], columns: Sequence[str]) -> pa.Table:
+def rows_by_part(parts: Sequence[P], codes: np.ndarray) -> list[PartRows[P]]:
+    """`codes` has a number for each row of the dataset, which is -1 if the row is not chosen."""
+    chosen, start = [], 0
+    for part in parts:
+        own = codes[start : start + part.n_rows]
+        if len(rows := np.flatnonzero(own >= 0).astype(np.int32)):
+            chosen.append(PartRows(part, start, rows, own[rows]))
+        start += part.n_rows
+    return chosen
+
+
+def read_index(lake: Lake, part: Part, columns: Sequence[str]) -> pa.Table:
     """Columns of one part's index. One that the part's file never had is null."""
     columns = list(dict.fromkeys(columns))
-    stored = read_parquet(lake.url(part["index"]), columns)
-    absent = pa.nulls(part["n_rows"], pa.string())
+    stored = read_parquet(lake.url(part.index), columns)
+    absent = pa.nulls(part.n_rows, pa.string())
     return pa.table({name: stored[name] if name in stored.column_names else absent for name in columns})
 
 
 @dataclass(frozen=True)
-class Dataset:
+class Dataset(Version[M]):
     lake: Lake
-    version: Version
 
-    @classmethod
-    def open(cls, lake: Lake, reference: str) -> "Dataset":
-        return cls(lake, require(lake, "dataset", reference))
-
-    def __str__(self) -> str:
-        return str(self.version)
-
-    @property
-    def manifest(self) -> dict[str, Any]:
-        return self.version.manifest
-
-    @property
-    def family(self) -> str:
-        return self.manifest["family"]
-
-    @property
-    def parts(self) -> list[dict[str, Any]]:
-        return self.manifest["parts"]
-
-    @cached_property
-    def offsets(self) -> list[int]:
-        """Each part's first row, then the number of rows."""
-        return [0, *accumulate(part["n_rows"] for part in self.parts)]
+    @staticmethod
+    def open(lake: Lake, reference: str) -> "Dataset[DatasetManifest]":
+        version = require(lake, DATASET, reference)
+        return Dataset(version.name, version.number, version.manifest, lake)
 
     def column(self, wanted: str, flag: str) -> str:
-        return require_column(wanted, self.manifest["columns"], f"The dataset {self}", flag)
+        return require_column(wanted, self.manifest.columns, f"The dataset {self}", flag)
 
-    def pieces(self, tags: np.ndarray) -> list[Piece]:
-        """The parts in which any row has a tag."""
-        spans = zip(self.parts, self.offsets, self.offsets[1:], strict=False)
-        return [Piece(part, start, tags[start:stop]) for part, start, stop in spans if tags[start:stop].max() >= 0]
+    def codes(self, rows: np.ndarray, values: np.ndarray | int = 0) -> np.ndarray:
+        """For `rows_by_part`: the values in those rows, and -1 in all others."""
+        codes = np.full(self.manifest.n_rows, -1, np.int16)
+        codes[rows] = values
+        return codes
 
     def categories(self, columns: Sequence[str]) -> pa.Table:
         """Text columns of the whole dataset, dictionary-encoded: four bytes a row each."""
-        parts = (read_index(self.lake, part, columns) for part in self.parts)
-        return pa.concat_tables(
-            pa.table({name: part[name].dictionary_encode() for name in part.column_names}) for part in parts
-        ).combine_chunks()
+        parts = (read_index(self.lake, part, columns) for part in self.manifest.parts)
+        encoded = (pa.table({name: part[name].dictionary_encode() for name in part.column_names}) for part in parts)
+        return pa.concat_tables(encoded).combine_chunks()

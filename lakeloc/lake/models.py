@@ -1,64 +1,52 @@
 """A stored model: a folder with `weights.safetensors` and `model.json`, in the lake or exported from it."""
 
-import json
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+import pyarrow as pa
 
 from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.names import check_name, is_location
-from lakeloc.lake.root import Lake, check_format
-from lakeloc.lake.versions import Version, require
+from lakeloc.lake.records import ModelCard
+from lakeloc.lake.root import Lake, read_parquet
+from lakeloc.lake.versions import MODEL, require
 
-WEIGHTS, CARD, PROFILES, SPLITS = "weights.safetensors", "model.json", "profiles.parquet", "splits.parquet"
-TRAINING_TABLES = ("curves", "markers")
-"""Stored with the model, and published with its predictions on its own dataset."""
+WEIGHTS, CARD, SPLITS = "weights.safetensors", "model.json", "splits"
+Card = TypeVar("Card", bound=ModelCard)
 
 
 @dataclass(frozen=True)
-class StoredModel:
+class StoredModel(Generic[Card]):
     folder: str
-    card: dict[str, Any]
-    """Settings, labels, genes and provenance."""
-    version: Version | None = None
-    """None for a model outside the lake's shelves."""
+    card: Card
+    number: int | None = None
+    """Its version in the lake; None for an exported model."""
 
-    @classmethod
-    def open(cls, lake: Lake, reference: str) -> "StoredModel":
+    @staticmethod
+    def open(lake: Lake, reference: str) -> "StoredModel[ModelCard]":
         if is_location(reference):
-            return cls.at(lake.resolve(reference))
-        version = require(lake, "model", reference)
-        return cls.at(lake.url(version.manifest["folders"][0]), version)
+            return StoredModel.at(lake.resolve(reference))
+        version = require(lake, MODEL, reference)
+        return StoredModel.at(lake.url(version.manifest.folders[0]), version.number)
 
-    @classmethod
-    def at(cls, folder: str, version: Version | None = None) -> "StoredModel":
+    @staticmethod
+    def at(folder: str, number: int | None = None) -> "StoredModel[ModelCard]":
         folder = folder.rstrip("/")
         storage.check_reachable(folder)
         try:
-            card = json.loads(storage.read(f"{folder}/{CARD}"))
-            check_format(card["format_version"], f"The model at {folder}")
-            check_name(card["name"])
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{folder} has no readable {CARD}. "
-                "Give the folder that `lakeloc export --model NAME --to FOLDER` wrote."
-            ) from None
-        return cls(folder, card, version)
+            card = ModelCard.parse(storage.read(f"{folder}/{CARD}"), f"{folder}/{CARD}")
+        except OSError:
+            remedy = "Give the folder that `lakeloc export --model NAME --to FOLDER` wrote."
+            raise InputError(f"{folder} has no readable {CARD}. {remedy}") from None
+        check_name(card.name)
+        return StoredModel(folder, card, number)
 
     def __str__(self) -> str:
-        return str(self.version or self.folder)
+        return f"{self.card.name}@v{self.number}" if self.number else self.folder
 
-    @property
-    def name(self) -> str:
-        return self.card["name"]
-
-    @property
-    def number(self) -> int | None:
-        return self.version.number if self.version else None
-
-    @property
-    def family(self) -> str:
-        return self.card["family"]
+    def table(self, name: str) -> pa.Table:
+        return read_parquet(f"{self.folder}/{name}.parquet")
 
     def weights(self) -> dict[str, Any]:
         from safetensors import SafetensorError
@@ -76,8 +64,6 @@ class StoredModel:
             weights[name][tuple(map(slice, old.shape))] = old
 
     def require_family(self, family: str, data: object) -> None:
-        if self.family != family:
-            raise InputError(
-                f"The model {self} is for {self.family}, but {data} holds {family}. "
-                f"Choose a model trained on {family}; `lakeloc ls` lists them."
-            )
+        if self.card.family != family:
+            remedy = f"Choose a model trained on {family}; `lakeloc ls` lists them."
+            raise InputError(f"The model {self} is for {self.card.family}, but {data} holds {family}. {remedy}")

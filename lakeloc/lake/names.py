@@ -6,16 +6,11 @@ import unicodedata
 from lakeloc.contracts import InputError
 
 LONGEST = 63
-READ_AS_DATES = {"inf", "infinity", "epoch"}  # by DuckDB, in a partition column
-READ_AS_NULL = {"null"}
+MISREAD = {"inf", "infinity", "epoch", "null"}  # DuckDB takes them for dates, or for null, in a partition column
 
 
 def is_name(text: str) -> bool:
-    return (
-        bool(re.fullmatch(r"[a-z][a-z0-9_-]*", text))
-        and len(text) <= LONGEST
-        and text not in READ_AS_DATES | READ_AS_NULL
-    )
+    return bool(re.fullmatch(r"[a-z][a-z0-9_-]*", text)) and len(text) <= LONGEST and text not in MISREAD
 
 
 def slug(text: str) -> str:

@@ -1,6 +1,5 @@
 """The lake itself: paths under one root, and writes that appear whole or not at all."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -9,23 +8,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakeloc.contracts import InputError
 from lakeloc.lake import storage
+from lakeloc.lake.records import Record
 
-FORMAT_VERSION = 1
 SCRATCH = "work/scratch"
-
-
-def check_format(found: int, what: str) -> None:
-    if found > FORMAT_VERSION:
-        raise InputError(
-            f"{what} has format version {found}, and this lakeloc reads up to {FORMAT_VERSION}. Upgrade it."
-        )
+R = TypeVar("R", bound=Record)
 
 
 def parquet_bytes(table: pa.Table) -> bytes:
@@ -79,15 +72,15 @@ class Lake:
     def remove(self, path: str) -> None:
         storage.remove(self.url(path))
 
-    def read_json(self, path: str) -> Any:
+    def read(self, path: str) -> bytes | None:
         """The file's content, or None if it is absent."""
         try:
-            return json.loads(storage.read(self.url(path)))
+            return storage.read(self.url(path))
         except FileNotFoundError:
             return None
 
-    def write_json(self, path: str, content: Any) -> None:
-        self.write(path, json.dumps(content).encode())
+    def read_record(self, path: str, kind: type[R]) -> R | None:
+        return None if (content := self.read(path)) is None else kind.parse(content, self.url(path))
 
     def write(self, path: str, content: bytes) -> None:
         with self.replacing(path) as draft:
@@ -118,20 +111,19 @@ class Lake:
         with self.replacing(target) as draft:
             shutil.copyfile(self.url(source), draft)
 
-    def create_json(self, path: str, content: Any) -> bool:
+    def create(self, path: str, content: bytes) -> bool:
         """Writes only if nothing is there, and tells whether this call won."""
-        encoded = json.dumps(content, indent=1).encode()
         try:
             if storage.is_local(self.root):
                 with self._draft() as draft:
-                    draft.write_bytes(encoded)
+                    draft.write_bytes(content)
                     os.link(draft, self._target(path))
             else:
-                storage.filesystem(self.root).pipe_file(self.url(path), encoded, mode="create")
+                storage.filesystem(self.root).pipe_file(self.url(path), content, mode="create")
         except OSError:  # S3 servers disagree on the error for a lost race
             if not self.exists(path):
                 raise
-            return storage.read(self.url(path)) == encoded  # a retried request loses to itself
+            return storage.read(self.url(path)) == content  # a retried request loses to itself
         return True
 
     def _target(self, path: str) -> Path:

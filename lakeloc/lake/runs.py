@@ -11,6 +11,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from lakeloc import __version__, console
+from lakeloc.lake.records import RunFacts, WorkOwners
 from lakeloc.lake.root import Lake, parquet_bytes
 from lakeloc.lake.schemas import RUNS
 
@@ -21,16 +22,45 @@ def digest(*inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-class Attempt:
-    """Records its row on leaving a `with` block, whether the work succeeded or failed."""
+class RunRow(RunFacts):
+    """A row of `runs`, and what a pipeline returns."""
 
-    def __init__(self, lake: Lake, kind: str, spec: str, *, parent: "Attempt | None" = None, **row: Any) -> None:
+    run: str
+    attempt: str
+    parent_run: str | None
+    kind: str
+    status: str
+    dataset: str | None = None
+    dataset_version: int | None = None
+    model: str | None = None
+    model_version: int | None = None
+    source: str | None = None
+    spec: str
+    lakeloc_version: str = __version__
+    started_at: datetime
+    finished_at: datetime
+    warnings: list[str]
+    error: str | None = None
+
+    @property
+    def dataset_reference(self) -> str:
+        return f"{self.dataset}@v{self.dataset_version}"
+
+
+def runs_table(rows: Iterable[RunRow]) -> pa.Table:
+    return pa.Table.from_pylist([row.model_dump() for row in rows], RUNS.schema)
+
+
+class Attempt:
+    """Work in its `with` block ends by `succeed`. If it raises, the failure is recorded with what was noted so far."""
+
+    def __init__(self, lake: Lake, kind: str, spec: str, parent: "Attempt | None" = None, **columns: Any) -> None:
         started = datetime.now(UTC)
         self.lake, self.kind = lake, kind
         self.id = f"{started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
         self.fingerprint = self.run = digest(kind, spec)  # until the inputs are known
-        self.warnings: list[str] = []
-        self.row = {"spec": spec, "started_at": started, "parent_run": parent and parent.run, **row}
+        self._warnings: list[str] = []
+        self._noted = {"spec": spec, "started_at": started, "parent_run": parent and parent.run, **columns}
 
     def identify(self, *inputs: Any, force: bool = False) -> None:
         """Names the run after everything that decides its result. A forced run shares nothing with earlier ones."""
@@ -42,28 +72,31 @@ class Attempt:
         return f"work/{self.run}"
 
     def begin_work(self) -> None:
-        """Says whose the work folder is, so that removing a dataset or model takes it along."""
-        owners = {key: self.row.get(key) for key in ("dataset", "dataset_version", "model", "model_version")}
-        self.lake.write_json(f"{self.work}/owners.json", owners)
+        owners = WorkOwners.model_validate({key: self._noted.get(key) for key in WorkOwners.model_fields})
+        self.lake.write(f"{self.work}/owners.json", owners.encoded())
+
+    def note(self, **columns: Any) -> None:
+        self._noted |= columns
 
     def warn(self, messages: Iterable[str]) -> None:
         for message in messages:
-            if message not in self.warnings:
+            if message not in self._warnings:
                 console.warn(message)
-                self.warnings.append(message)
+                self._warnings.append(message)
+
+    def succeed(self, **columns: Any) -> RunRow:
+        return self._record(status="succeeded", **columns)
+
+    def _record(self, **columns: Any) -> RunRow:
+        own = {"run": self.run, "attempt": self.id, "kind": self.kind, "warnings": self._warnings}
+        row = RunRow.model_validate(self._noted | own | columns | {"finished_at": datetime.now(UTC)})
+        self.lake.write(f"tables/runs/{self.id}.parquet", parquet_bytes(runs_table([row])))
+        return row
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        self.row |= {
-            "run": self.run,
-            "attempt": self.id,
-            "kind": self.kind,
-            "status": "failed" if error else "succeeded",
-            "lakeloc_version": __version__,
-            "finished_at": datetime.now(UTC),
-            "warnings": self.warnings,
-            "error": "interrupted" if isinstance(error, KeyboardInterrupt) else error and (str(error) or repr(error)),
-        }
-        self.lake.write(f"tables/runs/{self.id}.parquet", parquet_bytes(pa.Table.from_pylist([self.row], RUNS)))
+        if error:
+            cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
+            self._record(status="failed", error=cause)

@@ -18,8 +18,8 @@ import fsspec
 from lakeloc.contracts import InputError
 
 # With botocore's doubling waits, twelve attempts outlast an outage of a minute or so.
-PATIENT = {"retries": {"total_max_attempts": 12, "mode": "standard"}}
-HASTY = {"retries": {"total_max_attempts": 1}, "connect_timeout": 4, "read_timeout": 4}
+WITH_RETRIES = {"retries": {"total_max_attempts": 12, "mode": "standard"}}
+NO_RETRIES = {"retries": {"total_max_attempts": 1}, "connect_timeout": 4, "read_timeout": 4}
 SECRET_IN_URL = re.compile(r"://[^/\s]+@|[?&](x-amz-[\w-]+|awsaccesskeyid|signature|sig|\w*token)=", re.IGNORECASE)
 
 
@@ -66,7 +66,7 @@ def parent(url: str) -> str:
     return url.rpartition("/")[0]
 
 
-def filesystem(url: str, config: dict[str, Any] = PATIENT) -> Any:
+def filesystem(url: str, config: dict[str, Any] = WITH_RETRIES) -> Any:
     if url.startswith("s3://"):
         return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=config)
     return fsspec.filesystem("http" if is_web(url) else "file")
@@ -158,7 +158,7 @@ def check_reachable(url: str) -> None:
 
     bucket, _, prefix = url.removeprefix("s3://").partition("/")
     try:
-        filesystem(url, HASTY).call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
+        filesystem(url, NO_RETRIES).call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
     except FileNotFoundError:
         raise InputError(f"{url}: the bucket {bucket} does not exist. Create it, or correct the address.") from None
     except PermissionError as error:

@@ -1,76 +1,72 @@
 """Taking things out of the lake: versions that a user withdraws, and work that was abandoned."""
 
 import time
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.names import split_reference
+from lakeloc.lake.records import DatasetManifest, Footer, WorkOwners
 from lakeloc.lake.root import SCRATCH, Lake
-from lakeloc.lake.tables import read_facts
-from lakeloc.lake.versions import KINDS, Kind, Shelf, Version, find, shelves
+from lakeloc.lake.tables import read_footer
+from lakeloc.lake.versions import KINDS, MODEL, Version, Versions, all_versions, find
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
-@dataclass
+@dataclass(frozen=True)
 class Removal:
-    shelf: Shelf
-    versions: list[Version]
-    paths: list[str] = field(default_factory=list)
-    left: list[str] = field(default_factory=list)
+    out_of: Versions[Any]
+    versions: list[Version[Any]]
+    paths: list[str]
+    left: list[str]
 
     def carry_out(self) -> None:
         # The markers come last, so that an interrupted removal can be asked for again.
         for path in self.paths:
-            self.shelf.lake.remove(path)
+            self.out_of.lake.remove(path)
         for version in self.versions:
-            self.shelf.withdraw(version)
+            self.out_of.mark_removed(version)
 
 
-def plan_removal(lake: Lake, reference: str, kind: Kind | None) -> Removal:
+def plan_removal(lake: Lake, reference: str, wanted: str | None) -> Removal:
     name, number = split_reference(reference)
-    kinds = [candidate for candidate in KINDS if kind in (None, candidate) and find(lake, candidate, reference)]
+    kinds = [kind for kind in KINDS if wanted in (None, kind.name) and find(lake, kind, reference)]
     if not kinds:
-        raise InputError(
-            f"{lake.root} has no {kind or 'dataset or model'} {reference}. `lakeloc ls` lists what it has."
-        )
+        what = wanted or "dataset or model"
+        raise InputError(f"{lake.root} has no {what} {reference}. `lakeloc ls` lists what it has.")
     if len(kinds) > 1:
         raise InputError(f"{reference} is both a dataset and a model. Add --kind dataset or --kind model.")
-    shelf = Shelf(lake, kinds[0], name)
-    removal = Removal(shelf, [version for version in shelf.newest_first() if number in (None, version.number)])
+    kind, versions = kinds[0], Versions(lake, kinds[0], name)
+    going = [version for version in versions.newest_first() if number in (None, version.number)]
 
-    def goes(stamps: dict[str, Any] | None) -> bool:
-        return number is None or (stamps or {}).get(f"{shelf.kind}_version") == number
+    def goes(record: Footer | WorkOwners | None) -> bool:
+        return number is None or getattr(record, f"{kind}_version", None) == number
 
-    for path in lake.files("tables") + lake.files("history"):
-        if f"/{shelf.kind}={name}/" in path and goes(read_facts(lake, path)):
-            removal.paths.append(path)
+    published = lake.files("tables") + lake.files("history")
+    paths = [path for path in published if f"/{kind}={name}/" in path and goes(read_footer(lake, path))]
     for run in lake.children("work"):
-        owners = lake.read_json(f"work/{run}/owners.json")
-        if owners and owners[shelf.kind] == name and goes(owners):
-            removal.paths.append(f"work/{run}")
-    if number is None:
-        removal.paths.append(f"{shelf.path}/data")
-    else:
-        others = [version for version in shelf.newest_first() if version.number != number]
-        removal.paths += sorted(_folders(removal.versions) - _folders(others))
-    removal.left = _left_behind(lake, removal.versions)
-    return removal
+        owners = lake.read_record(f"work/{run}/owners.json", WorkOwners)
+        if getattr(owners, kind.name, None) == name and goes(owners):
+            paths.append(f"work/{run}")
+    staying = (version for version in versions.newest_first() if version.number != number)
+    paths += [f"{versions.path}/data"] if number is None else sorted(_folders(going) - _folders(staying))
+    return Removal(versions, going, paths, _left_behind(lake, going))
 
 
-def _folders(versions: list[Version]) -> set[str]:
-    return {folder for version in versions for folder in version.manifest["folders"]}
+def _folders(versions: Iterable[Version[Any]]) -> set[str]:
+    return {folder for version in versions for folder in version.manifest.folders}
 
 
-def _left_behind(lake: Lake, versions: list[Version]) -> list[str]:
-    left = sorted({f"source {source}" for version in versions for source in version.manifest.get("sources", [])})
-    gone = {version.manifest["run"] for version in versions}
-    for shelf in shelves(lake, "model"):
-        for model in shelf.newest_first():
-            if gone.intersection(model.manifest["ancestors"]) and model not in versions:
-                left.append(f"model {model}, which learned from it")
+def _left_behind(lake: Lake, going: list[Version[Any]]) -> list[str]:
+    datasets = [version.manifest for version in going if isinstance(version.manifest, DatasetManifest)]
+    left = sorted({f"source {source}" for manifest in datasets for source in manifest.sources})
+    gone = {version.manifest.run for version in going}
+    for model in (model for versions in all_versions(lake, MODEL) for model in versions.newest_first()):
+        if gone.intersection(model.manifest.ancestors) and model not in going:
+            left.append(f"model {model}, which learned from it")
     return [*left, "the rows of the runs table, which hold no cell or image"]
 
 
@@ -84,10 +80,11 @@ def abandoned(lake: Lake) -> list[str]:
     work = [f"work/{run}" for run in lake.children("work") if f"work/{run}" != SCRATCH]
     stale = list(filter(is_stale, work + lake.files(SCRATCH)))
     # An ingest that has resumed builds on the folders of its earlier attempts, however old they are.
-    busy = [lake.read_json(f"{path}/owners.json") or {} for path in work if path not in stale]
+    busy = [lake.read_record(f"{path}/owners.json", WorkOwners) for path in work if path not in stale]
     for kind in KINDS:
-        for shelf in shelves(lake, kind):
-            if not any(owners.get(kind) == shelf.name and owners[f"{kind}_version"] is None for owners in busy):
-                folders = set(map(shelf.data_folder, lake.children(f"{shelf.path}/data")))
-                stale += filter(is_stale, sorted(folders - _folders(list(shelf.newest_first()))))
+        being_made = {getattr(each, kind.name) for each in busy if each and not getattr(each, f"{kind}_version")}
+        for versions in all_versions(lake, kind):
+            if versions.name not in being_made:
+                folders = set(map(versions.data_folder, lake.children(f"{versions.path}/data")))
+                stale += filter(is_stale, sorted(folders - _folders(versions.newest_first())))
     return stale

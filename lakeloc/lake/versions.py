@@ -3,39 +3,47 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Generic, TypeVar
 
-from lakeloc import __version__
-from lakeloc.contracts import InputError, some
+from lakeloc.contracts import InputError, short_list
 from lakeloc.lake.names import split_reference
-from lakeloc.lake.root import FORMAT_VERSION, Lake, check_format
+from lakeloc.lake.records import DatasetManifest, Manifest, ModelManifest, RemovedVersion
+from lakeloc.lake.root import Lake
+from lakeloc.lake.runs import Attempt
 
-Kind = Literal["dataset", "model"]
-KINDS: tuple[Kind, ...] = ("dataset", "model")
+M = TypeVar("M", bound=Manifest)
 
 
 @dataclass(frozen=True)
-class Version:
-    kind: Kind
+class Kind(Generic[M]):
+    name: str
+    manifest: type[M]
+    made_by: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+DATASET, MODEL = Kind("dataset", DatasetManifest, "ingest"), Kind("model", ModelManifest, "train")
+KINDS: tuple[Kind[Any], ...] = DATASET, MODEL
+
+
+@dataclass(frozen=True)
+class Version(Generic[M]):
     name: str
     number: int
-    manifest: dict[str, Any]
+    manifest: M
 
     def __str__(self) -> str:
         return f"{self.name}@v{self.number}"
 
-    @property
-    def removed(self) -> bool:
-        return self.manifest.get("removed", False)
-
 
 @dataclass(frozen=True)
-class Shelf:
+class Versions(Generic[M]):
     """All versions of one dataset or model."""
 
     lake: Lake
-    kind: Kind
+    kind: Kind[M]
     name: str
 
     @property
@@ -49,72 +57,66 @@ class Shelf:
         matches = (re.fullmatch(r"v(\d+)\.json", name) for name in self.lake.children(self.path))
         return sorted(int(match[1]) for match in matches if match)
 
-    def get(self, number: int) -> Version | None:
-        manifest = self.lake.read_json(f"{self.path}/v{number}.json")
-        if manifest is None:
-            return None
-        check_format(manifest["format_version"], f"The {self.kind} {self.name}@v{number}")
-        return Version(self.kind, self.name, number, manifest)
+    def _read(self, number: int) -> M | RemovedVersion | None:
+        return self.lake.read_record(f"{self.path}/v{number}.json", self.kind.manifest)
 
-    def newest_first(self, *, with_removed: bool = False) -> Iterator[Version]:
-        for number in reversed(self.numbers()):
-            if (version := self.get(number)) and (with_removed or not version.removed):
-                yield version
+    def get(self, number: int) -> Version[M] | None:
+        found = self._read(number)
+        return None if found is None or isinstance(found, RemovedVersion) else Version(self.name, number, found)
 
-    def made_from(self, fingerprint: str) -> Version | None:
-        return next(
-            (version for version in self.newest_first() if version.manifest["fingerprint"] == fingerprint), None
-        )
+    def newest_first(self) -> Iterator[Version[M]]:
+        return filter(None, map(self.get, reversed(self.numbers())))
+
+    def newest(self) -> Version[M] | None:
+        return next(self.newest_first(), None)
+
+    def ever_made_from(self, fingerprint: str) -> bool:
+        """Removed versions count too."""
+        return any(found and found.fingerprint == fingerprint for found in map(self._read, self.numbers()))
+
+    def made_by(self, attempt: Attempt) -> Version[M] | None:
+        """The version that an earlier attempt made from the same inputs, unless this one is forced."""
+        same = (version for version in self.newest_first() if version.manifest.fingerprint == attempt.run)
+        if (version := next(same, None)) and (newest := self.newest()) != version:
+            attempt.warn([f"{self.name} alone means {newest}. Write {version}, or add --force to make it the newest."])
+        return version
 
     def require_family(self, family: str) -> None:
-        if (newest := next(self.newest_first(), None)) and newest.manifest["family"] != family:
-            raise InputError(
-                f"The {self.kind} {newest} is of {newest.manifest['family']}, not {family}. Choose another name."
-            )
+        if (newest := self.newest()) and newest.manifest.family != family:
+            found = newest.manifest.family
+            raise InputError(f"The {self.kind} {newest} is of {found}, not {family}. Choose another name.")
 
-    def superseded(self, version: Version) -> list[str]:
-        """A warning, if the bare name means another version."""
-        newest = next(self.newest_first())
-        return (
-            []
-            if newest == version
-            else [f"{self.name} alone means {newest}. Write {version}, or add --force to make it the newest."]
-        )
-
-    def commit(self, manifest: dict[str, Any]) -> Version:
+    def commit(self, manifest: M, run: str, fingerprint: str) -> Version[M]:
         """Publishes a version, or adopts the one that another attempt at the same run has published."""
-        created = datetime.now(UTC).isoformat()
-        manifest = {"format_version": FORMAT_VERSION, "lakeloc_version": __version__, "created_at": created, **manifest}
+        manifest = manifest.model_copy(update={"run": run, "fingerprint": fingerprint})
         while True:
             number = max(self.numbers(), default=0) + 1
             for version in self.newest_first():
-                if version.manifest["run"] == manifest["run"]:
+                if version.manifest.run == run:
                     return version
-            if self.lake.create_json(f"{self.path}/v{number}.json", manifest):
-                return Version(self.kind, self.name, number, manifest)
+            if self.lake.create(f"{self.path}/v{number}.json", manifest.encoded()):
+                return Version(self.name, number, manifest)
 
-    def withdraw(self, version: Version) -> None:
-        """Leaves a marker in the version's place, so that its number is never used again."""
-        marker = {"format_version": FORMAT_VERSION, "removed": True, "fingerprint": version.manifest["fingerprint"]}
-        self.lake.write_json(f"{self.path}/v{version.number}.json", marker)
-
-
-def shelves(lake: Lake, kind: Kind) -> list[Shelf]:
-    return [Shelf(lake, kind, name) for name in lake.children(f"{kind}s")]
+    def mark_removed(self, version: Version[M]) -> None:
+        marker = RemovedVersion(fingerprint=version.manifest.fingerprint)
+        self.lake.write(f"{self.path}/v{version.number}.json", marker.encoded())
 
 
-def find(lake: Lake, kind: Kind, reference: str) -> Version | None:
+def all_versions(lake: Lake, kind: Kind[M]) -> list[Versions[M]]:
+    return [Versions(lake, kind, name) for name in lake.children(f"{kind}s")]
+
+
+def newest_of_each(lake: Lake, kind: Kind[M]) -> Iterator[Version[M]]:
+    return filter(None, (versions.newest() for versions in all_versions(lake, kind)))
+
+
+def find(lake: Lake, kind: Kind[M], reference: str) -> Version[M] | None:
     name, number = split_reference(reference)
-    shelf = Shelf(lake, kind, name)
-    version = shelf.get(number) if number else next(shelf.newest_first(), None)
-    return None if version is None or version.removed else version
+    return Versions(lake, kind, name).get(number) if number else Versions(lake, kind, name).newest()
 
 
-def require(lake: Lake, kind: Kind, reference: str) -> Version:
+def require(lake: Lake, kind: Kind[M], reference: str) -> Version[M]:
     if version := find(lake, kind, reference):
         return version
-    newest = (next(shelf.newest_first(), None) for shelf in shelves(lake, kind))
-    raise InputError(
-        f"{lake.root} has no {kind} {reference} (its {kind}s: {some(filter(None, newest))}). "
-        f"Make it with `lakeloc {'ingest' if kind == 'dataset' else 'train'}`, or check --lake."
-    )
+    known, remedy = short_list(newest_of_each(lake, kind)), f"Make it with `lakeloc {kind.made_by}`, or check --lake."
+    raise InputError(f"{lake.root} has no {kind} {reference} (its {kind}s: {known}). {remedy}")

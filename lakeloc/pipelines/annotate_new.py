@@ -8,106 +8,100 @@ from dataclasses import dataclass
 from fsspec.utils import glob_translate
 
 from lakeloc import console
-from lakeloc.contracts import InputError, LakelocError, some
+from lakeloc.contracts import InputError, LakelocError, short_list
+from lakeloc.families import families, family
+from lakeloc.lake import storage
+from lakeloc.lake.drafts import stamps
 from lakeloc.lake.models import StoredModel
-from lakeloc.lake.names import LONGEST, slug
+from lakeloc.lake.records import Record
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, digest
-from lakeloc.lake.versions import Shelf
+from lakeloc.lake.runs import Attempt, RunRow, digest
 from lakeloc.pipelines.annotate import annotate
-from lakeloc.pipelines.inbox import Arrival, arrivals
-from lakeloc.pipelines.ingest import ingest
-from lakeloc.pipelines.ingesting import Withdrawn, stamps
-from lakeloc.spec import Annotate, AnnotateNew, IngestCells, IngestImages, Job, Route
+from lakeloc.pipelines.ingest import RemovedByUser, ingest
+from lakeloc.pipelines.naming import claim_name
+from lakeloc.spec import Annotate, AnnotateNew, Route
 
-FILE_SUFFIXES = re.compile(r"(\.(gz|tar|tgz|zip|zarr|h5ad|h5|loom|mtx|csv|tsv|txt|xlsx))+$", re.IGNORECASE)
+
+class InboxReceipt(Record):
+    path: str
+    at: float | None = None
+    """Of a refusal. Two jobs that refuse one item thus write different bytes, and only one of them fails."""
 
 
 @dataclass(frozen=True)
-class Pending:
-    item: Arrival
+class InboxItem:
+    path: str
+    """Within the inbox."""
+    family: str
     route: Route | None
     done: str
     refused: str
     """The two receipts. A refusal holds only until the item, its route or the route's model changes."""
 
 
-def pending(lake: Lake, spec: AnnotateNew) -> list[Pending]:
-    seen = set() if spec.force else set(lake.files("seen"))
+def pending(lake: Lake, spec: AnnotateNew) -> list[InboxItem]:
+    seen, inbox = set() if spec.force else set(lake.files("seen")), lake.resolve(spec.inbox)
     model_runs: dict[str, str | None] = dict.fromkeys(route.model for route in spec.routes)
     for reference in model_runs:
         with suppress(InputError):
-            model_runs[reference] = StoredModel.open(lake, reference).card["run"]
+            model_runs[reference] = StoredModel.open(lake, reference).card.run
+    listing = {file.url: file for file in storage.files(inbox)}
+    # A later family has the last word: a manifest of images is text, as a matrix may be.
+    places = {url: (each.name, files) for each in families() for url, files in each.inbox_items(listing, inbox).items()}
     found = []
-    for item in arrivals(lake.resolve(spec.inbox)):
-        route = next((route for route in spec.routes if re.match(glob_translate(route.match), item.path)), None)
+    for url, (kind, files) in sorted(places.items()):
+        path, content = url.removeprefix(f"{inbox}/"), stamps(files)
+        route = next((route for route in spec.routes if re.match(glob_translate(route.match), path)), None)
         name, run = (route.model.partition("@")[0], model_runs[route.model]) if route else (None, None)
-        content = stamps(item.files)
         done = f"seen/{digest('done', content, name, spec.reannotate and run)}.json"
         refused = f"seen/{digest('refused', content, route and route.model_dump(exclude_defaults=True), run)}.json"
         if done in seen or refused in seen:
             continue
-        if time.time() - item.changed < spec.settle_seconds:
-            console.say(
-                f"{item.path} changed within the last {spec.settle_seconds:.0f} s, and is left for the next run"
-            )
+        if time.time() - max(file.modified for file in files) < spec.settle_seconds:
+            console.say(f"{path} changed within the last {spec.settle_seconds:.0f} s, and is left for the next run")
         else:
-            found.append(Pending(item, route, done, refused))
+            found.append(InboxItem(path, kind, route, done, refused))
     return found
 
 
-def annotate_new(lake: Lake, spec: AnnotateNew) -> list[Attempt]:
-    attempts, failures = [], []
-    for work in pending(lake, spec):
-        path = work.item.path
+def annotate_new(lake: Lake, spec: AnnotateNew) -> list[RunRow]:
+    rows, failures = [], []
+    for item in pending(lake, spec):
         try:
-            attempts += _take(lake, spec, work)
-        except Withdrawn as removal:
-            console.say(f"{path} is left alone: {removal}")
+            rows += _take(lake, spec, item)
+        except RemovedByUser as removal:
+            console.say(f"{item.path} is left alone: {removal}")
         except InputError as error:
-            console.warn(f"{path}: {error}")
-            if (lake.create_json(work.refused, {"path": path, "at": time.time()}) or spec.force) and work.route:
-                failures.append(path)
+            console.warn(f"{item.path}: {error}")
+            is_first = lake.create(item.refused, InboxReceipt(path=item.path, at=time.time()).encoded())
+            failures += [item.path] if (is_first or spec.force) and item.route else []
             continue
         except Exception as error:  # perhaps not the item's fault, so the next run tries it again
-            console.warn(f"{path}: {error!r}")
-            failures.append(path)
+            console.warn(f"{item.path}: {error!r}")
+            failures.append(item.path)
             continue
-        lake.write_json(work.done, {"path": path})
+        lake.write(item.done, InboxReceipt(path=item.path).encoded())
     if failures:
-        raise LakelocError(f"{len(failures)} item(s) failed: {some(failures)}. The runs table has each one's cause.")
-    return attempts
+        listed = short_list(failures)
+        raise LakelocError(f"{len(failures)} item(s) failed: {listed}. The runs table has each one's cause.")
+    return rows
 
 
-def _take(lake: Lake, spec: AnnotateNew, work: Pending) -> list[Attempt]:
-    item, route = work.item, work.route
-    source = f"{lake.resolve(spec.inbox)}/{item.path}"
+def _take(lake: Lake, spec: AnnotateNew, item: InboxItem) -> list[RunRow]:
+    source, route = f"{lake.resolve(spec.inbox)}/{item.path}", item.route
     with Attempt(lake, spec.kind, spec.as_json(), source=source) as attempt:
-        attempt.identify(work.done)
+        attempt.identify(item.done)
         if route is None:
             raise InputError("no route matches it, so it is left. Add one to the job's routes.")
         model = StoredModel.open(lake, route.model)
         model.require_family(item.family, item.path)
-        name, job = _dataset_name(lake, source, item.path), spec.model_dump(include=set(Job.model_fields) - {"force"})
-        attempt.row |= {"dataset": name, "model": model.name, "model_version": model.number}
-        reading: IngestCells | IngestImages
-        if item.family == "cells":
-            reading = IngestCells(name=name, sources=[source], **route.ingest.model_dump(), **job)
-        else:
-            reading = IngestImages(
-                name=name, sources=[source], skip_bad=route.skip_bad, where=route.ingest.where, **job
-            )
-        ingested = ingest(lake, reading, attempt, revive=False)
-        attempt.row["dataset_version"] = number = ingested.row["dataset_version"]
-        options = route.model_dump(exclude={"match", "skip_bad", "ingest"})
-        annotated = annotate(lake, Annotate(dataset=f"{name}@v{number}", force=spec.force, **options, **job), attempt)
+        name, reading = claim_name(lake, source, item.path), family(item.family).ingest_spec
+        attempt.note(dataset=name, model=model.card.name, model_version=model.number)
+        keys = {"skip_bad": route.skip_bad, **route.ingest, **spec.placement(), "name": name, "sources": [source]}
+        own = {key: value for key, value in keys.items() if key in reading.model_fields}
+        ingested = ingest(lake, reading.model_validate(own), attempt, even_if_removed=False)
+        attempt.note(dataset_version=ingested.dataset_version)
+        options = route.model_dump(exclude={"match", "skip_bad", "ingest"}) | spec.placement()
+        annotated = annotate(lake, Annotate(dataset=ingested.dataset_reference, force=spec.force, **options), attempt)
+        attempt.succeed()
     return [ingested, annotated]
-
-
-def _dataset_name(lake: Lake, source: str, path: str) -> str:
-    """The item's path as a name. If another item or a user's own dataset has that name, a hash sets it apart."""
-    name = slug(FILE_SUFFIXES.sub("", path))
-    claim = f"seen/names/{name}.json"
-    if all(source in version.manifest["sources"] for version in Shelf(lake, "dataset", name).newest_first()):
-        lake.create_json(claim, source)
-    return name if lake.read_json(claim) == source else f"{name[: LONGEST - 7]}-{digest(path)[:6]}"

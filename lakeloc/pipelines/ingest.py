@@ -1,32 +1,51 @@
-"""Either kind of ingest, importing only the one that is asked for."""
+"""Users' files become a version of a dataset: one version for one set of inputs."""
 
+from functools import partial
 from typing import Any
 
+from lakeloc import console
+from lakeloc.contracts import InputError, short_list
+from lakeloc.engine.choosing import map_on_cpus
+from lakeloc.families import family
+from lakeloc.lake.drafts import Draft, Ingestion, stamps
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt
-from lakeloc.spec import IngestCells, IngestImages
+from lakeloc.lake.runs import Attempt, RunRow
+from lakeloc.lake.versions import DATASET, Version, Versions
+from lakeloc.spec import Ingest
 
 
-def ingest(
-    lake: Lake, spec: IngestCells | IngestImages, parent: Attempt | None = None, *, revive: bool = True
-) -> Attempt:
-    """Without `revive`, inputs whose version was removed raise `Withdrawn`."""
-    if isinstance(spec, IngestCells):
-        from lakeloc.pipelines.ingest_cells import ingest_cells
-
-        return ingest_cells(lake, spec, parent, revive=revive)
-    from lakeloc.pipelines.ingest_images import ingest_images
-
-    return ingest_images(lake, spec, parent, revive=revive)
+class RemovedByUser(Exception):
+    """These very inputs made a version that a user has removed."""
 
 
-def preview(lake: Lake, spec: IngestCells | IngestImages) -> tuple[list[str], dict[str, Any]]:
-    """Lines on what would be read, and the labels and warnings found."""
-    if isinstance(spec, IngestCells):
-        from lakeloc.pipelines import ingest_cells
+def ingest(lake: Lake, spec: Ingest, parent: Attempt | None = None, *, even_if_removed: bool = True) -> RunRow:
+    source = short_list(spec.sources or spec.tables()[:1])
+    with Attempt(lake, spec.kind, spec.as_json(), parent, dataset=spec.name, source=source) as attempt:
+        versions, ingestion = Versions(lake, DATASET, spec.name), family(spec.family).ingestion(lake, spec)
+        versions.require_family(spec.family)
+        attempt.identify(spec.result_options(), stamps(ingestion.inputs), force=spec.force)
+        if version := versions.made_by(attempt):
+            console.say(f"These files are stored already, as {version}")
+        elif not even_if_removed and versions.ever_made_from(attempt.fingerprint):
+            raise RemovedByUser(f"{spec.name} was removed from the lake")
+        else:
+            version = _build(attempt, spec, ingestion, versions)
+        manifest = version.manifest
+        attempt.warn(manifest.warnings)
+        return attempt.succeed(dataset_version=version.number, n_rows=manifest.n_rows, species=manifest.species)
 
-        found = ingest_cells.preview(lake, spec)
-        return [*map(ingest_cells.describe_file, found["files"]), f"{found['n_rows']:,} cells in all"], found
-    from lakeloc.pipelines import ingest_images
 
-    return ingest_images.preview(lake, spec)
+def _build(attempt: Attempt, spec: Ingest, ingestion: Ingestion, versions: Versions[Any]) -> Version[Any]:
+    attempt.begin_work()
+    lake, draft = attempt.lake, Draft(attempt.lake, versions.data_folder(attempt.id), attempt.work)
+    try:
+        manifest = ingestion.build(draft, partial(map_on_cpus, spec))
+    except InputError:
+        lake.remove(draft.work)
+        lake.remove(draft.folder)
+        raise
+    version = versions.commit(manifest, attempt.run, attempt.fingerprint)
+    lake.remove(draft.work)
+    if draft.folder not in version.manifest.folders:
+        lake.remove(draft.folder)
+    return version

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from lakeloc.contracts import InputError, some
+from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
 from lakeloc.tabular.sheets import reading
 
@@ -45,9 +45,8 @@ def read_job(job: str) -> dict[str, Any]:
     url = str(SHIPPED / f"{job}.yaml") if job in shipped_names() else storage.resolve(job, str(Path.cwd()))
     storage.check_reachable(url)
     if not storage.exists(url):
-        raise InputError(
-            f"{job} is neither a file nor a job's name. Give a YAML file, or one of: {some(shipped_names(), 30)}."
-        )
+        shipped = short_list(shipped_names(), 30)
+        raise InputError(f"{job} is neither a file nor a job's name. Give a YAML file, or one of: {shipped}.")
     with reading(url):
         content = parse_yaml(storage.read(url).decode("utf-8-sig"), job)
     if not isinstance(content, dict):

@@ -1,4 +1,4 @@
-"""From a spec to its pipeline, for real or as a dry run. Pipelines are imported late: some are slow to load."""
+"""From a spec to its pipeline, for real or as a dry run."""
 
 from collections.abc import Iterator
 
@@ -6,88 +6,72 @@ import numpy as np
 import yaml
 
 from lakeloc import console
+from lakeloc.families import family
+from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.drafts import MissingDownload
+from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt
-from lakeloc.pipelines.ingest import ingest, preview
-from lakeloc.pipelines.ingesting import MissingDownload
-from lakeloc.spec import Annotate, AnnotateNew, IngestCells, IngestImages, Spec, Sweep, Train
+from lakeloc.lake.runs import RunRow
+from lakeloc.pipelines.annotate import annotate, prepare
+from lakeloc.pipelines.annotate_new import annotate_new, pending
+from lakeloc.pipelines.ingest import ingest
+from lakeloc.pipelines.inputs import ingest_of
+from lakeloc.pipelines.sweep import sweep
+from lakeloc.pipelines.train import train
+from lakeloc.pipelines.training_setup import TrainingSetup
+from lakeloc.spec import Annotate, AnnotateNew, Ingest, Job, Sweep, Train
 
 
-def run(lake: Lake, spec: Spec) -> list[Attempt]:
+def run(lake: Lake, spec: Job) -> list[RunRow]:
     match spec:
-        case IngestCells() | IngestImages():
+        case Ingest():
             return [ingest(lake, spec)]
         case Train():
-            from lakeloc.pipelines.train import train
-
             return train(lake, spec)
         case Annotate():
-            from lakeloc.pipelines.annotate import annotate
-
             return [annotate(lake, spec)]
         case AnnotateNew():
-            from lakeloc.pipelines.annotate_new import annotate_new
-
             return annotate_new(lake, spec)
         case Sweep():
-            from lakeloc.pipelines.sweep import sweep
-
             return sweep(lake, spec)
+    raise TypeError(spec)
 
 
-def sources(lake: Lake, spec: Spec | None) -> list[str]:
+def sources(lake: Lake, spec: Job | None) -> list[str]:
     """The user's files that a job names, and without which it fails."""
     if isinstance(spec, Sweep):
         return sources(lake, spec.train)
     if isinstance(spec, Train):
-        return sources(lake, spec.ingest)
-    paths = [getattr(spec, key, None) for key in ("samples", "labels", "label_map", "gene_map")]
-    if isinstance(spec, IngestCells | IngestImages):
-        paths = [] if spec.if_missing else paths + spec.sources
-    return [lake.resolve(path) for path in paths if path]
+        return sources(lake, ingest_of(spec))
+    if isinstance(spec, Ingest):
+        return [] if spec.if_missing else [lake.resolve(path) for path in spec.tables() + spec.sources]
+    return [lake.resolve(path) for key in ("label_map", "gene_map") if (path := getattr(spec, key, None))]
 
 
-def dry_run(lake: Lake, spec: Spec) -> Iterator[str]:
-    """What the job would do. It writes nothing, and does not start Ray."""
-    if isinstance(spec, IngestCells | IngestImages):
-        lines, found = preview(lake, spec)
+def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
+    """What the job would do. It writes nothing, and starts no engine."""
+    if isinstance(spec, Ingest):
+        lines, labels, warnings = family(spec.family).ingestion(lake, spec).preview()
         yield from lines
-        yield from (f"{count:>10,}  {label}" for label, count in found["labels"].items())
-        for warning in found["warnings"]:
-            console.warn(warning)
+        yield from (f"{count:>10,}  {label}" for label, count in labels.items())
+        console.warn(*warnings)
         return
-    yield yaml.safe_dump(
-        {"kind": spec.kind} | spec.model_dump(by_alias=True, exclude_defaults=True), sort_keys=False, allow_unicode=True
-    )
+    keys = {"kind": spec.kind} | spec.model_dump(by_alias=True, exclude_defaults=True)
+    yield yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
+    spec = spec.train if isinstance(spec, Sweep) else spec
     if isinstance(spec, AnnotateNew):
-        from lakeloc.pipelines.annotate_new import pending
-
-        yield from (
-            f"{work.item.path} → {work.route.model if work.route else 'no route'}" for work in pending(lake, spec)
-        )
+        yield from (f"{item.path} → {item.route.model if item.route else 'no route'}" for item in pending(lake, spec))
     elif isinstance(spec, Annotate):
-        from lakeloc.pipelines.annotate import open_inputs, prepare
-
-        dataset, model = open_inputs(lake, spec)
-        for warning in prepare(spec, dataset, model).warnings:
-            console.warn(warning)
+        dataset, model = Dataset.open(lake, spec.dataset), StoredModel.open(lake, spec.model)
+        console.warn(*prepare(spec, dataset, model)[1])
         yield f"{model} would annotate {dataset}"
-    else:
-        yield from _dry_training(lake, spec.train if isinstance(spec, Sweep) else spec)
-
-
-def _dry_training(lake: Lake, spec: Train) -> Iterator[str]:
-    if spec.ingest:
+    elif isinstance(spec, Train) and (reading := ingest_of(spec)):
         try:
-            yield from dry_run(lake, spec.ingest)
+            yield from dry_run(lake, reading)
         except MissingDownload as missing:
             console.warn(f"the job cannot run yet. {missing}")
-        return
-    from lakeloc.pipelines.train import Recipe, dataset_of
-
-    dataset = dataset_of(lake, spec)[1]
-    plan = Recipe.of(spec, dataset).plan()
-    for warning in plan.warnings:
-        console.warn(warning)
-    _, n_train, n_validation, n_test = np.bincount(plan.splits, minlength=4)
-    yield f"{dataset}: {n_train:,} rows to train on, {n_validation:,} to validate on, {n_test:,} to test on"
+    elif isinstance(spec, Train):
+        plan = TrainingSetup.of(spec, dataset := Dataset.open(lake, spec.dataset)).plan()
+        console.warn(*plan.warnings)
+        _, n_train, n_validation, n_test = np.bincount(plan.splits, minlength=4)
+        yield f"{dataset}: {n_train:,} rows to train on, {n_validation:,} to validate on, {n_test:,} to test on"

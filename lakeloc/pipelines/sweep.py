@@ -5,47 +5,52 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 from itertools import product
-from typing import cast
+from typing import Any, cast
 
-import numpy as np
 import pyarrow as pa
 
 from lakeloc import console
 from lakeloc.contracts import InputError
+from lakeloc.engine.inference import predict_parts
 from lakeloc.evaluation.splits import TEST
+from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.drafts import require_files, stamps
+from lakeloc.lake.records import Record
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, digest
-from lakeloc.lake.schemas import RESULTS
+from lakeloc.lake.runs import Attempt, RunRow, digest
+from lakeloc.lake.schemas import result_tables
 from lakeloc.lake.tables import Publication
-from lakeloc.pipelines.annotate import predict, prepare
-from lakeloc.pipelines.families import family
-from lakeloc.pipelines.ingesting import require_files, stamps
-from lakeloc.pipelines.train import Recipe, dataset_of, per_value
+from lakeloc.pipelines.annotate import prepare
+from lakeloc.pipelines.inputs import dataset_of
+from lakeloc.pipelines.train import per_value
+from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.spec import Annotate, Sweep, Train, parse_spec, with_value
 
-Trial = tuple[dict[str, str], Recipe]
+
+class TrialScores(Record):
+    """Kept, so that a sweep resumes."""
+
+    scores: list[tuple[dict[str, str], str, float]]
+    """Where each overall metric was measured, its name and its value."""
 
 
-def sweep(lake: Lake, spec: Sweep) -> list[Attempt]:
-    attempts, dataset = dataset_of(lake, spec.train)
-    names = {"dataset": dataset.version.name, "dataset_version": dataset.version.number, "model": spec.name}
-    with Attempt(lake, spec.kind, spec.as_json(), parent=None, **names) as attempt:
-        planned = list(trials(spec, dataset))  # every combination is checked before the first is trained
+def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
+    ingested, dataset = dataset_of(lake, spec.train.with_keys(**spec.placement()))
+    names = {"dataset": dataset.name, "dataset_version": dataset.number, "model": spec.name}
+    with Attempt(lake, spec.kind, spec.as_json(), None, **names) as attempt:
+        planned = list(_trials(spec, dataset))  # every combination is checked before the first is trained
         others = [Dataset.open(lake, name) for name in spec.test_on]
         label_map = stamps(require_files([lake.resolve(spec.label_map)] if spec.label_map else []))
-        inputs = (
-            [(varied, recipe.identity()) for varied, recipe in planned],
-            [other.manifest["run"] for other in others],
-        )
-        attempt.identify(*inputs, label_map, force=spec.force)
-        publication = Publication(lake, attempt.run, dataset.version.name, dataset.version.number, spec.name, None)
-        if publication.facts("sweeps") is None:
+        identities = [(varied, setup.identity()) for varied, setup in planned]
+        attempt.identify(identities, [other.manifest.run for other in others], label_map, force=spec.force)
+        publication = Publication(lake, attempt.run, dataset.name, dataset.number, spec.name, None)
+        if publication.footer("sweeps") is None:
             attempt.begin_work()
             values = defaultdict(list)
-            for number, (varied, recipe) in enumerate(planned, start=1):
-                console.say(f"Trial {number} of {len(planned)}: {json.dumps(varied)}, seed {recipe.spec.seed}")
-                for where, metric, value in _scores(attempt, spec, recipe, others):
+            for number, (varied, setup) in enumerate(planned, start=1):
+                console.say(f"Trial {number} of {len(planned)}: {json.dumps(varied)}, seed {setup.spec.seed}")
+                for where, metric, value in _scores(attempt, spec, setup, others).scores:
                     values[tuple((varied | where).items()), metric].append(value)
             rows = [
                 {"settings": list(settings), "metric": metric, "mean": statistics.mean(found), "n": len(found)}
@@ -53,63 +58,52 @@ def sweep(lake: Lake, spec: Sweep) -> list[Attempt]:
                 for (settings, metric), found in values.items()
             ]
             if not rows:
-                raise InputError(
-                    f"The sweep {spec.name} scored nothing. Give it a test_fraction above 0, "
-                    "or labelled test_on datasets."
-                )
-            publication.write("sweeps", [pa.Table.from_pylist(rows, RESULTS["sweeps"])])
+                remedy = "Give it a test_fraction above 0, or labelled test_on datasets."
+                raise InputError(f"The sweep {spec.name} scored nothing. {remedy}")
+            publication.write("sweeps", [pa.Table.from_pylist(rows, result_tables()["sweeps"].schema)])
         publication.make_current("sweeps")
         lake.remove(attempt.work)
-        attempt.row["n_rows"] = len(planned)
-    return [*attempts, attempt]
+        return [*ingested, attempt.succeed(n_rows=len(planned))]
 
 
-def trials(spec: Sweep, dataset: Dataset) -> Iterator[Trial]:
-    placement = spec.model_dump(include={"workers", "device", "wait_for_nodes_seconds"}, exclude_defaults=True)
-    base = spec.train.model_dump(by_alias=True, exclude={"ingest"}) | placement
+def _trials(spec: Sweep, dataset: Dataset[Any]) -> Iterator[tuple[dict[str, str], TrainingSetup]]:
+    base = spec.train.model_dump(by_alias=True, exclude={"ingest"}) | spec.placement() | {"dataset": str(dataset)}
     for combination in product(*spec.vary.values()):
-        varied = dict(zip(spec.vary, combination, strict=True))
-        given = base
+        varied, given = dict(zip(spec.vary, combination, strict=True)), base
         for key, value in varied.items():
             given = with_value(given, key, value)
         train = cast(Train, parse_spec(given, f"The sweep {spec.name}"))
         named = {key.removeprefix("settings."): str(value) for key, value in varied.items()}
-        each = (
-            [({train.per: value}, own) for value, own, _ in per_value(train, dataset)] if train.per else [({}, train)]
-        )
-        for (subset, own), seed in product(each, spec.seeds):
-            yield named | subset, Recipe.of(own.model_copy(update={"seed": seed}), dataset)
+        subsets = per_value(train, dataset) if train.per else {"": train}
+        for (subset, own), seed in product(subsets.items(), spec.seeds):
+            where = named | ({train.per: subset} if train.per else {})
+            yield where, TrainingSetup.of(own.with_keys(seed=seed), dataset)
 
 
-def _scores(
-    attempt: Attempt, spec: Sweep, recipe: Recipe, others: list[Dataset]
-) -> list[tuple[dict[str, str], str, float]]:
-    """One trial's overall metrics, each with where it was measured. They are kept, so that a sweep resumes."""
-    lake, work = attempt.lake, f"{attempt.work}/{digest(*recipe.identity())}"
-    if (scores := lake.read_json(f"{work}.json")) is not None:
-        return scores
+def _scores(attempt: Attempt, spec: Sweep, setup: TrainingSetup, others: list[Dataset[Any]]) -> TrialScores:
+    lake, dataset, work = attempt.lake, setup.dataset, f"{attempt.work}/{digest(*setup.identity())}"
+    if kept := lake.read_record(f"{work}-scores.json", TrialScores):
+        return kept
     try:
-        plan = recipe.plan()
+        plan = setup.plan()
     except InputError as error:
         if not spec.train.per:
             raise
         attempt.warn([f"a trial is left out: {error}"])
-        return []
-    model = recipe.fit(plan, attempt.run, work, f"{work}/model")
-    options = Annotate(dataset=str(recipe.dataset), model=model.folder, label_map=spec.label_map)
-    annotations = {other.version.name: prepare(options, other, model) for other in others}
-    if len(plan.rows(TEST)):
-        held_out = np.where(plan.splits == TEST, TEST, -1).astype(np.int8)
-        annotations["held-out rows"] = family(recipe.dataset.family).Annotation(
-            recipe.dataset, model, options, held_out
-        )
+        return TrialScores(scores=[])
+    model = setup.fit(plan, attempt.run, work, f"{work}/model")
+    options = Annotate(dataset=str(dataset), model=model.folder, label_map=spec.label_map, **setup.spec.placement())
+    annotations = {other.name: prepare(options, other, model)[0] for other in others}
+    if len(held_out := plan.rows(TEST)):
+        splits = dataset.codes(held_out, TEST)
+        annotations["held-out rows"] = family(model.card.family).annotation(dataset, model, options, splits)
     scores = []
     for number, (name, annotation) in enumerate(annotations.items()):
-        summary = annotation.summarise(predict(annotation, recipe.spec, attempt, f"{work}/parts-{number}"))
+        summary = annotation.summarise(predict_parts(lake, f"{work}/parts-{number}", annotation, options))
         for row in summary.tables["metrics"].to_pylist():
             if row["label"] is None:
                 where = {"tested_on": name} | {key: row[key] for key in ("level", "branch") if row.get(key)}
                 scores.append((where, row["metric"], row["value"]))
-    lake.write_json(f"{work}.json", scores)
+    lake.write(f"{work}-scores.json", (found := TrialScores(scores=scores)).encoded())
     lake.remove(work)
-    return scores
+    return found

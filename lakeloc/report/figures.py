@@ -9,28 +9,20 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from PIL import Image, ImageDraw
-
-from lakeloc.images.patches import Patch
 
 BLUE, ORANGE, GREY = "#2b6cb0", "#dd6b20", "#c4c9d0"
-PALETTE = [
-    matplotlib.colors.to_hex(colour)
-    for shade in (0, 1)
-    for colour in matplotlib.colormaps["tab20"](range(shade, 20, 2))
-    if len(set(colour[:3])) > 1
-]
-CORE_PIXELS = 260
+DARK_THEN_LIGHT = matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
+PALETTE = [matplotlib.colors.to_hex(colour) for colour in DARK_THEN_LIGHT if len(set(colour[:3])) > 1]
 
 
-def _url(content: bytes, kind: str) -> str:
+def data_url(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def _png(figure: Figure) -> str:
     with warnings.catch_warnings(action="ignore"):
         figure.savefig(file := io.BytesIO(), format="png", dpi=130)
-    return _url(file.getvalue(), "png")
+    return data_url(file.getvalue(), "png")
 
 
 def _panels(n: int, width: float = 4.2, height: float = 2.8) -> tuple[Figure, list["matplotlib.axes.Axes"]]:
@@ -46,13 +38,8 @@ def learning_curves(curves: pd.DataFrame) -> str:
     for panel, (metric, rows) in zip(panels, curves.groupby("metric", sort=False), strict=True):
         for (stage, split), line in rows.groupby(["stage", "split"], sort=False):
             name = split if curves["stage"].nunique() == 1 else f"{str(stage).upper()}, {split}"
-            panel.plot(
-                line["step"],
-                line["value"],
-                "--" if stage == "d" else "-",
-                color=BLUE if split == "train" else ORANGE,
-                label=name,
-            )
+            dashes, colour = "--" if stage == "d" else "-", BLUE if split == "train" else ORANGE
+            panel.plot(line["step"], line["value"], dashes, color=colour, label=name)
         panel.set(xlabel="step", ylabel=str(metric).replace("_", " "))
         panel.legend(frameon=False)
     return _png(figure)
@@ -85,30 +72,7 @@ def cell_map(points: np.ndarray, colours: Sequence[str]) -> str:
 
 def confusion_picture(shares: np.ndarray) -> str:
     figure, (panel,) = _panels(1, 6, 5.4)
-    figure.colorbar(
-        panel.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest"), label="share of the true class"
-    )
+    picture = panel.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    figure.colorbar(picture, label="share of the true class")
     panel.set(xlabel="predicted, in alphabetical order", ylabel="true, in alphabetical order")
     return _png(figure)
-
-
-def core(
-    overview: Image.Image, width: int, activation: np.ndarray | None, patches: Sequence[Patch], view_share: float
-) -> str:
-    """The core with its patches, and beside it with its activation map."""
-    left = overview.copy()
-    left.thumbnail((CORE_PIXELS, CORE_PIXELS))
-    right, scale = left.copy(), left.width / width
-    for patch in patches:
-        corners = [scale * value for value in (patch.x, patch.y, patch.x + patch.size, patch.y + patch.size)]
-        ImageDraw.Draw(left).rectangle(corners, outline="#00a83e", width=2)
-    if activation is not None:
-        level = (activation - activation.min()) / max(1e-9, np.ptp(activation))
-        size = [max(1, round(side * view_share)) for side in left.size]
-        heat = Image.fromarray(matplotlib.colormaps["inferno"](level, alpha=0.6, bytes=True)).resize(
-            (size[0], size[1]), Image.Resampling.BILINEAR
-        )
-        right.paste(heat, ((left.width - size[0]) // 2, (left.height - size[1]) // 2), heat)
-    both = Image.fromarray(np.hstack([np.asarray(left), np.asarray(right)]))
-    both.save(file := io.BytesIO(), "JPEG", quality=70)
-    return _url(file.getvalue(), "jpeg")

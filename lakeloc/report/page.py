@@ -1,22 +1,26 @@
 """One HTML file on a model, and on a dataset that it annotated."""
 
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 import jinja2
 
 from lakeloc import __version__
 from lakeloc.contracts import InputError
+from lakeloc.families import family
 from lakeloc.lake import storage
 from lakeloc.lake.models import StoredModel
-from lakeloc.lake.root import Lake, read_parquet
+from lakeloc.lake.root import Lake
 from lakeloc.report import figures
 from lakeloc.report.scores import scores
 from lakeloc.results.overview import model_facts
 from lakeloc.results.predictions import Predictions
 
-MARKERS_SHOWN = 10
+
+def template(path: str) -> Any:
+    """By its path within the package. Whatever it is given is escaped."""
+    loader = jinja2.PackageLoader("lakeloc", ".")
+    return jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True).get_template(path)
 
 
 def write_report(lake: Lake, model_reference: str, dataset: str | None, target: str) -> None:
@@ -25,40 +29,24 @@ def write_report(lake: Lake, model_reference: str, dataset: str | None, target: 
     predictions = Predictions.open(lake, dataset, model_reference) if dataset else None
     if predictions and (number := predictions.publication.model_version):  # after a rollback, it is not the newest
         model_reference = f"{predictions.publication.model}@v{number}"
-    model = StoredModel.open(lake, model_reference)
-    content = _model_section(lake, model)
-    if predictions:
-        own = predictions.dataset.manifest["run"] == model.card["dataset"]["run"]
-        content["dataset"] = {
-            "name": str(predictions.dataset),
-            "facts": predictions.facts["row"],
-            "warnings": [*predictions.dataset.manifest["warnings"], *predictions.facts["warnings"]],
-            "scores": None if own and content["scores"] else scores(predictions),
-            **import_module(f"lakeloc.report.{model.family}").dataset_section(predictions, model),
-        }
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    model, own_scores = StoredModel.open(lake, model_reference), None
+    if model.number:
+        with suppress(InputError):  # its dataset may have been removed
+            own_scores = scores(Predictions.open(lake, str(model.card.dataset), str(model)))
+    on_model, on_predictions = family(model.card.family).report_sections(model, predictions)
+    is_own = predictions and own_scores and predictions.dataset.manifest.run == model.card.dataset.run
+    page = template("report/page.html").render(
+        version=__version__,
+        model=str(model) if model.number else model.card.name,
+        family=model.card.family,
+        provenance=model_facts(model.card),
+        curves=figures.learning_curves(model.table("curves").to_pandas()),
+        scores=own_scores,
+        on_model=on_model,
+        dataset=predictions and predictions.dataset,
+        footer=predictions and predictions.footer,
+        dataset_scores=scores(predictions) if predictions and not is_own else None,
+        on_predictions=on_predictions,
     )
     with storage.creating(target) as draft:
-        draft.write_text(templates.get_template("page.html").render(**content, version=__version__), "utf-8")
-
-
-def _model_section(lake: Lake, model: StoredModel) -> dict[str, Any]:
-    section = {
-        "model": model.name if model.version is None else str(model),
-        "family": model.family,
-        "provenance": model_facts(model),
-        "curves": figures.learning_curves(read_parquet(f"{model.folder}/curves.parquet").to_pandas()),
-        "scores": None,
-    }
-    if model.version:
-        with suppress(InputError):  # its dataset may have been removed
-            section["scores"] = scores(
-                Predictions.open(lake, "{name}@v{version}".format(**model.card["dataset"]), str(model))
-            )
-    if "markers" in model.card["tables"]:
-        markers: dict[str, list[str]] = {}
-        for row in read_parquet(f"{model.folder}/markers.parquet").to_pylist():
-            markers.setdefault(row["label"], []).extend([row["gene"]] if row["rank"] <= MARKERS_SHOWN else [])
-        section["markers"] = markers
-    return section
+        draft.write_text(page, "utf-8")

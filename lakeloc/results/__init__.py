@@ -1,1 +1,1 @@
-"""Reading the tables back: SQL, composition, export."""
+"""Reading the tables back: SQL, overviews, export."""

@@ -1,130 +1,104 @@
 """What is in the lake, where it came from and how good it is."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import pyarrow as pa
 
-from lakeloc.contracts import InputError, some
+from lakeloc.contracts import InputError, short_list
+from lakeloc.families import families
 from lakeloc.lake.models import StoredModel
+from lakeloc.lake.records import DatasetManifest, ModelCard, ModelManifest
 from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import KINDS, Shelf, Version, find, shelves
+from lakeloc.lake.versions import DATASET, KINDS, MODEL, Version, Versions, find, newest_of_each
 from lakeloc.results import tables
 
-SPLITS_BY_HONESTY = ("test", "validation", "all", "train")
+SPLITS_HELD_OUT_FIRST = ("test", "validation", "all", "train")
 HEADLINES = ("accuracy", "macro_f1", "subset_accuracy", "label_f1")
 
 
+def main_scores(rows: pa.Table) -> list[dict[str, Any]]:
+    """Of `metrics` or `confusion`: a family's main level and branch, on the rows that training saw least of."""
+    wanted = {each.headline for each in families()}
+    main = [row for row in rows.to_pylist() if (row["level"], row["branch"]) in wanted]
+    split = min((row["split"] for row in main), key=SPLITS_HELD_OUT_FIRST.index, default=None)
+    return [row for row in main if row["split"] == split]
+
+
 def headline(metrics: pa.Table) -> str:
-    """The scores on the rows that training saw least of."""
-    rows = [
-        row
-        for row in metrics.to_pylist()
-        if row["label"] is None
-        and row["metric"] in HEADLINES
-        and row["level"] != "protein"
-        and row["branch"] in (None, "d+p")
-    ]
-    split = next((split for split in SPLITS_BY_HONESTY if any(row["split"] == split for row in rows)), None)
-    rows = [row for row in rows if row["split"] == split][:2]
-    scores = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows)
-    return (
-        f"{scores} on {rows[0]['support']:,} {'labelled' if split == 'all' else split} {rows[0]['level']}s"
-        if rows
-        else ""
-    )
+    if not (rows := [row for row in main_scores(metrics) if row["label"] is None and row["metric"] in HEADLINES]):
+        return ""
+    scores, split = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows[:2]), rows[0]["split"]
+    return f"{scores} on {rows[0]['support']:,} {'labelled' if split == 'all' else split} {rows[0]['level']}s"
 
 
-def _own_scores(lake: Lake, model: Version) -> str:
-    trained_on = model.manifest["dataset"]
-    own = {"dataset": trained_on["name"], "dataset_version": trained_on["version"], "model_version": model.number}
-    return headline(tables.read(lake, "metrics", history=True, model=model.name, **own))
+def _own_scores(lake: Lake, model: Version[ModelManifest]) -> str:
+    own = {"dataset": model.manifest.dataset.name, "dataset_version": model.manifest.dataset.version}
+    return headline(tables.read(lake, "metrics", history=True, model=model.name, model_version=model.number, **own))
 
 
 def listing(lake: Lake) -> pa.Table:
     rows = []
     for kind in KINDS:
-        for version in filter(None, (next(shelf.newest_first(), None) for shelf in shelves(lake, kind))):
-            manifest = version.manifest
-            if kind == "dataset":
-                origin, about = (
-                    some(manifest["sources"], 1),
-                    f"{manifest['n_rows']:,} {manifest['family']}, {len(manifest['labels']):,} labels",
-                )
+        for version in newest_of_each(lake, kind):
+            if isinstance(manifest := version.manifest, DatasetManifest):
+                about = f"{manifest.n_rows:,} {manifest.family}, {len(manifest.labels):,} labels"
+                origin = short_list(manifest.sources, 1)
             else:
-                origin, about = "{name}@v{version}".format(**manifest["dataset"]), _own_scores(lake, version)
-            rows.append((kind, str(version), manifest["family"], manifest["created_at"][:10], about, origin))
+                about, origin = _own_scores(lake, version), str(manifest.dataset)
+            rows.append((kind.name, str(version), manifest.family, manifest.created_at[:10], about, origin))
     names = ("kind", "name", "for", "created", "about", "from")
     return pa.table({name: [row[position] for row in rows] for position, name in enumerate(names)})
 
 
 def show(lake: Lake, reference: str) -> Iterator[str]:
-    versions = list(filter(None, (find(lake, kind, reference) for kind in KINDS)))
-    if not versions:
+    found = {kind: version for kind in KINDS if (version := find(lake, kind, reference))}
+    if not found:
         raise InputError(f"{lake.root} has no dataset or model {reference}. `lakeloc ls` lists what it has.")
-    for version in versions:
-        yield f"{version.kind} {version} ({version.manifest['family']})"
-        facts = (
-            _dataset_facts(version) if version.kind == "dataset" else model_facts(StoredModel.open(lake, str(version)))
-        )
-        facts["created"] = (
-            f"{version.manifest['created_at'][:19]} UTC, by lakeloc {version.manifest['lakeloc_version']}"
-        )
-        facts["versions"] = some(
-            reversed([f"v{each.number}" for each in Shelf(lake, version.kind, version.name).newest_first()]), 20
-        )
-        if version.kind == "model":
-            facts["scores"] = _own_scores(lake, version)
-        facts["annotations"] = list(_annotations(lake, version))
+    for kind, version in found.items():
+        manifest, all_of_it = version.manifest, list(Versions(lake, kind, version.name).newest_first())
+        yield f"{kind} {version} ({manifest.family})"
+        facts = _dataset_facts(manifest) if kind is DATASET else model_facts(StoredModel.open(lake, str(version)).card)
+        facts |= {
+            "created": f"{manifest.created_at[:19]} UTC, by lakeloc {manifest.lakeloc_version}",
+            "versions": short_list((f"v{each.number}" for each in reversed(all_of_it)), 20),
+            "scores": kind is MODEL and _own_scores(lake, version),
+            "annotations": list(_annotations(lake, {kind.name: version.name, f"{kind}_version": version.number})),
+        }
         for key, value in facts.items():
             for position, line in enumerate(value if isinstance(value, list) else filter(None, [value])):
                 yield f"  {'' if position else key:<12} {line}"
 
 
-def _dataset_facts(version: Version) -> dict[str, Any]:
-    manifest = version.manifest
-    read = [
-        f"{file['source']}: {file['values']} values in {file['slot']}, {file['n_genes']:,} genes"
-        for file in manifest.get("files", [])
-    ]
+def _dataset_facts(manifest: DatasetManifest) -> dict[str, Any]:
     return {
-        manifest["family"]: f"{manifest['n_rows']:,}",
-        "species": manifest.get("species"),
-        "from": read[:20] or manifest["sources"],
-        "labels": some((f"{label} ({n:,})" for label, n in manifest["labels"].items()), 30),
-        "columns": some(manifest["columns"], 40),
-        "warnings": manifest["warnings"][:20],
+        manifest.family: f"{manifest.n_rows:,}",
+        "species": manifest.species,
+        "from": manifest.origin(),
+        "labels": short_list((f"{label} ({n:,})" for label, n in manifest.labels.items()), 30),
+        "columns": short_list(manifest.columns, 40),
+        "warnings": manifest.warnings[:20],
     }
 
 
-def model_facts(model: StoredModel) -> dict[str, Any]:
-    card = model.card
+def model_facts(card: ModelCard) -> dict[str, Any]:
     return {
-        "trained on": "{name}@v{version}".format(**card["dataset"])
-        + f", with {card['trained_on']} and seed {card['seed']}",
-        "starts from": card["parent"] and card["parent"]["model"],
-        "rows": ", ".join(f"{n:,} {split}" for split, n in card["n_rows"].items()),
-        "labels": f"{len(card['labels']):,}: {some(card['labels'], 30)}",
-        "genes": card.get("genes") and f"{len(card['genes']):,} ({card['species'] or 'species not recognised'})",
-        "unknown": card.get("calibration") and _thresholds(card["calibration"]),
-        "settings": ", ".join(f"{key}={value}" for key, value in card["settings"].items()),
-        "run": card["run"],
-        "warnings": card["warnings"],
+        "trained on": f"{card.dataset}, with {card.trained_on} and seed {card.seed}",
+        "starts from": card.parent and card.parent.model,
+        "rows": ", ".join(f"{n:,} {split}" for split, n in card.n_rows.items()),
+        "labels": f"{len(card.labels):,}: {short_list(card.labels, 30)}",
+        **card.details(),
+        "settings": ", ".join(f"{key}={value}" for key, value in asdict(card.settings).items()),
+        "run": card.run,
+        "warnings": card.warnings,
     }
 
 
-def _thresholds(calibration: dict[str, list[float]]) -> str:
-    pairs = zip(calibration["unknown_below"][::-1], calibration["gene_shares"][::-1], strict=True)
-    return f"below a confidence of {', '.join(f'{limit:.2f} with {share:.0%}' for limit, share in pairs)} of its genes"
-
-
-def _annotations(lake: Lake, version: Version) -> Iterator[str]:
-    own = {version.kind: version.name, f"{version.kind}_version": version.number}
+def _annotations(lake: Lake, own: dict[str, Any]) -> Iterator[str]:
     runs = tables.read(lake, "runs", history=False, kind="annotate", status="succeeded", **own).sort_by("finished_at")
-    for run in {(run["dataset"], run["model"]): run for run in runs.to_pylist()}.values():
-        scores = headline(
-            tables.read(lake, "metrics", history=True, dataset=run["dataset"], model=run["model"], run=run["run"])
-        )
-        model = f"{run['model']}@v{run['model_version']}" if run["model_version"] else f"{run['model']} (exported)"
+    for (dataset, model), run in {(run["dataset"], run["model"]): run for run in runs.to_pylist()}.items():
+        scores = headline(tables.read(lake, "metrics", history=True, dataset=dataset, model=model, run=run["run"]))
+        model += f"@v{run['model_version']}" if run["model_version"] else " (exported)"
         found = "; ".join(filter(None, [f"{run['unknown_fraction']:.0%} unknown", scores]))
-        yield f"{run['dataset']}@v{run['dataset_version']} by {model}: {found}"
+        yield f"{dataset}@v{run['dataset_version']} by {model}: {found}"

@@ -5,39 +5,22 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
-from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 
 from lakeloc.contracts import InputError
+from lakeloc.families import families
 from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import RESULTS, TEXT, with_partitions
-
-TABLES = (*RESULTS, "runs")
-CHANGED_CELLS = """
-CREATE VIEW changed_cells AS
-SELECT DISTINCT dataset, dataset_version, model, "row", old.cell_id,
-       old.model_version AS old_version, new.model_version AS new_version,
-       old.cell_type AS old_type, new.cell_type AS new_type
-FROM history.cell_predictions AS old JOIN history.cell_predictions AS new USING (dataset, dataset_version, model, "row")
-WHERE old.model_version < new.model_version AND old.cell_type IS DISTINCT FROM new.cell_type
-"""
+from lakeloc.lake.schemas import PARTITIONS, all_tables, result_tables
 
 
 def open_table(lake: Lake, name: str, *, history: bool = False) -> ds.Dataset:
     """Files are listed, not globbed, so that the lake's own path may hold `*` or `=`. No files is an empty table."""
-    if name not in (RESULTS if history else TABLES):
-        raise InputError(f"There is no table {name!r}. Use one of: {', '.join(RESULTS if history else TABLES)}.")
+    if name not in (tables := result_tables() if history else all_tables()):
+        raise InputError(f"There is no table {name!r}. Use one of: {', '.join(tables)}.")
     folder = lake.url(f"{'history' if history else 'tables'}/{name}")
-    return ds.dataset(
-        [file.url.removeprefix("s3://") for file in storage.files(folder) if file.url.endswith(".parquet")],
-        schema=with_partitions(name),
-        format="parquet",
-        filesystem=LocalFileSystem()
-        if storage.is_local(folder)
-        else PyFileSystem(FSSpecHandler(storage.filesystem(folder))),
-        partitioning=ds.partitioning(pa.schema({"dataset": TEXT, "model": TEXT}), flavor="hive"),
-        partition_base_dir=folder.removeprefix("s3://"),
-    )
+    files = [file.url.removeprefix("s3://") for file in storage.files(folder) if file.url.endswith(".parquet")]
+    layout = {"partitioning": ds.partitioning(PARTITIONS, flavor="hive"), "filesystem": storage.filesystem(folder)}
+    return ds.dataset(files, tables[name].with_partitions, partition_base_dir=folder.removeprefix("s3://"), **layout)
 
 
 def read(lake: Lake, name: str, *, history: bool = False, **equal_to: Any) -> pa.Table:
@@ -51,22 +34,23 @@ def read(lake: Lake, name: str, *, history: bool = False, **equal_to: Any) -> pa
 def query(lake: Lake, sql: str) -> pa.Table:
     import duckdb
 
-    words = set(re.findall(r"\w+", sql.lower()))
-    named = words & set(TABLES) or set(TABLES)  # listing a table costs requests
-    with duckdb.connect(
-        config={"autoinstall_known_extensions": False, "python_enable_replacements": False}
-    ) as connection:
+    words, views = set(re.findall(r"\w+", sql.lower())), {k: v for each in families() for k, v in each.views.items()}
+    wanted_views = {name: views[name] for name in words & set(views)}
+    words |= set(re.findall(r"\w+", " ".join(wanted_views.values())))
+    named = words & set(all_tables()) or set(all_tables())  # listing a table costs requests
+    config: dict[str, Any] = {"autoinstall_known_extensions": False, "python_enable_replacements": False}
+    with duckdb.connect(config=config) as connection:
         connection.execute("SET TimeZone = 'UTC'; CREATE SCHEMA history")
         for name in named:
             connection.register(name, open_table(lake, name))
-        if words & {"history", "changed_cells"}:
-            for name in named & set(RESULTS) | {"cell_predictions"}:
-                connection.register(f"history_{name}", open_table(lake, name, history=True))
-                connection.execute(f"CREATE VIEW history.{name} AS FROM history_{name}")
-            connection.execute(CHANGED_CELLS)
+        for name in named & set(result_tables()) if "history" in words else []:
+            connection.register(f"history_{name}", open_table(lake, name, history=True))
+            connection.execute(f"CREATE VIEW history.{name} AS FROM history_{name}")
+        for name, definition in wanted_views.items():
+            connection.execute(f"CREATE VIEW {name} AS {definition}")
         try:
             result = connection.sql(sql)
             return pa.table({}) if result is None else result.to_arrow_table()
         except duckdb.Error as error:
-            tables = f"\nThe tables: {', '.join(TABLES)}, changed_cells, and history.TABLE."
+            tables = f"\nThe tables: {', '.join([*all_tables(), *views])}, and history.TABLE."
             raise InputError(f"{error}{tables if isinstance(error, duckdb.CatalogException) else ''}") from None

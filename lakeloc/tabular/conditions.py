@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.contracts import InputError, some
+from lakeloc.contracts import InputError, short_list
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,12 @@ class Condition:
         wanted = pa.array([text for _, text in self._spellings()])
         return pc.is_in(column.cast(pa.string()).fill_null(""), wanted).to_numpy() != self.negated
 
-    def never_met(self, present: set[str], where: object) -> list[str]:
+    def warn_if_absent(self, present: set[str], where: object) -> list[str]:
         """A warning, if any of its values is not among those present."""
         found = {position for positions, text in self._spellings() if text in present for position in positions}
         absent = [value.strip() for position, value in enumerate(self.values) if position not in found]
-        return [f"{self.column} is never {some(absent)} in {where}; it has {some(sorted(present))}."] if absent else []
+        warning = f"{self.column} is never {short_list(absent)} in {where}; it has {short_list(sorted(present))}."
+        return [warning] if absent else []
 
 
 def parse(texts: Sequence[str], find_column: Callable[[str, str], str]) -> list[Condition]:
@@ -69,7 +70,8 @@ def review(conditions: Sequence[Condition], table: pa.Table, where: object) -> l
     warnings = []
     for condition in conditions:
         present = {value or "" for value in pc.unique(table[condition.column]).to_pylist()}
-        warnings += condition.never_met(present, where)
+        warnings += condition.warn_if_absent(present, where)
     if conditions and not select(conditions, table).any():
-        raise InputError(" ".join([f"No row of {where} meets {some(conditions)}.", *warnings, "Correct --where."]))
+        cause = f"No row of {where} meets {short_list(conditions)}."
+        raise InputError(" ".join([cause, *warnings, "Correct --where."]))
     return warnings

@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from lakeloc.contracts import InputError, some
+from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
-from lakeloc.lake.datasets import column_key, match_column, require_column
+from lakeloc.lake.datasets import column_key, match_column
 
 DELIMITERS = "\t,;|"
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".csv.gz", ".tsv.gz", ".txt.gz")
@@ -31,9 +31,6 @@ class Sheet:
 
     def find(self, *names: str) -> str | None:
         return next(filter(None, (match_column(name, self.rows.columns) for name in names)), None)
-
-    def require(self, name: str, flag: str) -> str:
-        return require_column(name, list(self.rows.columns), self.url, flag)
 
     def filled(self, name: str) -> pd.Series:
         """A column that every row must have."""
@@ -89,22 +86,15 @@ def read_sheet(url: str, *, expect: str | None = None) -> Sheet:
         header = ["", *header]  # R writes no name above its row names
     for line, row in body:
         if any(row[len(header) :]):
-            raise InputError(
-                f"{url}, line {line}: {len(row)} fields, but the header has {len(header)}. "
-                "Put quotes around values that hold the delimiter."
-            )
+            remedy = "Put quotes around values that hold the delimiter."
+            raise InputError(f"{url}, line {line}: {len(row)} fields, but the header has {len(header)}. {remedy}")
     named = Counter(column_key(name) for name in header if name)
     if repeated := [name for name in header if name and named[column_key(name)] > 1]:
         raise InputError(f"{url} has more than one column {repeated[0]!r}. Rename or remove one.")
-    frame = pd.DataFrame(
-        [
-            [None if value in MISSING else value for value in (row + [""] * len(header))[: len(header)]]
-            for _, row in body
-        ],
-        index=[line for line, _ in body],
-        columns=[name or f"unnamed_{position}" for position, name in enumerate(header)],
-        dtype=object,
-    )
+    padded = ((row + [""] * len(header))[: len(header)] for _, row in body)
+    values = [[None if value in MISSING else value for value in row] for row in padded]
+    names = [name or f"unnamed_{position}" for position, name in enumerate(header)]
+    frame = pd.DataFrame(values, [line for line, _ in body], names, dtype=object)
     frame = frame.loc[:, [bool(name) or frame.iloc[:, position].notna().any() for position, name in enumerate(header)]]
     if frame.empty:
         raise InputError(f"{url} has a header and no rows. Add them.")
@@ -129,7 +119,8 @@ def unused_map(url: str | None, mapping: dict[str, str], used: bool) -> list[str
     """A warning for a map that changed nothing: its columns may be the wrong way round."""
     if used or not mapping:
         return []
-    return [f"{url} renames nothing: no name is in its first column ({some(mapping, 3)}). Put the old names first."]
+    cause = f"{url} renames nothing: no name is in its first column ({short_list(mapping, 3)})."
+    return [f"{cause} Put the old names first."]
 
 
 def _header_position(rows: list[list[str]], expect: str | None) -> int:
@@ -155,9 +146,8 @@ def _text_rows(url: str, text: str, expect: str | None) -> list[tuple[int, list[
 
     def fit(delimiter: str) -> tuple[bool, int, int]:
         rows = [row for row in reader(text[:65536], delimiter) if any(row)][:50]
-        width, count = max(
-            Counter(len(row) for row in rows if len(row) > 1).items(), key=lambda item: item[::-1], default=(1, 0)
-        )
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        width, count = max(widths.items(), key=lambda item: item[::-1], default=(1, 0))
         has_expected = expect is not None and any(match_column(expect, map(tidy, row)) for row in rows)
         return has_expected, count, width
 

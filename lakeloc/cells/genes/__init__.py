@@ -1,1 +1,0 @@
-"""Gene names: recognising them, and matching them to a model's."""

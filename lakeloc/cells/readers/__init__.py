@@ -1,1 +1,0 @@
-"""Readers of expression files, one module for each format."""

@@ -1,0 +1,1 @@
+"""Users' files become values and metadata."""

@@ -1,0 +1,73 @@
+"""The matrices that an ingest names, by their paths or in a sample sheet, and those that lie in the inbox."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import replace
+
+from lakeloc import console
+from lakeloc.cells.reading import layouts
+from lakeloc.cells.reading.expression import Expression
+from lakeloc.cells.reading.layouts import MatrixFile
+from lakeloc.cells.reading.opening import open_expression
+from lakeloc.cells.reading.options import IngestCells
+from lakeloc.contracts import InputError
+from lakeloc.lake import storage
+from lakeloc.lake.drafts import require_files
+from lakeloc.lake.root import Lake
+from lakeloc.tabular.sheets import read_sheet
+
+
+class FileSources:
+    def __init__(self, lake: Lake, spec: IngestCells) -> None:
+        self.lake, self.spec, self.tables = lake, spec, list(map(lake.resolve, spec.tables()))
+        listed = _sample_sheet(lake.resolve(spec.samples)) if spec.samples else {}
+        self.columns: dict[str, dict[str, str | None]] = {lake.resolve(path): {} for path in spec.sources} | listed
+        self.names = list(self.columns)
+        if not self.names:
+            raise InputError("There is nothing to ingest. Name files or folders, or give --samples.")
+        beside = [url for source in self.names for url in layouts.companions(source)]
+        self.inputs = require_files(self.names, spec.if_missing) + require_files(self.tables + beside)
+
+    @contextmanager
+    def matrices(self) -> Iterator[list[MatrixFile]]:
+        spec, items = self.spec, dict[str, MatrixFile]()
+        with ExitStack() as archives:
+            for url, columns in self.columns.items():
+                found, notes = archives.enter_context(layouts.discover(url, self.tables))
+                for note in notes:
+                    console.say(f"Note: {note}")
+                if not found:
+                    remedy = spec.if_missing or "Give h5ad, Zarr, 10x, loom or text files."
+                    raise InputError(f"{url} holds no expression matrix. {remedy}")
+                items |= {item.name: replace(item, columns=item.columns | columns) for item in found}
+            if spec.labels_by == "position" and len(items) > 1:
+                raise InputError(f"Labels are joined by position to one file, and there are {len(items)}. Join by id.")
+            yield [replace(item, one_of_many=len(items) > 1) for item in items.values()]
+
+    def open(self, item: MatrixFile) -> AbstractContextManager[Expression]:
+        return open_expression(item.url, item.name, self.spec.genes_in)
+
+
+def _sample_sheet(url: str) -> dict[str, dict[str, str | None]]:
+    sheet, listed = read_sheet(url, expect="path"), {}
+    paths, samples = sheet.filled("path"), sheet.filled("sample")
+    others = sheet.rows.drop(columns=[paths.name, samples.name]).filter(regex=r"^(?!unnamed_\d+$)")
+    for line, path in paths.items():
+        if (source := storage.resolve(path.replace("\\", "/"), storage.parent(url))) in listed:
+            raise InputError(f"{url}, line {line}: {path} is listed twice. Keep one row.")
+        listed[source] = {"sample": samples[line], **others.loc[line].to_dict()}
+    return listed
+
+
+def inbox_items(files: Mapping[str, storage.File], inbox: str) -> dict[str, list[storage.File]]:
+    matrices, found = layouts.matrix_locations(list(files), inbox), {}
+    archives = [url for url in files if layouts.is_archive(url) and not storage.is_hidden(url, inbox)]
+    runs = tuple(run for url in matrices if (run := layouts.cell_ranger_run(url)) and run.endswith("/outs/"))
+    for url in matrices + archives:
+        if url.startswith(runs):
+            url = next(run for run in runs if url.startswith(run)).rstrip("/")
+        elif storage.basename(url) in ("matrix.mtx", "matrix.mtx.gz") and storage.parent(url) != inbox:
+            url = storage.parent(url)
+        own = [files[url]] if url in files else [file for file in files.values() if file.url.startswith(f"{url}/")]
+        found[url] = own + [files[beside] for beside in layouts.companions(url) if beside in files]
+    return found

@@ -1,0 +1,1 @@
+"""Published predictions as exports and as sections of the report."""

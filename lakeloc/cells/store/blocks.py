@@ -1,0 +1,53 @@
+"""Cells between processes: Arrow columns of their linear values on one list of genes, a row for each cell."""
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from lakeloc.cells.store.genes import Genes
+from lakeloc.cells.store.parts import Cells, read_cells, read_genes
+from lakeloc.cells.store.records import CellPart
+from lakeloc.contracts import Arrays
+from lakeloc.lake.datasets import PartRows
+from lakeloc.lake.root import Lake
+
+VALUES = "values"
+MEASURED = "measured"
+"""A byte for each gene, which says whether the assay could have seen it. All rows share one dictionary entry."""
+
+
+def sparse_columns(name: str, matrix: sparse.csr_matrix) -> dict[str, pa.Array]:
+    arrays = {name: matrix.data, f"{name}_genes": matrix.indices}
+    return {key: pa.ListArray.from_arrays(matrix.indptr, array) for key, array in arrays.items()}
+
+
+def cell_columns(cells: Cells, positions: np.ndarray, width: int) -> dict[str, pa.Array]:
+    """`positions` has each of the cells' genes' place in the list, or -1."""
+    panel = pa.array([np.isin(np.arange(width), positions).tobytes()])
+    measured = pa.DictionaryArray.from_arrays(np.zeros(cells.matrix.shape[0], np.int8), panel)
+    return sparse_columns(VALUES, cells.onto(positions, width)) | {MEASURED: measured}
+
+
+def read_block(lake: Lake, genes: Genes, chosen: PartRows[CellPart]) -> pa.Table:
+    """With the rows' codes as `label`."""
+    positions = read_genes(lake.url(chosen.part.genes)).positions_in(genes)
+    cells = read_cells(lake, chosen.part, chosen.rows)
+    return pa.table(cell_columns(cells, positions, len(genes)) | {"label": chosen.codes})
+
+
+def measured_genes(block: pa.Table) -> np.ndarray:
+    return np.frombuffer(block[MEASURED][0].as_py(), bool).copy()
+
+
+def sparse_matrix(block: pa.Table, name: str = VALUES) -> sparse.csr_matrix:
+    """Its arrays are the block's own, and cannot be written to."""
+    data, genes = (block.select([key]).combine_chunks()[key].chunk(0) for key in (name, f"{name}_genes"))
+    pointers = data.offsets.to_numpy()
+    arrays = data.flatten().to_numpy(), genes.flatten().to_numpy(), pointers - pointers[0]
+    return sparse.csr_matrix(arrays, (block.num_rows, len(measured_genes(block))))
+
+
+def sparse_batch(values: sparse.csr_matrix) -> Arrays:
+    """What `densify` takes."""
+    starts = np.repeat(np.arange(values.shape[0]) * values.shape[1], np.diff(values.indptr))
+    return {"positions": starts + values.indices, "values": values.data}

@@ -1,0 +1,121 @@
+"""Stored cells. A part is an AnnData in sharded Zarr v3, a Parquet index of its metadata, and its list of genes."""
+
+import math
+import re
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy import sparse
+
+from lakeloc.cells.store.genes import Genes
+from lakeloc.cells.store.records import CellPart
+from lakeloc.cells.store.shards import read_vector, write_vector
+from lakeloc.lake import storage
+from lakeloc.lake.root import Lake, parquet_bytes, read_parquet
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Values as they were stored."""
+
+    matrix: sparse.csr_matrix
+    log_base: float | None
+
+    def onto(self, positions: np.ndarray, width: int) -> sparse.csr_matrix:
+        """Linear values of the genes that have a position, in that column. Duplicates add up when made dense."""
+        kept = np.flatnonzero(positions >= 0)
+        narrow = self.matrix[:, kept]
+        data = np.expm1(narrow.data * np.float32(math.log(self.log_base))) if self.log_base else narrow.data
+        return sparse.csr_matrix((data, positions[kept].take(narrow.indices), narrow.indptr), (narrow.shape[0], width))
+
+
+def storable(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame that AnnData can write: a column's name becomes a path in Zarr and HDF5."""
+    columns: dict[str, Any] = {}
+    for name, column in frame.items():
+        key = storable_key(str(name))
+        while key in columns:
+            key += "_"
+        if column.dtype == object:
+            column = column.map(str, na_action="ignore").astype("category")
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            column = column.cat.remove_unused_categories()
+            column = column if len(column.cat.categories) else column.cat.set_categories([""])
+        columns[key] = column.array
+    return pd.DataFrame(columns, frame.index.rename(None))
+
+
+def storable_key(name: str) -> str:
+    key = re.sub(r"[/\\\x00-\x1f]", "_", name)[:200]
+    return f"{key}_" if key.strip(".") in ("", "_index", "zarr.json") else key
+
+
+def write_genes(lake: Lake, path: str, names: list[str], genes: Genes) -> None:
+    lake.write_new({path: parquet_bytes(pa.table({"name": names, "symbol": genes.symbols, "alias": genes.aliases}))})
+
+
+@lru_cache(8)
+def read_genes(url: str) -> Genes:
+    table = read_parquet(url)
+    return Genes(table["symbol"].to_pylist(), table["alias"].to_pylist())
+
+
+def write_part(
+    lake: Lake, path: str, cells: Cells, var: pd.DataFrame, obs: pd.DataFrame, obsm: dict[str, np.ndarray], kind: str
+) -> None:
+    import zarr
+    from anndata.io import write_elem
+
+    files: dict[str, Any] = {}
+    root = zarr.create_group(zarr.storage.MemoryStore(files), zarr_format=3)
+    root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
+    matrix = cells.matrix
+    group = root.create_group("X")
+    group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": list(matrix.shape)})
+    for name, kind_of_number in (("data", np.float32), ("indices", np.int32), ("indptr", np.int32)):
+        write_vector(group, name, np.asarray(getattr(matrix, name), kind_of_number))
+    facts = {"format_version": FORMAT_VERSION, "values": kind, "log_base": cells.log_base or 0}
+    elements = {"obs": storable(obs), "var": var, "obsm": {storable_key(name): array for name, array in obsm.items()}}
+    with warnings.catch_warnings(action="ignore"):  # of Zarr's defaults to come
+        for name, element in (elements | {"uns": {"lakeloc": facts}}).items():
+            write_elem(root, name, element)
+    lake.write_new({f"{path}/{key}": content.to_bytes() for key, content in files.items()})
+
+
+def read_cells(lake: Lake, part: CellPart, rows: np.ndarray) -> Cells:
+    data, indices, indptr = (read_vector(lake.url(f"{part.path}/X/{name}")) for name in ("data", "indices", "indptr"))
+    matrix = sparse.csr_matrix((data, indices, indptr), (part.n_rows, part.n_genes))
+    return Cells(matrix if len(rows) == part.n_rows else matrix[rows], part.log_base)
+
+
+def count_values(lake: Lake, part: CellPart) -> int:
+    return int(read_vector(lake.url(f"{part.path}/X/indptr"))[-1])
+
+
+def read_embedding(lake: Lake, part: CellPart, key: str) -> np.ndarray:
+    import zarr
+
+    return zarr.open_array(_whole(lake.url(f"{part.path}/obsm/{key}")), mode="r")[:]
+
+
+def _whole(url: str) -> Any:
+    """A Zarr store in memory, so that a folder and S3 are read alike."""
+    from zarr.core.buffer.cpu import Buffer
+    from zarr.storage import MemoryStore
+
+    contents = {file.url.removeprefix(f"{url}/"): storage.read(file.url) for file in storage.files(url)}
+    return MemoryStore({key: Buffer.from_bytes(content) for key, content in contents.items()})
+
+
+def read_anndata_part(lake: Lake, part: CellPart) -> Any:
+    import anndata
+
+    with warnings.catch_warnings(action="ignore"):  # repeated ids and genes are kept as the file had them
+        return anndata.read_zarr(_whole(lake.url(part.path)))

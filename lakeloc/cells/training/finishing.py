@@ -1,0 +1,85 @@
+"""What a trained network says about held-back cells: its scores, its calibration and its markers."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from lakeloc.cells.model.network import ScTransSort, densify
+from lakeloc.cells.model.objective import CellObjective, as_counts, perturb
+from lakeloc.cells.model.settings import NO_AUGMENTATION, CellSettings
+from lakeloc.cells.store.records import Calibration
+from lakeloc.cells.training.pool import Pool
+from lakeloc.contracts import Arrays
+from lakeloc.devices import on_device
+from lakeloc.evaluation.calibration import fit_temperature
+from lakeloc.evaluation.splits import rows_by_value
+
+CELLS_AT_ONCE = 128
+CELLS_TO_CALIBRATE = 2000
+GENE_SHARES = (0.1, 0.25, 0.5, 1.0)
+ANOTHER_STUDY = replace(CellSettings(**NO_AUGMENTATION), ambient=0.1, jitter=0.4, thinning=1.0)  # type: ignore[arg-type]
+KNOWN_CELLS_FLAGGED = 0.1
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.3, 0.95
+CELLS_TO_EXPLAIN, MARKERS_PER_TYPE = 64, 50
+
+
+def _dense(network: ScTransSort, batches: Iterator[Arrays]) -> Iterator[tuple[Tensor, Tensor]]:
+    for batch in on_device(batches, network.centre.device):
+        yield densify(batch, len(batch["labels"]), len(network.centre)), batch["measured"]
+
+
+@torch.no_grad()
+def scores(network: ScTransSort, pool: Pool) -> dict[str, float]:
+    batches = _dense(network, pool.in_order(CELLS_AT_ONCE))
+    logits = torch.cat([network.cascade(network.inputs(*cells)) for cells in batches])
+    labels = torch.from_numpy(pool.labels.astype(np.int64)).to(logits.device)
+    loss = F.cross_entropy(network.with_none(logits), labels)
+    return {"loss": float(loss), "accuracy": float((logits.argmax(1) == labels).float().mean())}
+
+
+@torch.no_grad()
+def calibrate(objective: CellObjective, pool: Pool, seed: int) -> Calibration:
+    """For each share of the model's genes: a temperature, and the confidence below which a cell is unknown.
+
+    Both are fitted on cells that are made to look like another study's: clean ones promise too much.
+    """
+    network, n_cells = objective.network, len(pool.labels)
+    torch.manual_seed(seed)
+    rows = np.resize(np.random.default_rng(seed).permutation(n_cells), min(CELLS_TO_CALIBRATE, 8 * n_cells))
+    temperatures, thresholds = [], []
+    for share in GENE_SHARES:
+        blocks = []
+        for values, measured in _dense(network, map(pool.batch, np.array_split(rows, -(-len(rows) // CELLS_AT_ONCE)))):
+            panel = measured * (torch.rand_like(values) < share)
+            perturbed = perturb(as_counts(values), panel, objective.soup, ANOTHER_STUDY)
+            blocks.append(network.cascade(network.inputs(*perturbed)))
+        logits = network.with_none(torch.cat(blocks)).cpu()
+        temperatures.append(temperature := fit_temperature(logits.double().numpy(), pool.labels[rows]))
+        threshold = (logits / temperature).softmax(1)[:, :-1].amax(1).quantile(KNOWN_CELLS_FLAGGED)
+        thresholds.append(float(threshold.clamp(LOWEST_THRESHOLD, HIGHEST_THRESHOLD)))
+    return Calibration(gene_shares=list(GENE_SHARES), temperatures=temperatures, unknown_below=thresholds)
+
+
+def markers(network: ScTransSort, pool: Pool, types: list[str], genes: list[str]) -> pa.Table:
+    """A gene's score is how much of the type's lead over the other logits its excess in the type accounts for."""
+    means, slopes = {}, {}
+    for rows in rows_by_value(pool.labels):
+        label = int(pool.labels[rows[0]])
+        rows = rows[:: -(-len(rows) // CELLS_TO_EXPLAIN)]
+        x = network.inputs(*next(_dense(network, iter([pool.batch(rows)])))).requires_grad_()
+        logits = network(x)
+        (gradient,) = torch.autograd.grad((logits[:, label] - logits.mean(1)).sum(), x)
+        means[label], slopes[label] = x.detach().mean(0), gradient.mean(0)
+    usual = torch.stack(list(means.values())).mean(0)
+    table = []
+    for label, mean in means.items():
+        best = ((mean - usual).clamp_min(0) * slopes[label]).topk(min(MARKERS_PER_TYPE, len(genes)))
+        for rank, (gene, score) in enumerate(zip(best.indices.tolist(), best.values.tolist(), strict=True), start=1):
+            if score > 0:
+                table.append({"label": types[label], "gene": genes[gene], "rank": rank, "score": score})
+    return pa.Table.from_pylist(table)

@@ -1,0 +1,64 @@
+"""Labelled cells on their way to training: read onto one list of genes, pooled in memory, drawn in batches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from scipy import sparse
+
+from lakeloc.cells.store.blocks import measured_genes, sparse_batch, sparse_matrix
+from lakeloc.cells.store.records import CellManifest, CellPart
+from lakeloc.contracts import Arrays
+from lakeloc.evaluation.splits import capped_sample
+from lakeloc.lake.datasets import Dataset, PartRows, rows_by_part
+
+
+@dataclass(frozen=True)
+class LabelledCells:
+    dataset: Dataset[CellManifest]
+    labels: np.ndarray
+    """Each row's position among the model's types, or -1."""
+    train_rows: np.ndarray
+    validation_rows: np.ndarray
+    seed: int
+
+    def sample(self, rows: np.ndarray, most: int, draw: int) -> list[PartRows[CellPart]]:
+        rows = capped_sample(rows, self.labels, most, np.random.default_rng([self.seed, draw]))
+        return rows_by_part(self.dataset.manifest.parts, self.dataset.codes(rows, self.labels[rows]))
+
+
+@dataclass(frozen=True)
+class Pool:
+    values: sparse.csr_matrix
+    labels: np.ndarray
+    panels: np.ndarray
+    """Which genes were measured: one row for each block."""
+    panel_of_cell: np.ndarray
+
+    @classmethod
+    def of(cls, blocks: Sequence[pa.Table]) -> "Pool":
+        return cls(
+            sparse.vstack(list(map(sparse_matrix, blocks)), "csr"),
+            np.concatenate([block["label"].to_numpy() for block in blocks]),
+            np.stack(list(map(measured_genes, blocks))),
+            np.repeat(np.arange(len(blocks)), list(map(len, blocks))),
+        )
+
+    def batch(self, rows: np.ndarray) -> Arrays:
+        labels, measured = self.labels[rows].astype(np.int64), self.panels[self.panel_of_cell[rows]]
+        return sparse_batch(self.values[rows]) | {"labels": labels, "measured": measured}
+
+    def in_order(self, size: int) -> Iterator[Arrays]:
+        n_cells = len(self.labels)
+        return (self.batch(np.arange(start, min(start + size, n_cells))) for start in range(0, n_cells, size))
+
+    def draw(self, type_weights: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows at random, each type as often as its weight says. With no weights to keep, each once a round."""
+        sizes = np.bincount(self.labels, minlength=len(type_weights))
+        weights = (type_weights / np.maximum(sizes, 1))[self.labels]
+        expected = weights / weights.sum() * n_rows
+        # Systematic sampling: no cell comes twice before one as likely has come once.
+        order = rng.permutation(len(expected))
+        rows = np.searchsorted(np.cumsum(expected[order]), np.arange(n_rows) + rng.random())
+        return rng.permutation(order[np.minimum(rows, len(order) - 1)])

@@ -1,0 +1,43 @@
+"""What both engines do."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from lakeloc.contracts import LoadPredictor, Range
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from lakeloc.engine.loop import TrainingRun
+
+
+@dataclass(frozen=True)
+class Placement:
+    gpu: bool
+    workers: int
+
+
+class Executor(Protocol):
+    placement: Placement
+
+    def map(
+        self,
+        function: Callable[[Range], pa.Table],
+        ranges: Sequence[Range],
+        *,
+        most_tasks: int | None = None,
+        then: LoadPredictor | None = None,
+    ) -> Iterator[pa.Table]:
+        """The function's result for each range, in order. `then` is applied to each, on the placement's device."""
+
+    def train(self, run: TrainingRun, show: Callable[[str, int, int], None]) -> None:
+        """Runs the training loop on the placement's workers. `show` gets the stage, the step and the stage's steps."""
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

@@ -1,0 +1,38 @@
+"""The executor on Ray. Ray itself is imported late, once its environment is set."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+
+from lakeloc.contracts import LoadPredictor, Range
+from lakeloc.engine.ray import resources
+from lakeloc.spec import Job
+
+if TYPE_CHECKING:
+    from lakeloc.engine.loop import Report, TrainingRun
+
+
+class RayExecutor:
+    def __init__(self, job: Job) -> None:
+        self.placement = resources.place(job)
+
+    def map(
+        self,
+        function: Callable[[Range], pa.Table],
+        ranges: Sequence[Range],
+        *,
+        most_tasks: int | None = None,
+        then: LoadPredictor | None = None,
+    ) -> Iterator[pa.Table]:
+        from lakeloc.engine.ray.streaming import map_ranges
+
+        gpus = self.placement.workers if self.placement.gpu else 0
+        return map_ranges(function, ranges, most_tasks=most_tasks, then=then, gpus=gpus)
+
+    def train(self, run: TrainingRun, show: Report) -> None:
+        from lakeloc.engine.ray.training import train
+
+        train(run, self.placement, show)

@@ -1,0 +1,80 @@
+"""Ray Data: one read task for each range, and one block of Arrow columns from each task."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray.data.block import BlockMetadata
+
+from lakeloc.contracts import LakelocError, LoadPredictor, Range
+
+
+@lru_cache(1)
+def _task(shared: Any) -> Callable[[Any], pa.Table]:
+    """A worker process fetches the function, and loads its model, once for all the ranges that it gets."""
+    function, then = ray.get(shared)
+    predict = then and then("cpu")
+    return (lambda own: predict(function(own))) if predict else function
+
+
+def _read(shared: Any, own: Any) -> Iterator[pa.Table]:
+    yield _task(shared)(own)
+
+
+class _Ranges(ray.data.Datasource):
+    def __init__(self, shared: Any, ranges: Sequence[Any]) -> None:
+        super().__init__()
+        self.shared, self.ranges = shared, ranges
+
+    def estimate_inmemory_data_size(self) -> None:
+        return None
+
+    def get_read_tasks(self, parallelism: int, *_: Any, **__: Any) -> list[Any]:
+        metadata = BlockMetadata(num_rows=None, size_bytes=None, input_files=None, exec_stats=None)
+        return [ray.data.ReadTask(partial(_read, self.shared, own), metadata) for own in self.ranges]
+
+
+class _GpuActor:
+    def __init__(self, load: LoadPredictor) -> None:
+        import torch
+
+        self.predict = load("cuda" if torch.cuda.is_available() else "cpu")
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        return self.predict(block)
+
+
+def map_ranges(
+    function: Callable[[Range], pa.Table],
+    ranges: Sequence[Range],
+    *,
+    most_tasks: int | None = None,
+    then: LoadPredictor | None = None,
+    gpus: int = 0,
+    **task_options: Any,
+) -> Iterator[pa.Table]:
+    """On CPUs one task does both steps, so the data skips the object store. On GPUs an actor each does `then`."""
+    if not ranges:
+        return
+    on_gpus = bool(then and gpus)
+    context = ray.data.DataContext.get_current().copy()  # a caller's own datasets keep their settings
+    context.enable_progress_bars = context.print_on_execution_start = context.enable_auto_log_stats = False
+    context.execution_options.preserve_order = True
+    context.target_max_block_size = None  # a range's block is never split
+    with ray.data.DataContext.current(context):
+        source = _Ranges(ray.put((function, None if on_gpus else then)), ranges)
+        tasks = ray.data.TaskPoolStrategy(size=None if on_gpus else most_tasks)
+        dataset = ray.data.read_datasource(source, override_num_blocks=len(ranges), compute=tasks, **task_options)
+        if on_gpus:
+            actors = ray.data.ActorPoolStrategy(size=min(gpus, len(ranges)))
+            whole_blocks: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow", "compute": actors}
+            dataset = dataset.map_batches(_GpuActor, fn_constructor_args=[then], num_cpus=0, num_gpus=1, **whole_blocks)
+    try:
+        yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, LakelocError):
+            raise error.cause from None
+        raise

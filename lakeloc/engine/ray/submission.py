@@ -1,0 +1,108 @@
+"""The Ray Jobs API, from outside the cluster."""
+
+import base64
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
+
+from lakeloc import __version__
+from lakeloc.contracts import InputError, LakelocError
+from lakeloc.lake.storage import SECRET_IN_URL
+
+ENTRY_MODULE = "lakeloc.cli.entry"
+CHECKS_PASSED = "The cluster has lakeloc, and sees the lake and the sources"
+ADDRESS_VARIABLES = ("RAY_API_SERVER_ADDRESS", "RAY_ADDRESS")
+SECONDS_TO_CONNECT, SECONDS_BETWEEN_POLLS = 10, 0.5
+
+
+def entry_point(lake: str, spec: str, probe: str | None = None) -> str:
+    """The job's command. A shell runs it, so the users' text in it is encoded."""
+    order = {"version": __version__, "lake": lake, "spec": json.loads(spec), "probe": probe}
+    return f"python -m {ENTRY_MODULE} {base64.urlsafe_b64encode(json.dumps(order).encode()).decode()}"
+
+
+def read_order(encoded: str) -> dict[str, Any]:
+    return json.loads(base64.urlsafe_b64decode(encoded))
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        if not address.startswith(("http://", "https://")) or SECRET_IN_URL.search(address):
+            raise InputError("--address takes a dashboard with no credentials in it, such as http://127.0.0.1:8265.")
+        import requests
+        from ray.job_submission import JobSubmissionClient
+
+        self.address = address.rstrip("/")
+        with self._talking(), patch.dict(os.environ):
+            requests.get(f"{self.address}/api/version", timeout=SECONDS_TO_CONNECT)  # Ray's client would wait for ever
+            for name in ADDRESS_VARIABLES:  # they would override the argument
+                os.environ.pop(name, None)
+            self.client = JobSubmissionClient(self.address)
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        from ray.exceptions import AuthenticationError
+
+        try:
+            yield
+        except AuthenticationError:
+            remedy = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH."
+            raise InputError(f"{self.address} refused the request: its token is missing or wrong. {remedy}") from None
+        except OSError as error:
+            cause = f"The cluster at {self.address} cannot be reached ({type(error).__name__})."
+            raise LakelocError(f"{cause} Check the address, and that it and any port forward are up.") from None
+        except RuntimeError as error:
+            unknown_job = "status code 404" in str(error)
+            raise (InputError if unknown_job else LakelocError)(f"{self.address}: {error}") from None
+
+    def submit(self, command: str, title: str) -> str:
+        with self._talking():
+            return self.client.submit_job(entrypoint=command, metadata={"lakeloc": title})
+
+    def jobs(self) -> list[Any]:
+        with self._talking():
+            return [job for job in self.client.list_jobs() if "lakeloc" in (job.metadata or {})]
+
+    def info(self, job: str) -> Any:
+        with self._talking():
+            return self.client.get_job_info(job)
+
+    def logs(self, job: str) -> str:
+        with self._talking():
+            return self.client.get_job_logs(job)
+
+    def stop(self, job: str) -> None:
+        with self._talking():
+            self.client.stop_job(job)
+
+    def wait_for_checks(self, job: str) -> bool:
+        """Whether the job got past its checks."""
+        while True:
+            ended = self.info(job).status.is_terminal()
+            if (passed := CHECKS_PASSED in self.logs(job)) or ended:
+                return passed
+            time.sleep(SECONDS_BETWEEN_POLLS)
+
+    def follow(self, job: str, show: Callable[[str], None]) -> int:
+        """Hands the job's log to `show` as it grows, and returns the job's exit status."""
+        shown = 0
+        while True:
+            info, log = self.info(job), self.logs(job)
+            whole = len(log) if info.status.is_terminal() else log.rfind("\n") + 1
+            for line in log[shown:whole].splitlines():
+                show(line)
+            shown = max(shown, whole)
+            if info.status.is_terminal():
+                break
+            time.sleep(SECONDS_BETWEEN_POLLS)
+        if CHECKS_PASSED not in log and ("No module named 'lakeloc" in log or "No module named lakeloc" in log):
+            remedy = f"Install lakeloc {__version__} on its nodes; infra/Dockerfile builds an image."
+            raise InputError(f"The cluster at {self.address} does not have lakeloc. {remedy}")
+        if info.status == "SUCCEEDED" or info.driver_exit_code in (1, 2):
+            return info.driver_exit_code or 0
+        cause = (info.message or "").partition(", last available logs")[0]
+        raise LakelocError(f"The job {job} ended as {info.status}: {cause}")

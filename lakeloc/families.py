@@ -1,0 +1,100 @@
+"""A family is a kind of data with its model. The rest of lakeloc knows one only through this class."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from lakeloc.contracts import Annotation, InputError, Map, TrainingTask
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pyarrow as pa
+
+    from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
+    from lakeloc.lake.datasets import Dataset
+    from lakeloc.lake.drafts import Ingestion
+    from lakeloc.lake.models import StoredModel
+    from lakeloc.lake.records import DatasetManifest, ModelCard
+    from lakeloc.lake.root import Lake
+    from lakeloc.lake.schemas import Table
+    from lakeloc.lake.storage import File
+    from lakeloc.results.predictions import Predictions
+    from lakeloc.spec import Annotate, Ingest
+
+MODULES = {"cells": "lakeloc.cells.family", "images": "lakeloc.images.family"}
+"""Each has a `FAMILY`. The first is taken where nothing tells which is meant."""
+
+Spec = TypeVar("Spec", bound="Ingest")
+Manifest = TypeVar("Manifest", bound="DatasetManifest")
+Card = TypeVar("Card", bound="ModelCard")
+
+
+class Family(ABC, Generic[Spec, Manifest, Card]):
+    name: str
+    ingest_spec: type[Spec]
+    manifest: type[Manifest]
+    card: type[Card]
+    settings: type
+    """A frozen dataclass with a default for every field, `checkpoint_seconds` among them."""
+    presets: Mapping[str, Mapping[str, Any]]
+    shape: Sequence[str] = ()
+    """The settings that fine-tuning cannot change."""
+    predictions: Table
+    """The table with a row for each row of a dataset."""
+    other_tables: Sequence[Table] = ()
+    views: Mapping[str, str] = {}
+    """SQL that `lakeloc query` knows by name."""
+    headline: tuple[str, str | None]
+    """The level and the branch of the metrics that stand for a model."""
+    export_suffixes: Sequence[str] = ()
+    """Of the formats that `export` writes. Every family has Parquet and CSV."""
+
+    @abstractmethod
+    def ingestion(self, lake: Lake, spec: Spec) -> Ingestion: ...
+
+    def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
+        """Each place in the inbox that can be ingested on its own, with the files that belong to it."""
+        return {}
+
+    @abstractmethod
+    def split_rules(self, settings: Any) -> FamilyRules: ...
+
+    @abstractmethod
+    def training_task(self, inputs: TrainingInputs[Manifest, Card], map_ranges: Map) -> TrainingTask: ...
+
+    @abstractmethod
+    def annotation(
+        self, dataset: Dataset[Manifest], model: StoredModel[Card], spec: Annotate, splits: np.ndarray
+    ) -> Annotation:
+        """`splits` has each row's split, or -1 for a row to leave out."""
+
+    def csv_rows(self, predictions: Predictions[Manifest]) -> Iterator[pa.Table]:
+        return predictions.with_partitions()
+
+    def export(self, predictions: Predictions[Manifest], path: Path, onto: str | None) -> None:
+        raise NotImplementedError
+
+    @abstractmethod
+    def report_sections(self, model: StoredModel[Card], predictions: Predictions[Manifest] | None) -> tuple[str, str]:
+        """HTML on the model, and on its predictions."""
+
+    def calibration_chart(self, predictions: Predictions[Manifest], split: str) -> str | None:
+        return None
+
+    def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:
+        """Puts data that needs no download into the lake. Returns a line about it, a training job and a query."""
+        raise NotImplementedError
+
+
+def family(name: str) -> Family[Ingest, DatasetManifest, ModelCard]:
+    if name not in MODULES:
+        raise InputError(f"This lakeloc knows nothing of {name}, which a later release has stored. Upgrade lakeloc.")
+    return import_module(MODULES[name]).FAMILY
+
+
+def families() -> list[Family[Ingest, DatasetManifest, ModelCard]]:
+    return list(map(family, MODULES))

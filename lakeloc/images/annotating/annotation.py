@@ -1,0 +1,92 @@
+"""Annotating a stored dataset of images: what the workers read, and the tables that their parts add up to."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeloc.contracts import Annotation, InputError, ReadParts, Summary, short_list
+from lakeloc.evaluation.splits import NAMES
+from lakeloc.images.annotating.calls import BRANCHES, named
+from lakeloc.images.annotating.scoring import Group, Scorer
+from lakeloc.images.store.parts import stored_images
+from lakeloc.images.store.records import IMAGE_ID, PROTEINS, SEPARATOR, ImageCard, ImageManifest, ImagePart
+from lakeloc.lake.datasets import LABEL, Dataset, PartRows, rows_by_part
+from lakeloc.lake.models import StoredModel
+from lakeloc.lake.records import RunFacts
+from lakeloc.lake.root import Lake
+from lakeloc.spec import Annotate
+from lakeloc.tabular.sheets import read_map
+from lakeloc.tabular.text import as_map
+
+OWN_COLUMNS = (IMAGE_ID, "protein", "tissue")
+
+
+def _read(lake: Lake, meta_columns: list[str], own: PartRows[ImagePart]) -> pa.Table:
+    index = own.index(lake, [*OWN_COLUMNS, LABEL, *meta_columns])
+    return pa.table({
+        "image": pa.array([vars(image.load()) for image in stored_images(lake, own)]),
+        "row": own.first_row + own.rows.astype(np.int64),
+        "split": pa.array(NAMES).take(own.codes),
+        "true_locations": pc.split_pattern(index[LABEL], SEPARATOR),
+        "meta": as_map(index, meta_columns),
+        **{name: index[name] for name in OWN_COLUMNS},
+    })  # fmt: skip
+
+
+def _load(model: StoredModel[ImageCard], spec: Annotate, device: str) -> Callable[[pa.Table], pa.Table]:
+    from lakeloc.images.annotating.predictor import ImagePredictor  # a driver on Ray never needs torch
+
+    return ImagePredictor(model, spec.unknown_below, spec.batch_size, device)
+
+
+class ImageAnnotation(Annotation):
+    def __init__(
+        self, dataset: Dataset[ImageManifest], model: StoredModel[ImageCard], spec: Annotate, splits: np.ndarray
+    ) -> None:
+        if spec.vote_by or spec.gene_map:
+            raise InputError(f"--vote-by and gene_map are for cells, and {dataset} holds images. Try --group-by.")
+        self.model, self.ranges = model, rows_by_part(dataset.manifest.parts, splits)
+        self.label_map = read_map(dataset.lake.resolve(spec.label_map)) if spec.label_map else {}
+        grouping = (dataset.column(name, "--group-by") for name in spec.group_by)
+        self.group_by = [name for name in dict.fromkeys(grouping) if name != "protein"]
+        self.read = partial(_read, dataset.lake, [name for name in dataset.manifest.columns if name not in OWN_COLUMNS])
+        self.load, self.facts, self.warnings = partial(_load, model, spec), RunFacts(), list[str]()
+
+    def summarise(self, read_parts: ReadParts) -> Summary:
+        labels, multi_label = self.model.card.labels, bool(self.model.card.settings.multi_label)
+        scorer = Scorer(labels, multi_label, self.label_map)
+        groups: dict[tuple[Any, ...], Group] = defaultdict(Group)
+        n_rows, n_unknown, blank = 0, 0, []
+        for part in read_parts([*OWN_COLUMNS, *BRANCHES, "split", "true_locations", "meta", "is_unknown"]):
+            for row in part.to_pylist():
+                scores = np.array([row[branch] for branch in BRANCHES]) if row["d"] else None
+                n_rows, n_unknown = n_rows + 1, n_unknown + row["is_unknown"]
+                blank += [row[IMAGE_ID]] if scores is None else []
+                scorer.add(row["split"], "image", scores, row["true_locations"] or [])
+                if row["protein"]:
+                    columns = dict(row["meta"]) | {name: row[name] for name in OWN_COLUMNS}
+                    key = row["protein"], tuple((name, columns[name]) for name in self.group_by), row["split"]
+                    groups[key].add(scores, row["true_locations"] or [])
+        proteins = []
+        for (protein, meta, split), group in groups.items():
+            scorer.add(split, "protein", group.scores, sorted(group.truth))
+            own = {"protein": protein, "meta": list(meta), "split": split, "n_images": group.n_images}
+            fused = None if group.scores is None else group.scores[-1]
+            proteins.append(own | named(fused, labels, multi_label) | {"true_locations": sorted(group.truth) or None})
+        warnings = []
+        if blank:
+            examples = short_list(blank, 3)
+            warnings.append(f"{len(blank):,} images show no tissue or no stain, and get no location: {examples}.")
+        if scorer.left_out:
+            warnings.append(
+                f"The metrics leave out {scorer.left_out.total():,} labelled images, whose locations {self.model} "
+                f"does not have by that name ({short_list(scorer.left_out, 5)}). --label-map translates names."
+            )
+        tables = {name: pa.Table.from_pylist(list(scorer.rows(name))) for name in ("metrics", "confusion")}
+        tables[PROTEINS.name] = pa.Table.from_pylist(proteins, PROTEINS.schema)
+        return Summary(read_parts(None), tables, RunFacts(n_rows=n_rows, unknown_fraction=n_unknown / n_rows), warnings)

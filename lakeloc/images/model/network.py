@@ -1,0 +1,106 @@
+"""DeePSLoc (Liu, Wang and Du 2022): two branches of one shape. D sees the whole core, and P patches of it."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple, Self
+
+import timm
+import torch
+from torch import Tensor, nn
+
+from lakeloc.devices import mixed_precision
+from lakeloc.images.model.settings import ImageSettings
+
+DILATIONS = (2, 4)
+
+
+class BranchOutput(NamedTuple):
+    features: Tensor
+    """The backbone's last stage."""
+    embedding: Tensor
+    logits: Tensor
+
+
+def make_backbone(settings: ImageSettings, **source: Any) -> Any:
+    name = settings.backbone
+    any_size = {"dynamic_img_size": True, "dynamic_img_pad": True} if name.startswith(("vit", "deit", "eva")) else {}
+    last_stage = (-1 - settings.dropped_stages,)
+    return timm.create_model(name, features_only=True, out_indices=last_stage, **any_size, **source)
+
+
+def _unit(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
+
+
+class AtrousPyramid(nn.Module):
+    def __init__(self, inputs: int, channels: int) -> None:
+        super().__init__()
+        self.local = nn.ModuleList([_unit(inputs, channels), *(_unit(inputs, channels, 3, step) for step in DILATIONS)])
+        self.pooled = _unit(inputs, channels)
+        self.join = _unit((len(self.local) + 1) * channels, channels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        maps = [branch(features) for branch in self.local]
+        pooled = self.pooled(features.mean((2, 3), keepdim=True)).expand_as(maps[0])
+        return self.join(torch.cat([*maps, pooled], 1))
+
+
+class Branch(nn.Module):
+    worth_compiling = True
+    mean: Tensor
+    spread: Tensor
+
+    def __init__(self, n_labels: int, settings: ImageSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.backbone = make_backbone(settings)
+        self.n_features = self.backbone.feature_info.channels()[-1]
+        self.channels_last = str(getattr(self.backbone, "output_fmt", "")).endswith("NHWC")
+        self.pyramid: nn.Module = AtrousPyramid(self.n_features, settings.channels)
+        self.classifier = nn.Linear(settings.channels, n_labels)
+        for name, key in (("mean", "mean"), ("spread", "std")):
+            self.register_buffer(name, 255 * torch.tensor(self.backbone.pretrained_cfg[key]).view(1, 3, 1, 1))
+        weights = list(self.backbone.parameters())
+        for weight in weights[: round(settings.frozen_share * len(weights))]:
+            weight.requires_grad_(False)
+        self.to(memory_format=torch.channels_last)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.settings.frozen_norms)
+        return self
+
+    def forward(self, pixels: Tensor) -> BranchOutput:
+        """From bytes, as images × height × width × 3."""
+        x = (pixels.permute(0, 3, 1, 2) - self.mean) / self.spread
+        with mixed_precision(x.device, wanted=self.settings.bf16):
+            features = self.backbone(x)[-1]
+            features = features.permute(0, 3, 1, 2) if self.channels_last else features
+            embedding = self.pyramid(features).float().mean((2, 3))
+        return BranchOutput(features.float(), embedding, self.classifier(embedding))
+
+    def fuse(self) -> None:
+        """For inference: folds each batch norm into its convolution."""
+        from torch.fx.experimental.optimization import fuse
+
+        self.eval()
+        self.pyramid = fuse(self.pyramid, inplace=True)
+        with suppress(torch.fx.proxy.TraceError, TypeError):  # not every backbone can be traced
+            self.backbone = fuse(self.backbone, inplace=True)
+        self.to(memory_format=torch.channels_last)
+
+
+class DeePSLoc(nn.Module):
+    def __init__(self, n_labels: int, settings: ImageSettings) -> None:
+        super().__init__()
+        self.d, self.p = Branch(n_labels, settings), Branch(n_labels, settings)
+
+
+def branch_scores(d_logits: Tensor, p_logits: Tensor, multi_label: bool) -> dict[str, Tensor]:
+    """From logits of images × labels and of images × patches × labels."""
+
+    def probabilities(logits: Tensor) -> Tensor:
+        return logits.sigmoid() if multi_label else logits.softmax(-1)
+
+    fused = (d_logits[:, None] + p_logits) / 2
+    return {"d": probabilities(d_logits), "p": probabilities(p_logits).mean(1), "d+p": probabilities(fused).mean(1)}

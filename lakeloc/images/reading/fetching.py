@@ -1,0 +1,81 @@
+"""Fetching an image from a folder, S3 or the web, and bringing it into its stored form."""
+
+import math
+import os
+import time
+from http.client import HTTPException, IncompleteRead
+from urllib.error import HTTPError
+from urllib.parse import quote
+from urllib.request import Request, urlopen
+
+from PIL import Image
+
+from lakeloc.contracts import InputError
+from lakeloc.images.store import stain, tiles
+from lakeloc.images.store.parts import EncodedImage
+from lakeloc.lake import storage
+
+ATTEMPTS, FIRST_WAIT_SECONDS, TIMEOUT_SECONDS = 4, 0.5, 30
+MOST_BYTES = 2**30
+
+
+class Unreachable(InputError):
+    """The server kept failing, which may pass."""
+
+
+def _request(url: str, method: str = "GET", **headers: str) -> Request:
+    return Request(quote(url, safe="%/:?=&#+~,;@"), headers={"User-Agent": "lakeloc", **headers}, method=method)
+
+
+def download(url: str) -> bytes:
+    """A broken transfer goes on from the byte that it had reached."""
+    content, failure = bytearray(), None
+    for attempt in range(ATTEMPTS):
+        time.sleep(attempt and FIRST_WAIT_SECONDS * 2 ** (attempt - 1))
+        try:
+            rest = {"Range": f"bytes={len(content)}-"} if content else {}
+            with urlopen(_request(url, **rest), timeout=TIMEOUT_SECONDS) as response:
+                if response.status != 206:
+                    content.clear()
+                while chunk := response.read(1 << 16):
+                    content += chunk
+                    if len(content) > MOST_BYTES:
+                        raise InputError(f"it is over the limit of {MOST_BYTES:,} bytes. Cut it into cores or regions.")
+                if response.length:
+                    raise IncompleteRead(b"")
+            return bytes(content)
+        except (OSError, HTTPException) as error:
+            if isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429):
+                raise InputError(f"the link is dead (HTTP {error.code}). Correct it, or remove it.") from None
+            failure = error
+    raise Unreachable(f"the download failed {ATTEMPTS} times ({failure}). Check the server and the network.")
+
+
+def stated_size(url: str) -> int | None:
+    try:
+        with urlopen(_request(url, "HEAD"), timeout=5) as response:
+            return int(response.headers.get("Content-Length", 0)) or None
+    except (OSError, HTTPException):
+        return None
+
+
+def _record(image: Image.Image, source_bytes: float) -> EncodedImage:
+    return EncodedImage(*image.size, stain.stained_fraction(tiles.as_rgb(image)), tiles.encode(image, source_bytes))
+
+
+def fetch(url: str) -> EncodedImage:
+    """Errors name the image."""
+    try:
+        content = download(url) if storage.is_web(url) else storage.read(url)
+        return _record(tiles.decode(content), len(content))
+    except (FileNotFoundError, IsADirectoryError):
+        raise InputError(f"{url}: no such file. Correct its path.") from None
+    except InputError as error:
+        raise type(error)(f"{url}: {error}") from None
+
+
+def stored_form(image: str | os.PathLike[str] | Image.Image) -> EncodedImage:
+    """As an ingest would store it, so that a notebook and a job see the same pixels."""
+    if isinstance(image, Image.Image):
+        return _record(image, math.inf)
+    return fetch(storage.resolve(os.fspath(image), os.getcwd()))

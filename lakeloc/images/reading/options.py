@@ -1,0 +1,24 @@
+"""The keys of an ingest of images."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from lakeloc.spec import Commas, Ingest, Positive, Texts
+
+
+class IngestImages(Ingest):
+    kind: Literal["ingest-images"] = "ingest-images"
+    sources: Texts = Field(min_length=1)
+    skip_bad: bool = False
+    tissues: Commas = Field(default=[])
+    intensity: Commas = Field(default=[])
+    quantity: Commas = Field(default=[])
+    reliability: Commas = Field(default=[])
+    location_map: str | None = None
+    connections: Positive = 8
+
+    NO_EFFECT_ON_RESULT = ("if_missing", "connections")
+
+    def tables(self) -> list[str]:
+        return [*super().tables(), *([self.location_map] if self.location_map and self.location_map != "hpa18" else [])]

@@ -1,0 +1,178 @@
+"""What the lake stores as JSON. Each kind of record has a format version of its own, and reads the earlier ones."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from lakeloc import __version__
+from lakeloc.contracts import InputError, short_list
+from lakeloc.families import family
+
+NEW_TO_THIS_RELEASE = ("extra_forbidden", "unexpected_keyword_argument", "literal_error")
+
+
+def check_format(found: int, known: int, what: str) -> None:
+    if found > known:
+        raise InputError(f"{what} has format version {found}, and this lakeloc reads up to {known}. Upgrade lakeloc.")
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, protected_namespaces=())
+
+
+class Record(Fields):
+    UPGRADES: ClassVar[Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = ()
+    """The first turns format 1 into format 2, and so on. A record gains or changes a field only by one more."""
+
+    @classmethod
+    def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
+        return cls
+
+    @classmethod
+    def parse(cls, content: bytes | str, what: str) -> Self:
+        try:
+            fields = dict(json.loads(content))
+            found, kind = int(fields.pop("format_version", 1)), cls.class_for(fields)
+            check_format(found, 1 + len(kind.UPGRADES), what)
+            for upgrade in kind.UPGRADES[found - 1 :]:
+                fields = upgrade(fields)
+            return kind.model_validate(fields)
+        except (ValueError, TypeError) as error:
+            problems = error.errors() if isinstance(error, ValidationError) else []
+            new = [problem["loc"][-1] for problem in problems if problem["type"] in NEW_TO_THIS_RELEASE]
+            if new and all(problem["type"] != "missing" for problem in problems):
+                raise InputError(f"{what} has {short_list(new)} from a later release. Upgrade lakeloc.") from None
+            raise InputError(f"{what} is damaged, or is not lakeloc's. Copy it again.") from error
+
+    def encoded(self) -> bytes:
+        return json.dumps({"format_version": 1 + len(self.UPGRADES), **self.model_dump(mode="json")}).encode()
+
+
+class RemovedVersion(Record):
+    """Stands in a removed version's place, so that its number is never used again."""
+
+    removed: bool = True
+    fingerprint: str
+
+
+class Manifest(Record):
+    """A version of a dataset or a model. The commit fills in the run and its fingerprint."""
+
+    family: str
+    folders: list[str]
+    run: str = ""
+    fingerprint: str = ""
+    lakeloc_version: str = __version__
+    created_at: str = Field(default_factory=lambda: datetime.now(UTC).isoformat())
+
+    @classmethod
+    def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
+        if fields.get("removed"):
+            return RemovedVersion
+        return family(fields["family"]).manifest if cls is DatasetManifest and "family" in fields else cls
+
+
+class Part(Fields):
+    """Some rows of a dataset: their data, and an index with their metadata as text."""
+
+    n_rows: int
+    path: str
+    index: str
+
+
+class DatasetManifest(Manifest):
+    sources: list[str]
+    n_rows: int
+    labels: dict[str, int]
+    columns: list[str]
+    warnings: list[str]
+    parts: Sequence[Part]
+    species: str | None = None
+
+    def origin(self) -> list[str]:
+        """Lines on what was read."""
+        return self.sources
+
+
+class TrainedOn(Fields):
+    name: str
+    version: int
+    run: str
+
+    def __str__(self) -> str:
+        return f"{self.name}@v{self.version}"
+
+
+class ModelManifest(Manifest):
+    ancestors: list[str]
+    dataset: TrainedOn
+    n_rows: dict[str, int]
+
+
+class ParentModel(Fields):
+    model: str
+    run: str
+
+
+class Provenance(Record):
+    """What a model's card says of where it came from."""
+
+    lakeloc_version: str = __version__
+    name: str
+    family: str
+    run: str
+    dataset: TrainedOn
+    parent: ParentModel | None
+    ancestors: list[str]
+    """The runs that made every dataset and model that it learned from."""
+    seed: int
+    trained_on: str
+    n_rows: dict[str, int]
+    warnings: list[str]
+
+
+class ModelCard(Provenance):
+    settings: Any
+    labels: list[str]
+    tables: list[str] = []
+
+    @classmethod
+    def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
+        return family(fields["family"]).card if "family" in fields else cls
+
+    def details(self) -> dict[str, str]:
+        """The family's own lines in `lakeloc show`."""
+        return {}
+
+
+class RunFacts(Fields):
+    """What an annotation found, for its row of `runs`."""
+
+    n_rows: int | None = None
+    species: str | None = None
+    genes_found: int | None = None
+    genes_expected: int | None = None
+    unknown_fraction: float | None = None
+
+
+class Footer(Record):
+    """What a published file says of its run. The last three are filled in the table of predictions."""
+
+    run: str
+    dataset_version: int
+    model_version: int | None
+    tables: list[str] = []
+    row: RunFacts = Field(default_factory=RunFacts)
+    warnings: list[str] = []
+
+
+class WorkOwners(Record):
+    """Whose a work folder is, so that removing a dataset or a model takes it along."""
+
+    dataset: str | None
+    dataset_version: int | None
+    model: str | None
+    model_version: int | None

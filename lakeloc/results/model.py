@@ -1,0 +1,41 @@
+"""What every family's model offers in Python."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterable
+from typing import Any, Generic
+
+import pandas as pd
+import pyarrow as pa
+
+from lakeloc.lake import storage
+from lakeloc.lake.models import Card, StoredModel
+from lakeloc.results.export import export_model
+
+Location = str | os.PathLike[str]
+
+
+def as_frame(table: pa.Table) -> pd.DataFrame:
+    return table.to_pandas(maps_as_pydicts="lossy")
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=3)
+
+
+class Model(Generic[Card]):
+    """A trained model. `labels` are its cell types or locations, and `card` is all that it records about itself."""
+
+    def __init__(self, stored: StoredModel[Card], device: str = "cpu") -> None:
+        self._stored, self._device = stored, device
+        self.name, self.labels = str(stored), list(stored.card.labels)
+        self.card: dict[str, Any] = json.loads(stored.card.encoded())
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}: {len(self.labels)} labels>"
+
+    def export(self, folder: Location) -> None:
+        """Writes a new folder, which a colleague can give to `load_model` or to `--model`."""
+        export_model(self._stored, storage.resolve(os.fspath(folder), os.getcwd()))

@@ -7,8 +7,8 @@ provider: {type: aws, region: us-east-1, cache_stopped_nodes: false}
 auth: {ssh_user: ubuntu}
 docker:
   container_name: lakeloc
-  head_image: registry.example.com/lakeloc:0.1.0
-  worker_image: registry.example.com/lakeloc:0.1.0-gpu
+  head_image: registry.example.com/lakeloc:0.2.0
+  worker_image: registry.example.com/lakeloc:0.2.0-gpu
 head_node_type: head
 available_node_types:
   head:

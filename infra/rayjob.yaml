@@ -4,7 +4,7 @@ kind: RayJob
 metadata:
   name: lakeloc-train-hcl
 spec:
-  entrypoint: python -m lakeloc.cli.entry eyJ2ZXJzaW9uIjogIjAuMS4wIiwgImxha2UiOiAiczM6Ly9leGFtcGxlLWJ1Y2tldC9sYWtlIiwgInNwZWMiOiB7ImZvcmNlIjogZmFsc2UsICJ3b3JrZXJzIjogbnVsbCwgImRldmljZSI6ICJhdXRvIiwgIndhaXRfZm9yX25vZGVzX3NlY29uZHMiOiA5MDAuMCwgImtpbmQiOiAidHJhaW4iLCAiZGF0YXNldCI6ICJoY2wiLCAibW9kZWwiOiAiaGNsIiwgImluZ2VzdCI6IHsibGFiZWxfY29sdW1uIjogbnVsbCwgIndoZXJlIjogW10sICJsYXllciI6IG51bGwsICJ2YWx1ZXMiOiBudWxsLCAiZ2Vub21lIjogbnVsbCwgImdlbmVzX2luIjogbnVsbCwgImdlbmVfbWFwIjogbnVsbCwgInBhcnRfY2VsbHMiOiA4MTkyLCAiZm9yY2UiOiBmYWxzZSwgIndvcmtlcnMiOiBudWxsLCAiZGV2aWNlIjogImF1dG8iLCAid2FpdF9mb3Jfbm9kZXNfc2Vjb25kcyI6IDkwMC4wLCAia2luZCI6ICJpbmdlc3QtY2VsbHMiLCAibmFtZSI6ICJoY2wiLCAic291cmNlcyI6IFsicmF3L2hjbCJdLCAic2FtcGxlcyI6IG51bGwsICJsYWJlbHMiOiBudWxsLCAibGFiZWxzX2J5IjogImlkIiwgImlmX21pc3NpbmciOiAiRG93bmxvYWQgSENMX0ZpZzFfYWRhdGEuaDVhZCBhbmQgSENMX0ZpZzFfY2VsbF9JbmZvLnhsc3gsIG9yIHRoZSBkZ2UgZmlsZXMgd2l0aCB0aGVpciBBbm5vIHRhYmxlcywgZnJvbSBodHRwczovL2ZpZ3NoYXJlLmNvbS9hcnRpY2xlcy9kYXRhc2V0L0hDTF9ER0VfRGF0YS83MjM1NDcxOyBvciBzY0RlZXBTb3J0J3MgaHVtYW5fKl9kYXRhIGFuZCBodW1hbl8qX2NlbGx0eXBlLmNzdiBmaWxlcyBmcm9tIGh0dHBzOi8vZ2l0aHViLmNvbS9aSlVGYW5MYWIvc2NEZWVwU29ydC9yZWxlYXNlcy4ifSwgInByZXNldCI6IG51bGwsICJzZXR0aW5ncyI6IHt9LCAic2VlZCI6IDAsICJ3aGVyZSI6IFtdLCAic3BsaXRfYnkiOiBudWxsLCAidGVzdF9mcmFjdGlvbiI6IDAuMiwgInRlc3Rfd2hlcmUiOiBbXSwgInZhbGlkYXRpb25fZnJhY3Rpb24iOiAwLjEsICJwZXIiOiBudWxsLCAiZnJvbSI6IG51bGx9LCAicHJvYmUiOiBudWxsfQ==
+  entrypoint: python -m lakeloc.cli.entry eyJ2ZXJzaW9uIjogIjAuMi4wIiwgImxha2UiOiAiczM6Ly9leGFtcGxlLWJ1Y2tldC9sYWtlIiwgInNwZWMiOiB7ImtpbmQiOiAidHJhaW4iLCAiZW5naW5lIjogInJheSIsICJmb3JjZSI6IGZhbHNlLCAid29ya2VycyI6IG51bGwsICJkZXZpY2UiOiAiYXV0byIsICJ3YWl0X2Zvcl9ub2Rlc19zZWNvbmRzIjogOTAwLjAsICJkYXRhc2V0IjogImhjbCIsICJpbmdlc3QiOiB7InNvdXJjZXMiOiBbInJhdy9oY2wiXSwgImlmX21pc3NpbmciOiAiRG93bmxvYWQgSENMX0ZpZzFfYWRhdGEuaDVhZCBhbmQgSENMX0ZpZzFfY2VsbF9JbmZvLnhsc3gsIG9yIHRoZSBkZ2UgZmlsZXMgd2l0aCB0aGVpciBBbm5vIHRhYmxlcywgZnJvbSBodHRwczovL2ZpZ3NoYXJlLmNvbS9hcnRpY2xlcy9kYXRhc2V0L0hDTF9ER0VfRGF0YS83MjM1NDcxOyBvciBzY0RlZXBTb3J0J3MgaHVtYW5fKl9kYXRhIGFuZCBodW1hbl8qX2NlbGx0eXBlLmNzdiBmaWxlcyBmcm9tIGh0dHBzOi8vZ2l0aHViLmNvbS9aSlVGYW5MYWIvc2NEZWVwU29ydC9yZWxlYXNlcy4ifSwgInRvIjogbnVsbCwgIm1vZGVsIjogImhjbCIsICJwcmVzZXQiOiBudWxsLCAic2V0dGluZ3MiOiB7fSwgInNlZWQiOiAwLCAid2hlcmUiOiBbXSwgInNwbGl0X2J5IjogbnVsbCwgInRlc3RfZnJhY3Rpb24iOiAwLjIsICJ0ZXN0X3doZXJlIjogW10sICJ2YWxpZGF0aW9uX2ZyYWN0aW9uIjogMC4xLCAicGVyIjogbnVsbCwgImZyb20iOiBudWxsfSwgInByb2JlIjogbnVsbH0=
   shutdownAfterJobFinishes: true
   ttlSecondsAfterFinished: 60
   rayClusterSpec:
@@ -20,7 +20,7 @@ spec:
           serviceAccountName: lakeloc
           containers:
           - name: head
-            image: lakeloc:0.1.0
+            image: lakeloc:0.2.0
             envFrom:
             - secretRef:
                 name: lakeloc-aws
@@ -43,7 +43,7 @@ spec:
           serviceAccountName: lakeloc
           containers:
           - name: worker
-            image: lakeloc:0.1.0
+            image: lakeloc:0.2.0
             envFrom:
             - secretRef:
                 name: lakeloc-aws
@@ -65,7 +65,7 @@ spec:
           serviceAccountName: lakeloc
           containers:
           - name: worker
-            image: lakeloc:0.1.0-gpu
+            image: lakeloc:0.2.0-gpu
             envFrom:
             - secretRef:
                 name: lakeloc-aws

@@ -1,31 +1,124 @@
-"""The public Python names. Predicting happens in the caller's own process, without Ray."""
+"""The public Python names."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, cast
 
 import pandas as pd
 
-from lakeloc.cells.api import CellModel
+from lakeloc.cells.api import CellModel, is_anndata
+from lakeloc.cells.reading.options import ValueKind
+from lakeloc.contracts import InputError
+from lakeloc.families import family
 from lakeloc.images.api import ImageModel
 from lakeloc.lake import storage
 from lakeloc.lake.models import StoredModel
-from lakeloc.lake.names import is_location
+from lakeloc.lake.names import is_location, is_path
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import runs_table
+from lakeloc.pipelines.naming import name_for, stored_name, typed_dataset, typed_path
 from lakeloc.results.model import Location, Model, as_frame
-from lakeloc.spec import parse_spec
+from lakeloc.spec import OnDataset, parse_spec
 
-__all__ = ["CellModel", "ImageModel", "Model", "load_model", "read_table", "run"]
+__all__ = ["CellModel", "ImageModel", "Model", "load_model", "read_table", "run", "train"]
+
+
+def train(
+    data: Any,
+    *,
+    model: str,
+    lake: Location | None = None,
+    label_column: str | None = None,
+    labels: Location | None = None,
+    layer: str | None = None,
+    values: ValueKind | None = None,
+    skip_bad: bool = False,
+    where: str | Sequence[str] = (),
+    split_by: str | None = None,
+    test_fraction: float = 0.2,
+    preset: Literal["default", "paper", "tiny"] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    from_model: Location | None = None,
+    engine: Literal["auto", "local", "ray"] = "auto",
+    device: Literal["auto", "cpu", "gpu"] = "auto",
+    workers: int | None = None,
+    force: bool = False,
+) -> CellModel | ImageModel:
+    """Trains a model on labelled cells or images, stores it in the lake, and returns it.
+
+    It shows its progress, and scores the model on held-out rows; the scores go to the `metrics` table. Called again
+    with the same data and arguments, it returns the stored model at once.
+
+    Args:
+        data: An AnnData, in memory or backed; the path of a file or folder; or the name of a stored dataset.
+        model: The new model's name, of lower-case letters, digits, - and _.
+        lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
+        label_column: The column that holds the cell types. The default is the first with a usual name for them.
+        labels: The path of a table of labels, which is joined by cell id, or for images by gene.
+        layer: "X", "raw" or a layer's name. The default is the matrix with the most genes, and counts before logs.
+        values: What the matrix holds, such as "counts" or "log1p". By default, the values themselves tell.
+        skip_bad: Leave out images that cannot be read, and go on.
+        where: Conditions on the metadata, such as "tissue=lung". Only rows that meet them all are used.
+        split_by: A column, such as the donor. All rows with one of its values are either trained on or tested on.
+        test_fraction: The share of the rows that is held out for the score.
+        preset: The settings to start from: "default", "paper" (the published network, for a GPU) or "tiny".
+        settings: Changes to the preset, such as {"steps": 2000}.
+        seed: Decides the split and the first weights.
+        from_model: A model to fine-tune: its name, or an exported one's path.
+        engine: "local" trains in this process, and "ray" on Ray. "auto" takes Ray only where it helps.
+        device: "cpu" or "gpu". "auto" takes a GPU if torch can use one.
+        workers: How many processes train together. More than one needs Ray.
+        force: Train again, even if the same model is stored.
+
+    Raises:
+        InputError: The data or an argument cannot be used. The message says what to change.
+    """
+    from lakeloc.pipelines import jobs
+    from lakeloc.pipelines.ingest import ingest
+
+    opened = Lake.at(lake)
+    reading = {"label_column": label_column, "layer": layer, "values": values, "skip_bad": skip_bad}
+    reading = {key: value for key, value in reading.items() if value}
+    reading |= {"labels": typed_path(opened, os.fspath(labels))} if labels else {}
+    if isinstance(from_model, os.PathLike):
+        from_model = os.path.abspath(from_model)
+    elif from_model and is_location(from_model):
+        from_model = typed_path(opened, from_model)
+    keys = {
+        "kind": "train", "dataset": "unnamed", "model": model, "where": where, "split_by": split_by, "seed": seed,
+        "test_fraction": test_fraction, "preset": preset, "settings": settings, "from": from_model, "engine": engine,
+        "device": device, "workers": workers, "force": force,
+    }  # fmt: skip
+    spec = cast(OnDataset, parse_spec(keys, "lakeloc.train"))
+    if is_anndata(data):
+        sources = [f"AnnData for {model}"]
+        own = {"kind": "ingest-cells", "name": name_for(opened, sources, claim=True), "sources": sources}
+        stored = ingest(opened, cast(Any, parse_spec(own | reading, "lakeloc.train")), held=data)
+        spec = spec.with_keys(dataset=stored.dataset_reference)
+    elif isinstance(data, str | os.PathLike):
+        dataset = os.path.abspath(data) if isinstance(data, os.PathLike) else typed_dataset(opened, data)
+        if reading and not is_path(dataset):
+            raise InputError(f"{next(iter(reading))} tells how to read files, and {dataset} names a dataset.")
+        spec = cast(OnDataset, parse_spec(keys | {"dataset": dataset, "ingest": reading or None}, "lakeloc.train"))
+    else:
+        raise InputError(f"data is a {type(data).__name__}. Give an AnnData, a path or a dataset's name.")
+    return load_model(f"{model}@v{jobs.run(opened, spec)[-1].model_version}", lake=opened.root)
 
 
 def load_model(name: Location, *, lake: Location | None = None, device: str = "cpu") -> CellModel | ImageModel:
-    """A model of the lake's by `NAME` or `NAME@vN`, or an exported one by path or URL."""
+    """Opens a trained model.
+
+    Args:
+        name: `NAME` for the newest version in the lake, `NAME@vN` for another, or an exported model's path or URL.
+        lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
+        device: Where `predict` runs: "cpu", or a device of torch's such as "cuda".
+    """
     if isinstance(name, os.PathLike) or is_location(name):
-        stored: StoredModel[Any] = StoredModel.at(storage.resolve(os.fspath(name), os.getcwd()))
+        stored = StoredModel.at(storage.resolve(os.fspath(name), os.getcwd()))
     else:
         stored = StoredModel.open(Lake.at(lake), name)
-    return (CellModel if stored.card.family == "cells" else ImageModel)(stored, device)
+    return cast(CellModel | ImageModel, family(stored.card.family).in_python(stored, device))
 
 
 def read_table(
@@ -36,16 +129,28 @@ def read_table(
     model: str | None = None,
     history: bool = False,
 ) -> pd.DataFrame:
-    """A table's current rows, or with `history` those of every finished run. Maps become dicts."""
+    """Reads a table of results. Its maps, such as `obs`, become dicts.
+
+    Args:
+        name: The table, such as "cell_predictions", "metrics" or "runs".
+        lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
+        dataset: Keep only the rows of this dataset, given by its name or by the path that it was read from.
+        model: Keep only the rows of the model with this name.
+        history: Return the rows of every finished run, and not only the current ones.
+    """
     from lakeloc.results import tables
 
-    return as_frame(tables.read(Lake.at(lake), name, history=history, dataset=dataset, model=model))
+    opened = Lake.at(lake)
+    dataset = dataset and (stored_name(opened, dataset) if is_path(dataset) else dataset)
+    return as_frame(tables.read(opened, name, history=history, dataset=dataset, model=model))
 
 
 def run(spec: Mapping[str, Any] | Location, *, lake: Location | None = None) -> pd.DataFrame:
-    """Runs a job, given as a job file's content, its path or a shipped job's name, and returns its rows of `runs`.
+    """Runs a job, and returns its rows of the `runs` table. If the caller has started Ray, the job uses it.
 
-    It uses the Ray that the caller has started, or else starts one on this machine.
+    Args:
+        spec: A job file's content as a dict, the file's path, or the name of a shipped job.
+        lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
     """
     from lakeloc.pipelines import jobs
     from lakeloc.pipelines.jobfile import read_job

@@ -63,6 +63,18 @@ class Worker:
     map: Map
 
 
+class Optimiser(Protocol):
+    param_groups: list[dict[str, Any]]
+
+    def zero_grad(self) -> None: ...
+
+    def step(self) -> Any: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
+
+
 class Stage(Protocol):
     """A fixed number of optimiser steps, the same on every rank."""
 
@@ -73,7 +85,10 @@ class Stage(Protocol):
     def objective(self) -> torch.nn.Module:
         """Maps a batch to its loss, and holds the weights that this stage moves."""
 
-    def optimiser(self) -> torch.optim.Optimizer: ...
+    def prepare(self, batch: Batch) -> Batch:
+        """What the objective takes. On a CPU it runs beside the step before, so it may use no weight that moves."""
+
+    def optimiser(self) -> Optimiser: ...
 
     def learning_rate(self, step: int) -> float: ...
 

@@ -1,11 +1,25 @@
 """The fast path on a GPU, for both models. It imports only torch, so that it runs on a bare GPU machine."""
 
 import shutil
+import warnings
 from collections.abc import Iterable, Iterator
 
 import torch
 
-from lakeloc.contracts import Arrays, Batch
+from lakeloc.contracts import Arrays, Batch, Optimiser
+
+
+def usable_gpus() -> int:
+    with warnings.catch_warnings(action="ignore"):  # of an old driver, which `why_no_gpu` puts more plainly
+        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def why_no_gpu() -> str:
+    if torch.backends.mps.is_available():
+        return "lakeloc does not use Apple's GPUs"
+    if torch.version.cuda:
+        return f"this torch needs an NVIDIA GPU whose driver supports CUDA {torch.version.cuda}"
+    return "this torch finds no GPU that it was built for"
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -46,7 +60,7 @@ def on_device(arrays: Iterable[Arrays], device: torch.device) -> Iterator[Batch]
         yield copied
 
 
-def train_step(objective: torch.nn.Module, optimiser: torch.optim.Optimizer, batch: Batch) -> torch.Tensor:
+def train_step(objective: torch.nn.Module, optimiser: Optimiser, batch: Batch) -> torch.Tensor:
     loss = objective(batch)
     optimiser.zero_grad()
     loss.backward()

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lakeloc.lake.root import Lake
     from lakeloc.lake.schemas import Table
     from lakeloc.lake.storage import File
+    from lakeloc.results.model import Model
     from lakeloc.results.predictions import Predictions
     from lakeloc.spec import Annotate, Ingest
 
@@ -44,7 +45,9 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     shape: Sequence[str] = ()
     """The settings that fine-tuning cannot change."""
     predictions: Table
-    """The table with a row for each row of a dataset."""
+    """The table with a row for each row of a dataset. It has the column `is_unknown`."""
+    call_column: str
+    """The column of that table with the answer: a label, or a list of them."""
     other_tables: Sequence[Table] = ()
     views: Mapping[str, str] = {}
     """SQL that `lakeloc query` knows by name."""
@@ -54,7 +57,12 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     """Of the formats that `export` writes. Every family has Parquet and CSV."""
 
     @abstractmethod
-    def ingestion(self, lake: Lake, spec: Spec) -> Ingestion: ...
+    def ingestion(self, lake: Lake, spec: Spec, held: Any = None) -> Ingestion:
+        """`held` is data in the caller's memory, if the family has such a form."""
+
+    @abstractmethod
+    def recognises(self, files: Sequence[File]) -> bool:
+        """Whether these files are clearly this family's."""
 
     def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
         """Each place in the inbox that can be ingested on its own, with the files that belong to it."""
@@ -71,6 +79,10 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
         self, dataset: Dataset[Manifest], model: StoredModel[Card], spec: Annotate, splits: np.ndarray
     ) -> Annotation:
         """`splits` has each row's split, or -1 for a row to leave out."""
+
+    @abstractmethod
+    def in_python(self, model: StoredModel[Card], device: str) -> Model[Card]:
+        """What `lakeloc.load_model` returns."""
 
     def csv_rows(self, predictions: Predictions[Manifest]) -> Iterator[pa.Table]:
         return predictions.with_partitions()

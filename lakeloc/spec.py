@@ -9,9 +9,10 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from lakeloc.contracts import InputError, short_list
 from lakeloc.families import families
-from lakeloc.lake.names import check_name, is_location, split_reference
+from lakeloc.lake.names import check_name, is_location, is_path, split_reference
 from lakeloc.lake.storage import SECRET_IN_URL
 
+INBOX = "inbox"
 Settings = TypeVar("Settings")
 
 
@@ -29,7 +30,7 @@ def _comma_separated(value: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(check_name)]
-Reference = Annotated[str, AfterValidator(_check_reference)]
+DatasetOrPath = Annotated[str, AfterValidator(lambda text: text if is_path(text) else _check_reference(text))]
 ModelReference = Annotated[str, AfterValidator(lambda text: text if is_location(text) else _check_reference(text))]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Commas = Annotated[list[str], BeforeValidator(_comma_separated)]
@@ -103,7 +104,7 @@ def _checked_ingest(keys: dict[str, Any]) -> dict[str, Any]:
     check_keys(list(keys), sorted({key for spec in specs.values() for key in spec.model_fields}), "key")
     checked = {key: keys[key] for key in keys.keys() & {"kind"}}
     for spec in specs.values():
-        own = {key: value for key, value in keys.items() if key in spec.model_fields and value is not None}
+        own = {key: value for key, value in keys.items() if key in spec.model_fields and value not in (None, [])}
         parsed = spec.model_validate({"sources": ["any"]} | own | {"name": "any"})
         checked |= parsed.model_dump(include=own.keys() - {"name"}, exclude_defaults=True)
     return checked
@@ -112,11 +113,31 @@ def _checked_ingest(keys: dict[str, Any]) -> dict[str, Any]:
 IngestKeys = Annotated[dict[str, Any], AfterValidator(_checked_ingest)]
 
 
-class Train(Job):
-    kind: Literal["train"] = "train"
-    dataset: Reference
-    model: Name
+class OnDataset(Job):
+    """A job on a stored dataset, or on files that it ingests first."""
+
+    dataset: DatasetOrPath = ""
+    """Without one, the name is made from the ingest's sources."""
     ingest: IngestKeys | None = None
+    to: str | None = None
+
+    @property
+    def existing_model(self) -> str | None:
+        return None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_data(cls, given: Any) -> Any:
+        if isinstance(given, Mapping) and not given.get("dataset"):
+            if not given.get("ingest"):
+                raise ValueError("dataset is missing; give a dataset's name, or the path of your files")
+            return {**given, "dataset": None}
+        return given
+
+
+class Train(OnDataset):
+    kind: Literal["train"] = "train"
+    model: Name
     preset: Literal["default", "paper", "tiny"] | None = None
     settings: dict[str, Any] = {}
     seed: int = Field(default=0, ge=0, lt=2**31)
@@ -128,7 +149,17 @@ class Train(Job):
     per: str | None = None
     from_model: ModelReference | None = Field(default=None, alias="from")
 
-    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "preset", "settings", "per", "from_model")  # or counted otherwise
+    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "preset", "settings", "per", "from_model")  # or counted otherwise
+
+    @property
+    def existing_model(self) -> str | None:
+        return self.from_model
+
+    @model_validator(mode="after")
+    def _writes_one_result(self) -> Self:
+        if self.to and self.per:
+            raise ValueError("per trains several models, and to holds one result. Use `lakeloc export` for each")
+        return self
 
 
 class AnnotateOptions(Strict):
@@ -142,13 +173,16 @@ class AnnotateOptions(Strict):
     batch_size: Positive | None = None
 
 
-class Annotate(Job, AnnotateOptions):
+class Annotate(OnDataset, AnnotateOptions):
     kind: Literal["annotate"] = "annotate"
-    dataset: Reference
     where: Texts = []
     allow_other_species: bool = True
 
-    NO_EFFECT_ON_RESULT = ("dataset", "model", "batch_size")  # or counted otherwise
+    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "model", "batch_size")  # or counted otherwise
+
+    @property
+    def existing_model(self) -> str | None:
+        return self.model
 
 
 class Route(AnnotateOptions):
@@ -160,7 +194,7 @@ class Route(AnnotateOptions):
 
 class AnnotateNew(Job):
     kind: Literal["annotate-new"] = "annotate-new"
-    inbox: str = "inbox"
+    inbox: str = INBOX
     routes: list[Route] = []
     settle_seconds: float = Field(default=300, ge=0)
     reannotate: bool = False
@@ -172,7 +206,7 @@ class Sweep(Job):
     train: Train
     vary: dict[str, list[Any]] = {}
     seeds: list[int] = Field(default=[0, 1, 2, 3, 4], min_length=1)
-    test_on: list[Reference] = []
+    test_on: list[DatasetOrPath] = []
     label_map: str | None = None
 
     @model_validator(mode="before")
@@ -186,6 +220,8 @@ class Sweep(Job):
     def _varies_something(self) -> Self:
         if empty := [key for key, values in self.vary.items() if not values]:
             raise ValueError(f"vary gives no values for {short_list(empty)}")
+        if self.train.to:
+            raise ValueError("a sweep keeps no predictions, so its training takes no to")
         return self
 
 

@@ -1,18 +1,32 @@
 """A model of cells in a notebook."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from lakeloc import console
 from lakeloc.cells.reading.options import IngestCells, ValueKind
-from lakeloc.cells.store.records import CellCard
+from lakeloc.cells.store.records import CELL_ID, CellCard
+from lakeloc.contracts import InputError
 from lakeloc.lake.datasets import require_column
+from lakeloc.lake.root import Lake
 from lakeloc.results.model import Model, as_frame, warn
+from lakeloc.spec import parse_spec
+
+if TYPE_CHECKING:
+    from lakeloc.cells.reading.one_file import FileReader
 
 CELLS_AT_ONCE = 2048
+
+
+def is_anndata(data: object) -> bool:
+    return all(hasattr(type(data), name) for name in ("obs", "var", "layers"))
 
 
 class CellModel(Model[CellCard]):
@@ -27,33 +41,67 @@ class CellModel(Model[CellCard]):
         values: ValueKind | None = None,
         gene_map: Mapping[str, str] | None = None,
         min_genes: int = 50,
+        progress: bool = True,
     ) -> pd.DataFrame:
-        """One row a cell, indexed as `adata.obs`, with the prediction columns of `cell_predictions`."""
+        """Labels cells in this process, as `lakeloc annotate` would, and stores nothing.
+
+        Args:
+            adata: An AnnData, in memory or backed, or the path of any file or folder that lakeloc can ingest.
+            probabilities: Add a column `p_<type>` with the probability of each type.
+            vote_by: A column of the metadata with clusters. `voted_type` is then the commonest type in each.
+            unknown_below: The confidence under which a cell is unknown. The default is the model's own threshold.
+            layer: "X", "raw" or a layer's name. The default is the matrix with the most genes, and counts before logs.
+            values: What the matrix holds, such as "counts" or "log1p". By default, the values themselves tell.
+            gene_map: New names for genes, such as the human ortholog of each mouse gene.
+            min_genes: Refuse data that has fewer of the model's genes than this.
+            progress: Show how many cells are done.
+
+        Returns:
+            A row for each cell, indexed by its name, with `cell_type`, `cell_type_id`, `confidence`, `is_unknown`,
+            `second_type`, `second_confidence` and `voted_type`. If a folder holds several matrices, `source` tells
+            them apart.
+        """
         from lakeloc.cells.annotating import compatibility, predictor, voting
-        from lakeloc.cells.reading import in_memory, layouts, one_file, opening
         from lakeloc.cells.store.blocks import cell_columns
 
-        model, tables, scores = self._stored, [], []
-        columns = [require_column(vote_by, list(adata.obs.columns), "adata.obs", "vote_by")] if vote_by else []
+        model, tables, scores, messages = self._stored, [], [], []
         predict = predictor.CellPredictor(model, unknown_below, None, self._device)
-        spec = IngestCells(name="query", layer=layer, values=values, part_cells=CELLS_AT_ONCE)
-        with opening.errors_naming("adata"):
-            expression = in_memory.expression_of(adata, columns)
-        file = one_file.FileReader(layouts.MatrixFile("adata", ""), expression, spec, None, dict(gene_map or {}))
-        positions, few = compatibility.match_genes(model, "adata", file.genes, min_genes)
-        for span in file.spans():
-            cells, _, _, index, _ = file.read(*span)
-            block = pa.table(cell_columns(cells, positions, len(model.card.genes)))
-            block = block.append_column(voting.CLUSTER, index[columns[0]] if columns else pa.nulls(len(block), "str"))
-            scores.append(predict.probabilities(block))
-            tables.append(predict.rows(block, scores[-1]))
-        rows = voting.voted(voting.majority_types(tables), pa.concat_tables(tables))
-        frame = as_frame(rows.drop_columns(voting.CLUSTER))
-        unknown = frame["is_unknown"][frame["cell_type"].notna()]
-        warn(file.warnings + compatibility.check_species(model, "adata", file.features.species, allowed=True) + few)
-        warn(compatibility.check_unknown(model, "adata", unknown.sum() / max(1, len(unknown))))
+        for file in _files(adata, vote_by, {"layer": layer, "values": values}, dict(gene_map or {})):
+            name, spans = file.item.name, file.spans()
+            positions, few = compatibility.match_genes(model, name, file.genes, min_genes)
+            messages += file.warnings + compatibility.check_species(model, name, file.features.species, True) + few
+            column = vote_by and require_column(vote_by, file.columns, name, "vote_by")
+            with console.progress(f"Labelling {os.path.basename(name)} (cells)", quiet=not progress) as update:
+                for start, stop in spans:
+                    cells, _, _, index, _ = file.read(start, stop)
+                    clusters = index[column] if column else pa.nulls(len(index), pa.string())
+                    own = {CELL_ID: index[CELL_ID], "source": pa.repeat(name, len(index)), voting.CLUSTER: clusters}
+                    block = pa.table(own | cell_columns(cells, positions, len(model.card.genes)))
+                    found = predict.probabilities(block)
+                    tables.append(predict.rows(block, found))
+                    scores += [found] if probabilities else []
+                    update(stop, spans[-1][1])
+        frame = as_frame(voting.voted(voting.majority_types(tables), pa.concat_tables(tables)))
+        ids, unknown = pd.Index(frame[CELL_ID]).rename(None), frame["is_unknown"][frame["cell_type"].notna()]
+        frame = frame.drop(columns=[CELL_ID, voting.CLUSTER, *(["source"] if frame["source"].nunique() == 1 else [])])
+        warn(messages + compatibility.check_unknown(model, name, unknown.sum() / max(1, len(unknown))))
         # Users join this onto `obs`, and AnnData cannot save a text column that is all None.
-        frame = frame.astype({name: "category" for name in frame.select_dtypes(object) if frame[name].isna().all()})
+        empty = [key for key, values in frame.items() if values.dtype.kind == "O" and values.isna().all()]
+        frame = frame.astype(dict.fromkeys(empty, "category"))
         if probabilities:
             frame = frame.join(pd.DataFrame(np.concatenate(scores), columns=[f"p_{label}" for label in self.labels]))
-        return frame.set_axis(adata.obs_names)
+        return frame.set_axis(adata.obs_names if is_anndata(adata) else ids)
+
+
+def _files(data: Any, vote_by: str | None, keys: dict[str, Any], gene_map: dict[str, str]) -> Iterator[FileReader]:
+    from lakeloc.cells.reading import in_memory, ingest, sources
+
+    if not is_anndata(data) and not isinstance(data, str | os.PathLike):
+        raise InputError(f"adata is a {type(data).__name__}. Give an AnnData, or the path of a file or folder.")
+    keys |= {"sources": ["adata" if is_anndata(data) else os.fspath(data)], "part_cells": CELLS_AT_ONCE}
+    spec, here = parse_spec({"kind": "ingest-cells", "name": "query"} | keys, "predict"), Lake(os.getcwd())
+    assert isinstance(spec, IngestCells)
+    if not is_anndata(data):
+        return ingest.CellIngestion(here, spec, sources.FileSources(here, spec), gene_map).readers()
+    columns = [require_column(vote_by, list(data.obs.columns), "adata.obs", "vote_by")] if vote_by else []
+    return ingest.CellIngestion(here, spec, in_memory.HeldSource(here, spec, data, columns), gene_map).readers()

@@ -1,9 +1,9 @@
 """Cells, and scTransSort. Each room is imported when it is first needed: some take seconds to load."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,9 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.storage import File
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Annotate
+
+if TYPE_CHECKING:
+    from lakeloc.results.model import Model
 
 VIEWS = {
     "changed_cells": """
@@ -41,12 +44,18 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
     name, headline, export_suffixes = "cells", ("cell", None), (".h5ad",)
     ingest_spec, manifest, card = IngestCells, CellManifest, CellCard
     settings, presets, shape = CellSettings, PRESETS, SHAPE
-    predictions, other_tables, views = PREDICTIONS, (MARKERS,), VIEWS
+    predictions, call_column, other_tables, views = PREDICTIONS, "cell_type", (MARKERS,), VIEWS
 
-    def ingestion(self, lake: Lake, spec: IngestCells) -> Ingestion:
-        from lakeloc.cells.reading import ingest, sources
+    def ingestion(self, lake: Lake, spec: IngestCells, held: Any = None) -> Ingestion:
+        from lakeloc.cells.reading import in_memory, ingest, sources
 
-        return ingest.CellIngestion(lake, spec, sources.FileSources(lake, spec))
+        found = sources.FileSources(lake, spec) if held is None else in_memory.HeldSource(lake, spec, held)
+        return ingest.CellIngestion(lake, spec, found)
+
+    def recognises(self, files: Sequence[File]) -> bool:
+        from lakeloc.cells.reading.layouts import is_binary_matrix
+
+        return any(is_binary_matrix(file.url) for file in files)
 
     def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
         from lakeloc.cells.reading.sources import inbox_items
@@ -67,6 +76,11 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         from lakeloc.cells.annotating.annotation import CellAnnotation
 
         return CellAnnotation(dataset, model, spec, splits)
+
+    def in_python(self, model: StoredModel[CellCard], device: str) -> "Model[CellCard]":
+        from lakeloc.cells.api import CellModel
+
+        return CellModel(model, device)
 
     def csv_rows(self, predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
         from lakeloc.cells.results.h5ad import cell_names

@@ -8,7 +8,7 @@ from lakeloc import console
 from lakeloc.cli.options import DryRun, LakeUri, OutputFormat
 
 Kind = Literal["dataset", "model"]
-Reference = Annotated[str, typer.Argument(metavar="NAME[@vN]", help="A dataset or a model.")]
+Reference = Annotated[str, typer.Argument(metavar="NAME[@vN]", help="A dataset or a model, or a dataset's path.")]
 
 
 def ls(output: OutputFormat = "table", lake: LakeUri = None) -> None:
@@ -33,10 +33,13 @@ def show(name: Reference, lake: LakeUri = None) -> None:
 
     Example: lakeloc show pancreas@v1
     """
+    from lakeloc.lake.names import is_path
     from lakeloc.lake.root import Lake
+    from lakeloc.pipelines.naming import stored_name
     from lakeloc.results import overview
 
-    for line in overview.show(Lake.at(lake), name):
+    opened = Lake.at(lake)
+    for line in overview.show(opened, stored_name(opened, name) if is_path(name) else name):
         print(line)
 
 
@@ -51,10 +54,14 @@ def rm(
     Example: lakeloc rm atlas@v2
     """
     from lakeloc.contracts import short_list
+    from lakeloc.lake.names import is_path
     from lakeloc.lake.root import Lake
     from lakeloc.lake.upkeep import plan_removal
+    from lakeloc.pipelines.naming import stored_name
 
-    removal = plan_removal(Lake.at(lake), name, kind)
+    opened = Lake.at(lake)
+    name, kind = (stored_name(opened, name), "dataset") if is_path(name) else (name, kind)
+    removal = plan_removal(opened, name, kind)
     what = f"the {removal.out_of.kind} {short_list(reversed(removal.versions), 20)}"
     if not yes:
         typer.confirm(f"Remove {what}, with its tables and history? This cannot be undone", abort=True, err=True)

@@ -32,7 +32,7 @@ def main(encoded: str) -> None:
     resources.require_visible([url for url in (lake.root, *sources) if storage.is_local(url)])
     resources.choose(spec)
     console.say(CHECKS_PASSED)
-    for line in outcome_lines(lake, jobs.run(lake, spec)):
+    for line in outcome_lines(lake, spec, jobs.run(lake, spec)):
         print(f"{RESULT}{line}", flush=True)
 
 

@@ -14,14 +14,17 @@ from lakeloc.cli.options import HowToRun
 from lakeloc.cli.printing import outcome_lines
 from lakeloc.contracts import InputError
 from lakeloc.lake import storage
-from lakeloc.lake.names import is_location
+from lakeloc.lake.names import is_location, is_path
 from lakeloc.lake.root import SCRATCH, Lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.jobfile import parse_yaml
-from lakeloc.spec import Job, parse_spec, with_value
+from lakeloc.pipelines.naming import typed_path
+from lakeloc.spec import KINDS, Job, OnDataset, ingest_kinds, parse_spec, with_value
 
 PATH_KEYS = ("sources", "samples", "labels", "label_map", "gene_map", "location_map", "inbox")
 MODEL_KEYS = ("model", "from", "from_model")
+DATASET_KEYS = ("dataset", "test_on")
+LOCAL_ON_A_CLUSTER = "The local engine runs in this process, and not on a cluster. Use --engine ray."
 
 
 def launch(content: dict[str, Any], origin: str, keys: dict[str, Any], how: HowToRun) -> None:
@@ -31,12 +34,14 @@ def launch(content: dict[str, Any], origin: str, keys: dict[str, Any], how: HowT
     if how.dry_run:
         for line in jobs.dry_run(lake, spec):
             print(line)
-    elif address := cluster_address(how.address):
+    elif spec.engine == "local" and how.address:
+        raise InputError(LOCAL_ON_A_CLUSTER)
+    elif spec.engine != "local" and (address := cluster_address(how.address)):
         _submit(lake, spec, address, origin, wait=not how.no_wait)
     elif how.no_wait:
         raise InputError("--no-wait needs a cluster to leave the job with. Add --address.")
     else:
-        for line in outcome_lines(lake, jobs.run(lake, spec)):
+        for line in outcome_lines(lake, spec, jobs.run(lake, spec)):
             print(line)
 
 
@@ -45,6 +50,8 @@ def print_ray_job(content: dict[str, Any], origin: str, how: HowToRun) -> None:
     from lakeloc.engine.ray.submission import entry_point
 
     root, spec = Lake.locate(how.lake), _build_spec(content, origin, {}, how, None)
+    if spec.engine == "local":
+        raise InputError(LOCAL_ON_A_CLUSTER)
     if storage.is_local(root):
         console.warn(f"the lake is the folder {root}. Mount it in every pod, or give --lake an s3:// prefix.")
     manifest = ray_job(Path(origin).stem, entry_point(root, spec.as_json()), device=spec.device, workers=spec.workers)
@@ -52,7 +59,7 @@ def print_ray_job(content: dict[str, Any], origin: str, how: HowToRun) -> None:
 
 
 def _build_spec(content: dict[str, Any], origin: str, keys: dict[str, Any], how: HowToRun, lake: Lake | None) -> Job:
-    keys = keys | {"force": how.force or None}
+    keys = keys | {"force": how.force or None, "engine": how.engine}
     changes = [(key, value) for key, value in keys.items() if value is not None]
     for text in how.sets or []:
         key, equals, typed = text.partition("=")
@@ -62,18 +69,29 @@ def _build_spec(content: dict[str, Any], origin: str, keys: dict[str, Any], how:
         changes.append((key, parse_yaml(typed, f"--set {key}") if structured else typed))
     for key, value in changes:
         name = key.rpartition(".")[2].replace("-", "_")
-        if lake and (name in PATH_KEYS or (name in MODEL_KEYS and is_location(str(value)))):
-            value = [typed_path(path, lake) for path in value] if isinstance(value, list) else typed_path(value, lake)
-        content = with_value(content, key, value)
+        key = f"ingest.{key}" if key.replace("-", "_") in _keys_of_its_ingest(content) else key
+        content = with_value(content, key, _located(lake, name, value) if lake else value)
     return parse_spec(content, origin)
 
 
-def typed_path(path: Any, lake: Lake) -> Any:
-    """A path on the command line starts at the working folder. If nothing is there, it may start at the lake."""
-    if not isinstance(path, str) or not storage.is_local(path) or path == "hpa18":
-        return path
-    here = storage.resolve(path, os.getcwd())
-    return path if not os.path.exists(here) and storage.exists(lake.resolve(path)) else here
+def _keys_of_its_ingest(content: dict[str, Any]) -> set[str]:
+    """`--set genome=NAME` works wherever files are read, as the messages about those files advise it."""
+    kind = KINDS.get(str(content.get("kind")))
+    if kind is None or not issubclass(kind, OnDataset):
+        return set()
+    return {key for each in ingest_kinds().values() for key in each.model_fields} - {"name", *kind.model_fields}
+
+
+def _located(lake: Lake, key: str, value: Any) -> Any:
+    """A typed value, with a path in it made whole."""
+    if isinstance(value, list):
+        return [_located(lake, key, each) for each in value]
+    if not isinstance(value, str) or storage.SECRET_IN_URL.search(value):
+        return value
+    if key == "to":
+        return storage.resolve(value, os.getcwd())
+    is_file = (key in PATH_KEYS and value != "hpa18") or (key in MODEL_KEYS and is_location(value))
+    return typed_path(lake, value) if is_file or (key in DATASET_KEYS and is_path(value)) else value
 
 
 def _submit(lake: Lake, spec: Job, address: str, title: str, *, wait: bool) -> None:

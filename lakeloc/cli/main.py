@@ -1,5 +1,7 @@
 """The `lakeloc` command. Its modules import the rest inside each command, so that `--help` is quick."""
 
+import atexit
+import gc
 import os
 from typing import Annotated
 
@@ -9,6 +11,7 @@ from lakeloc import __version__
 from lakeloc.cli import cluster, contents, results, work
 from lakeloc.cli.exits import exiting_cleanly
 
+NEW_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "pretty_exceptions_enable": False}
 app = typer.Typer(**PLAIN, context_settings={"help_option_names": ["-h", "--help"]})  # type: ignore[arg-type]
 ingest = typer.Typer(**PLAIN, help="Store cells or images as a dataset.")  # type: ignore[arg-type]
@@ -47,5 +50,8 @@ def _before(
 
 
 def main() -> None:
+    # Python would otherwise spend a fifth of a small job searching the libraries that it loads for garbage.
+    gc.set_threshold(NEW_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     with exiting_cleanly():
         app()

@@ -18,7 +18,12 @@ Address = Annotated[str | None, option("URL", "A Ray cluster's dashboard. [defau
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and write nothing.")]
 Where = Annotated[list[str] | None, option("COND", "Keep the rows with COL=A,B or COL!=A,B. May be repeated.")]
 NewName = Annotated[str, Option("--name", metavar="NAME", help="The dataset's name.")]
-DatasetName = Annotated[str, Argument(metavar="DATASET", help="NAME or NAME@vN.")]
+DatasetName = Annotated[str, Argument(metavar="DATASET", help="NAME, NAME@vN, or the path that it was read from.")]
+DatasetOrPaths = Annotated[
+    list[str] | None, Argument(metavar="DATASET|PATH...", help="NAME or NAME@vN, or files to ingest first.")
+]
+To = Annotated[str | None, option("FILE", "Write the result: .h5ad, .csv, .parquet, or .html for the report.", "--to")]
+SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images, and go on.")]
 ModelName = Annotated[str, option("MODEL", "NAME, NAME@vN, or an exported model's path or URL.", "--model")]
 Format = Literal["table", "csv", "json"]
 OutputFormat = Annotated[Format, Option("--format", help="How to print the rows.")]
@@ -26,6 +31,7 @@ OutputFormat = Annotated[Format, Option("--format", help="How to print the rows.
 
 @dataclass(frozen=True)
 class HowToRun:
+    engine: Annotated[str | None, option("auto|local|ray", "local is this process; auto takes Ray if it helps.")] = None
     dry_run: DryRun = False
     force: Annotated[bool, Option("--force", help="Do it again, even if the result is there.")] = False
     sets: Annotated[list[str] | None, option("KEY=VALUE", "Any key of the job, such as seed=1.", "--set")] = None
@@ -47,6 +53,11 @@ class HowToReadCells:
     label_column: Annotated[str | None, option("COL", "The column with the cell types.")] = None
     layer: Annotated[str | None, option("L", "X, raw or a layer's name. [default: the best one]")] = None
     values: Annotated[str | None, option("KIND", "counts, cpm, tpm, linear, log, log1p, log2 or log10.")] = None
+
+
+@dataclass(frozen=True)
+class HowToReadFiles(HowToReadCells):
+    skip_bad: SkipBad = False
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -12,8 +12,10 @@ from lakeloc.cli.options import Format
 from lakeloc.lake.root import Lake, read_parquet
 from lakeloc.lake.runs import RunRow
 from lakeloc.lake.tables import current_path
-from lakeloc.results.overview import HEADLINES, headline
+from lakeloc.results.overview import HEADLINES, headline, most_common_calls
+from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import records, write_csv
+from lakeloc.spec import Annotate, Job, OnDataset
 
 
 def print_table(table: pa.Table, output: Format = "table") -> None:
@@ -50,7 +52,7 @@ def table_lines(table: pa.Table) -> Iterator[str]:
         yield "  ".join(text.rjust(width) if right else text.ljust(width) for text, width, right in cells).rstrip()
 
 
-def outcome_lines(lake: Lake, rows: list[RunRow]) -> Iterator[str]:
+def outcome_lines(lake: Lake, spec: Job, rows: list[RunRow]) -> Iterator[str]:
     if not rows:
         yield "Nothing new to annotate"
     for row in rows:
@@ -68,3 +70,8 @@ def outcome_lines(lake: Lake, rows: list[RunRow]) -> Iterator[str]:
             url = lake.url(current_path("sweeps", f"{row.dataset}", f"{row.model}"))
             table = read_parquet(url, ["settings", "metric", "mean", "sd", "n"])
             yield from table_lines(table.filter([name in HEADLINES[:3] for name in table["metric"].to_pylist()]))
+    if isinstance(spec, OnDataset) and spec.to:
+        yield f"Wrote {lake.resolve(spec.to)}"
+    if isinstance(spec, Annotate):
+        yield ""
+        yield from table_lines(most_common_calls(Predictions.open(lake, f"{rows[-1].dataset}", f"{rows[-1].model}")))

@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from lakeloc.lake.root import Lake
 
 
-def _open(lake: str | None, model: str) -> tuple["Lake", str]:
-    from lakeloc.cli.launching import typed_path
+def _open(lake: str | None, dataset: str | None, model: str) -> tuple["Lake", str, str]:
     from lakeloc.lake.names import is_location
     from lakeloc.lake.root import Lake
+    from lakeloc.pipelines.naming import stored_name, typed_path
 
     opened = Lake.at(lake)
-    return opened, typed_path(model, opened) if is_location(model) else model
+    name = stored_name(opened, dataset) if dataset else ""
+    return opened, name, typed_path(opened, model) if is_location(model) else model
 
 
 def query(
@@ -51,8 +52,7 @@ def composition(
     from lakeloc.cli.printing import print_table
     from lakeloc.results.predictions import Predictions
 
-    opened, model = _open(lake, model)
-    predictions: Predictions[Any] = Predictions.open(opened, dataset, model)
+    predictions: Predictions[Any] = Predictions.open(*_open(lake, dataset, model))
     print_table(count(predictions, [name.strip() for name in by.split(",") if name.strip()]), output)
 
 
@@ -72,7 +72,7 @@ def export(
     from lakeloc.results.export import export_model, export_predictions
     from lakeloc.results.predictions import Predictions
 
-    opened, model = _open(lake, model)
+    opened, dataset, model = _open(lake, dataset, model)
     target = storage.resolve(to, os.getcwd())
     if dataset:
         own_file = onto and storage.resolve(onto, os.getcwd())
@@ -96,5 +96,6 @@ def report(
     from lakeloc.report.page import write_report
 
     target = storage.resolve(to, os.getcwd())
-    write_report(*_open(lake, model), dataset, target)
+    opened, dataset, model = _open(lake, dataset, model)
+    write_report(opened, model, dataset, target)
     print(target)

@@ -5,13 +5,31 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 from lakeloc.cli import options
-from lakeloc.cli.options import Hardware, HowToReadCells, HowToRun, option, with_option_groups
+from lakeloc.cli.options import Hardware, HowToReadCells, HowToReadFiles, HowToRun, option, with_option_groups
 
 
 def _launch(kind: str, how: HowToRun, keys: dict[str, Any]) -> None:
     from lakeloc.cli.launching import launch
 
     launch({"kind": kind}, f"lakeloc {kind.replace('-', ' ')}", keys, how)
+
+
+def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[str, Any]:
+    from lakeloc.contracts import InputError
+    from lakeloc.lake.names import is_path
+    from lakeloc.lake.root import Lake
+    from lakeloc.pipelines.naming import typed_dataset
+
+    keys = {f"ingest.{key}": value for key, value in vars(reading).items() if value}
+    if len(data) != 1:
+        return keys | {"ingest.sources": data or None}
+    changed = {text.partition("=")[0].removeprefix("ingest.") for text in how.sets or []}
+    if reading.samples or changed & {"sources", "samples"}:
+        return keys | {"dataset": data[0]}  # the name to store those under
+    if not is_path(dataset := typed_dataset(Lake.at(how.lake), data[0])) and keys:
+        flag = next(iter(keys)).replace("ingest.", "--").replace("_", "-")
+        raise InputError(f"{flag} tells how to read files, and {dataset} names a dataset. Give the files' path.")
+    return keys | {"dataset": dataset}
 
 
 @with_option_groups
@@ -36,7 +54,7 @@ def ingest_images(
     sources: Annotated[list[str], Argument(metavar="SOURCE", help="A manifest, a folder of images, or HPA's XML.")],
     name: options.NewName,
     labels: Annotated[str | None, option("TABLE", "Locations by gene, from HPA or ImPLoc.")] = None,
-    skip_bad: Annotated[bool, Option("--skip-bad", help="Record unreadable images, and go on.")] = False,
+    skip_bad: options.SkipBad = False,
     where: options.Where = None,
     how: HowToRun,
 ) -> None:
@@ -51,43 +69,49 @@ def ingest_images(
 @with_option_groups
 def train(
     *,
-    dataset: options.DatasetName,
+    data: options.DatasetOrPaths = None,
     model: Annotated[str, option("NAME", "The new model's name.")],
+    to: options.To = None,
     preset: Annotated[str | None, option("default|paper|tiny", "The settings to start from.")] = None,
     seed: Annotated[int | None, option("N", "For the split and the weights. [default: 0]")] = None,
     split_by: Annotated[str | None, option("COL", "Keep each value of this column on one side.")] = None,
     test_fraction: Annotated[float | None, option("F", "The share held out. [default: 0.2]")] = None,
     where: options.Where = None,
     from_model: Annotated[str | None, option("MODEL", "Fine-tune this model.", "--from")] = None,
+    reading: HowToReadFiles,
     hardware: Hardware,
     how: HowToRun,
 ) -> None:
-    """Train a model on a labelled dataset, and score it on held-out rows.
+    """Train a model on labelled cells or images, and score it on held-out ones.
 
-    Example: lakeloc train reference --model pancreas --split-by donor
+    Example: lakeloc train reference.h5ad --model pancreas --split-by donor
     """
-    keys = {"dataset": dataset, "model": model, "preset": preset, "from": from_model, **vars(hardware)}
+    keys = {"model": model, "to": to, "preset": preset, "from": from_model, **vars(hardware)}
+    keys |= _data_keys(data or [], reading, how)
     _launch("train", how, keys | {"seed": seed, "split_by": split_by, "test_fraction": test_fraction, "where": where})
 
 
 @with_option_groups
 def annotate(
     *,
-    dataset: options.DatasetName,
+    data: options.DatasetOrPaths = None,
     model: options.ModelName,
+    to: options.To = None,
     where: options.Where = None,
     vote_by: Annotated[str | None, option("COL", "Cells: add the majority label of each cluster.")] = None,
     group_by: Annotated[str | None, option("COLS", "Images: what makes a protein's row. [default: protein]")] = None,
     label_map: Annotated[str | None, option("TABLE", "Two columns: a name, and the name to score it as.")] = None,
     unknown_below: Annotated[float | None, option("P", "The confidence under which a call is unknown.")] = None,
+    reading: HowToReadFiles,
     hardware: Hardware,
     how: HowToRun,
 ) -> None:
-    """Label every cell or image of a dataset.
+    """Label every cell or image of a dataset, or of your files.
 
-    Example: lakeloc annotate atlas --model pancreas --vote-by leiden
+    Example: lakeloc annotate atlas.h5ad --model pancreas --to labelled.h5ad
     """
-    keys = {"dataset": dataset, "model": model, "where": where, "vote_by": vote_by, "group_by": group_by}
+    keys = {"model": model, "to": to, "where": where, "vote_by": vote_by, "group_by": group_by}
+    keys |= _data_keys(data or [], reading, how)
     _launch("annotate", how, keys | {"label_map": label_map, "unknown_below": unknown_below, **vars(hardware)})
 
 
@@ -105,10 +129,12 @@ def submit(
     from lakeloc.cli import launching
     from lakeloc.pipelines.jobfile import read_job
 
+    content = read_job(job)
+    content["engine"] = content.get("engine") or "ray"
     if kuberay:
-        launching.print_ray_job(read_job(job), job, how)
+        launching.print_ray_job(content, job, how)
     else:
-        launching.launch(read_job(job), job, {}, how)
+        launching.launch(content, job, {}, how)
 
 
 @with_option_groups
@@ -127,7 +153,7 @@ def demo(*, kind: Annotated[Literal["cells", "images"], Argument()] = "cells", h
 
     about, job, sql = family(kind).demo(Lake.at(how.lake))
     console.say(about)
-    launch(job, "lakeloc demo", {}, how)
+    launch(job | {"engine": "ray"}, "lakeloc demo", {}, how)
     if not (how.dry_run or how.no_wait):
         print(f'\n$ lakeloc query {f"--lake {shlex.quote(how.lake)} " if how.lake else ""}"{sql}"')
         query(sql, lake=how.lake)

@@ -4,13 +4,28 @@ from collections.abc import Callable, Iterator, Sequence
 
 import pyarrow as pa
 
-from lakeloc.contracts import Range
-from lakeloc.engine.executor import Executor
+from lakeloc.contracts import InputError, Range
+from lakeloc.engine.executor import Executor, gpus_in_use
+from lakeloc.engine.local import LocalExecutor
+from lakeloc.engine.ray import session
 from lakeloc.engine.ray.executor import RayExecutor
 from lakeloc.spec import Job
 
 
-def executor_for(job: Job) -> Executor:
+def executor_for(job: Job, *, training: bool = False) -> Executor:
+    if job.engine == "ray" or (job.engine == "auto" and session.is_provided()):
+        return RayExecutor(job)
+    if training and (job.workers or 1) > 1:
+        return _several_processes(job)
+    local = LocalExecutor(job)
+    if local.placement.gpu and (job.workers or (gpus_in_use() if job.engine == "auto" else 1)) > 1:
+        return _several_processes(job)
+    return local
+
+
+def _several_processes(job: Job) -> Executor:
+    if job.engine == "local":
+        raise InputError(f"The local engine is one process, and cannot run {job.workers} workers. Use --engine ray.")
     return RayExecutor(job)
 
 

@@ -6,8 +6,10 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Protocol
 
+from lakeloc import console
 from lakeloc.contracts import LoadPredictor, Range
 
 if TYPE_CHECKING:
@@ -37,6 +39,16 @@ class Executor(Protocol):
 
     def train(self, run: TrainingRun, show: Callable[[str, int, int], None]) -> None:
         """Runs the training loop on the placement's workers. `show` gets the stage, the step and the stage's steps."""
+
+
+@cache
+def gpus_in_use() -> int:
+    """For a machine that has GPUs: how many of them torch can use. If none, the user is told why, once."""
+    from lakeloc.devices import usable_gpus, why_no_gpu
+
+    if not (usable := usable_gpus()):
+        console.say(f"This machine's GPU is left out: {why_no_gpu()}.")
+    return usable
 
 
 def cores() -> int:

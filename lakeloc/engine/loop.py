@@ -4,6 +4,7 @@ import io
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ from safetensors.torch import save
 
 from lakeloc.contracts import LakelocError, Stage, TrainingTask, Worker
 from lakeloc.devices import accelerate, on_device, train_step
+from lakeloc.engine.threads import in_threads
 from lakeloc.lake.models import CARD, WEIGHTS
 from lakeloc.lake.records import Provenance
 from lakeloc.lake.root import Lake, parquet_bytes
@@ -82,8 +84,9 @@ def _run_stage(
     torch.manual_seed(hash((run.provenance.seed, start.stage, start.step, worker.rank)))
     losses: list[torch.Tensor] = []
     last_checkpoint, last_report = time.monotonic(), 0.0
-    batches = on_device(stage.batches(start.step), worker.device)
-    for step, batch in zip(range(start.step + 1, stage.steps + 1), batches, strict=False):
+    batches = on_device(islice(stage.batches(start.step), stage.steps - start.step), worker.device)
+    prepared = in_threads(stage.prepare, batches, 1) if worker.device.type == "cpu" else map(stage.prepare, batches)
+    for step, batch in enumerate(prepared, start=start.step + 1):
         for group in optimiser.param_groups:
             group["lr"] = stage.learning_rate(step - 1) * group.get("rate_scale", 1)
         losses.append(train_step(objective, optimiser, batch))

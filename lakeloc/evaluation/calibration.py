@@ -3,6 +3,7 @@
 import numpy as np
 
 BINS = 15
+TEMPERATURES = np.geomspace(0.5, 4, 64)
 
 
 def confidence_bin(confidence: np.ndarray) -> np.ndarray:
@@ -19,10 +20,9 @@ def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
 
     It is bounded, because a few validation cells that are all right would ask for infinite confidence.
     """
-    from scipy.optimize import minimize_scalar
     from scipy.special import log_softmax
 
     def loss(temperature: float) -> float:
         return -log_softmax(logits / temperature, axis=1)[np.arange(len(labels)), labels].mean()
 
-    return float(minimize_scalar(loss, bounds=(0.5, 4), method="bounded").x)
+    return float(min(TEMPERATURES, key=loss))

@@ -1,28 +1,66 @@
 """A model of images in a notebook."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pandas as pd
 import pyarrow as pa
 from PIL.Image import Image
 
+from lakeloc import console
 from lakeloc.contracts import InputError
+from lakeloc.images.reading.options import IngestImages
 from lakeloc.images.store.records import ImageCard
+from lakeloc.lake import storage
+from lakeloc.lake.root import Lake
 from lakeloc.results.model import Location, Model, as_frame
 
 
 class ImageModel(Model[ImageCard]):
     def predict(
-        self, images: Iterable[Location | Image] | Location, *, unknown_below: float | None = None
+        self,
+        images: Iterable[Location | Image] | Location | Image,
+        *,
+        unknown_below: float | None = None,
+        progress: bool = True,
     ) -> pd.DataFrame:
-        """One row an image, with the prediction columns of `image_predictions`. Give paths, URLs or PIL images."""
+        """Locates the protein in each image in this process, as `lakeloc annotate` would, and stores nothing.
+
+        Args:
+            images: An image's path or URL, a PIL image, a folder of images or a manifest; or a list of any of these.
+            unknown_below: The score under which an image's best location counts as unknown. By default none does.
+            progress: Show how many images are done.
+
+        Returns:
+            A row for each image, with `image_id`, `locations`, `scores`, `stained_fraction`, `is_unknown` and
+            `patches`.
+        """
         from lakeloc.images.annotating.predictor import CALLS, ImagePredictor
         from lakeloc.images.reading.fetching import stored_form
 
-        if not (listed := [images] if isinstance(images, str | os.PathLike) else list(images)):
+        given = [images] if isinstance(images, str | os.PathLike | Image) else images
+        if not (listed := [pair for each in given for pair in _with_ids(each)]):
             raise InputError("There is no image to predict. Give paths, URLs or PIL images.")
-        predictor = ImagePredictor(self._stored, unknown_below, None, self._device)
-        rows = pa.concat_tables(predictor.calls([stored_form(image)]) for image in listed).select(CALLS)
-        ids = pa.array([None if isinstance(image, Image) else os.fspath(image) for image in listed], pa.string())
-        return as_frame(rows.add_column(0, "image_id", ids))
+        predictor, rows = ImagePredictor(self._stored, unknown_below, None, self._device), []
+        with console.progress("Locating (images)", quiet=not progress) as update:
+            for _, image in listed:
+                rows.append(predictor.calls([stored_form(image)]).select(CALLS))
+                update(len(rows), len(listed))
+        ids = pa.array([image_id for image_id, _ in listed], pa.string())
+        return as_frame(pa.concat_tables(rows).add_column(0, "image_id", ids))
+
+
+def _with_ids(given: Location | Image) -> Iterator[tuple[str | None, Location | Image]]:
+    from lakeloc.images.reading.catalogue import catalogue
+    from lakeloc.images.reading.manifest import is_manifest
+
+    if isinstance(given, Image):
+        yield None, given
+        return
+    url = storage.resolve(os.fspath(given), os.getcwd())
+    files = [] if storage.is_web(url) else storage.files(url)
+    if files and (files[0].url != url or is_manifest(files[0])):
+        found = catalogue(Lake(os.getcwd()), IngestImages(name="query", sources=[url]))
+        yield from ((entry.id, entry.url) for entry in found.entries)
+    else:
+        yield os.fspath(given), given

@@ -1,9 +1,9 @@
 """Images, and DeePSLoc. Each room is imported when it is first needed: some take seconds to load."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from lakeloc.lake.storage import File
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Annotate
 
+if TYPE_CHECKING:
+    from lakeloc.results.model import Model
+
 DEMO_QUERY = (
     "SELECT protein, n_images, list_sort(locations) AS locations, true_locations FROM protein_predictions "
     "WHERE dataset = 'demo-synthetic' AND model = 'demo-synthetic' AND split = 'test' ORDER BY protein"
@@ -31,12 +34,19 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
     name, headline = "images", ("image", "d+p")
     ingest_spec, manifest, card = IngestImages, ImageManifest, ImageCard
     settings, presets, shape = ImageSettings, PRESETS, SHAPE
-    predictions, other_tables = PREDICTIONS, (PROTEINS,)
+    predictions, call_column, other_tables = PREDICTIONS, "locations", (PROTEINS,)
 
-    def ingestion(self, lake: Lake, spec: IngestImages) -> Ingestion:
+    def ingestion(self, lake: Lake, spec: IngestImages, held: Any = None) -> Ingestion:
         from lakeloc.images.reading.ingest import ImageIngestion
 
         return ImageIngestion(lake, spec)
+
+    def recognises(self, files: Sequence[File]) -> bool:
+        from lakeloc.images.reading import hpa_xml, manifest
+
+        names = [file.url.lower() for file in files]
+        mostly_images = 2 * sum(name.endswith(manifest.SUFFIXES) for name in names) > len(names)
+        return mostly_images or any(name.endswith(hpa_xml.SUFFIXES) for name in names) or manifest.is_manifest(files[0])
 
     def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
         from lakeloc.images.reading.manifest import inbox_items
@@ -58,6 +68,11 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         from lakeloc.images.annotating.annotation import ImageAnnotation
 
         return ImageAnnotation(dataset, model, spec, splits)
+
+    def in_python(self, model: StoredModel[ImageCard], device: str) -> "Model[ImageCard]":
+        from lakeloc.images.api import ImageModel
+
+        return ImageModel(model, device)
 
     def report_sections(
         self, model: StoredModel[ImageCard], predictions: Predictions[ImageManifest] | None

@@ -57,8 +57,9 @@ class Draft:
 class Ingestion(Protocol):
     """How a family reads a job's sources."""
 
-    inputs: list[storage.File]
-    """Every file that decides the result."""
+    @property
+    def inputs(self) -> list[storage.File]:
+        """Every file that decides the result."""
 
     def build(self, draft: Draft, map_ranges: Map) -> DatasetManifest:
         """Writes the parts into the draft's folder."""

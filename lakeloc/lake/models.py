@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import pyarrow as pa
+from safetensors import SafetensorError
+from safetensors.numpy import load
 
 from lakeloc.contracts import InputError
 from lakeloc.lake import storage
@@ -49,9 +52,11 @@ class StoredModel(Generic[Card]):
         return read_parquet(f"{self.folder}/{name}.parquet")
 
     def weights(self) -> dict[str, Any]:
-        from safetensors import SafetensorError
-        from safetensors.torch import load
+        import torch
 
+        return {name: torch.from_numpy(array) for name, array in self.arrays().items()}
+
+    def arrays(self) -> dict[str, np.ndarray]:
         try:
             return load(storage.read(f"{self.folder}/{WEIGHTS}"))
         except (FileNotFoundError, SafetensorError):

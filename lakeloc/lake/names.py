@@ -37,6 +37,11 @@ def split_reference(reference: str) -> tuple[str, int | None]:
     return check_name(name), int(version[1:]) if at else None
 
 
+def is_path(dataset: str) -> bool:
+    """Whether a DATASET is the path or URL of files. A name has no dot and no slash."""
+    return "." in dataset or "/" in dataset
+
+
 def is_location(reference: str) -> bool:
     """Whether a MODEL is the path or URL of an exported one."""
     return "/" in reference

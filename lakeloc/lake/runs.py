@@ -11,6 +11,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from lakeloc import __version__, console
+from lakeloc.lake.migrations import upgrade_tables
 from lakeloc.lake.records import RunFacts, WorkOwners
 from lakeloc.lake.root import Lake, parquet_bytes
 from lakeloc.lake.schemas import RUNS
@@ -20,6 +21,10 @@ REVISION = 1  # a release that corrects a result raises it, so that reruns compu
 
 def digest(*inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def fingerprint(kind: str, *inputs: Any) -> str:
+    return digest(kind, REVISION, inputs)
 
 
 class RunRow(RunFacts):
@@ -64,7 +69,7 @@ class Attempt:
 
     def identify(self, *inputs: Any, force: bool = False) -> None:
         """Names the run after everything that decides its result. A forced run shares nothing with earlier ones."""
-        self.fingerprint = digest(self.kind, REVISION, inputs)
+        self.fingerprint = fingerprint(self.kind, *inputs)
         self.run = digest(self.fingerprint, self.id) if force else self.fingerprint
 
     @property
@@ -94,6 +99,7 @@ class Attempt:
         return row
 
     def __enter__(self) -> Self:
+        upgrade_tables(self.lake)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:

@@ -1,6 +1,6 @@
 """The tables' columns. Those here serve every family, and each family adds its own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -19,25 +19,34 @@ PARTITIONS = pa.schema({"dataset": TEXT, "model": TEXT})
 class Table:
     name: str
     columns: Mapping[str, pa.DataType]
+    """As format 1 has them."""
+    added: Sequence[Mapping[str, pa.DataType]] = ()
+    """The columns that format 2 added, then those of format 3, and so on. Older rows have nulls there."""
+
+    @property
+    def version(self) -> int:
+        return 1 + len(self.added)
 
     @cached_property
     def schema(self) -> pa.Schema:
-        return pa.schema(self.columns, metadata={FORMAT_KEY: "1"})
+        columns = [column for each in (self.columns, *self.added) for column in each.items()]
+        return pa.schema(columns, metadata={FORMAT_KEY: str(self.version)})
 
     @property
     def with_partitions(self) -> pa.Schema:
         """The table as its readers see it."""
         return self.schema if "dataset" in self.columns else pa.unify_schemas([self.schema, PARTITIONS])
 
-    def conform(self, rows: pa.Table, **constants: object) -> pa.Table:
+    def conform(self, rows: pa.Table, only: Sequence[str] | None = None, **constants: object) -> pa.Table:
         """Columns that the rows lack are null, unless a constant is given. Extra ones are dropped."""
+        schema = pa.schema(map(self.schema.field, only)) if only else self.schema
         columns = [
             rows[field.name].cast(field.type)
             if field.name in rows.column_names and field.name not in constants
             else pa.repeat(pa.scalar(constants.get(field.name), field.type), rows.num_rows)
-            for field in self.schema
+            for field in schema
         ]
-        return pa.table(columns, schema=self.schema)
+        return pa.table(columns, schema=schema)
 
 
 def result_table(name: str, **columns: pa.DataType) -> Table:

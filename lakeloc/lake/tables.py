@@ -19,6 +19,10 @@ def current_path(table: str, dataset: str, model: str) -> str:
     return f"tables/{table}/dataset={dataset}/model={model}/data.parquet"
 
 
+def history_folder(table: str, dataset: str, model: str) -> str:
+    return f"history/{table}/dataset={dataset}/model={model}"
+
+
 def read_footer(lake: Lake, path: str) -> Footer | None:
     """None if there is no such file."""
     try:
@@ -26,7 +30,8 @@ def read_footer(lake: Lake, path: str) -> Footer | None:
             metadata = pq.read_metadata(file).metadata
     except FileNotFoundError:
         return None
-    check_format(int(metadata[FORMAT_KEY]), 1, lake.url(path))
+    table = result_tables().get(path.split("/")[1])  # a later release's own table is unknown here
+    check_format(int(metadata[FORMAT_KEY]), table.version if table else 0, lake.url(path))
     return Footer.parse(metadata[FOOTER_KEY], lake.url(path))
 
 
@@ -42,7 +47,7 @@ class Publication:
     model_version: int | None
 
     def history_path(self, table: str) -> str:
-        return f"history/{table}/dataset={self.dataset}/model={self.model}/{self.run}.parquet"
+        return f"{history_folder(table, self.dataset, self.model)}/{self.run}.parquet"
 
     def footer(self, table: str) -> Footer | None:
         return read_footer(self.lake, self.history_path(table))
@@ -55,7 +60,7 @@ class Publication:
         with self.lake.replacing(self.history_path(name)) as draft, pq.ParquetWriter(draft, schema) as writer:
             for part in parts:
                 if part.num_rows:
-                    writer.write_table(table.conform(part, **stamps))
+                    writer.write_table(table.conform(part, None, **stamps))
         return footer
 
     def make_current(self, table: str) -> None:

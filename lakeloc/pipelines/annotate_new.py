@@ -18,7 +18,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow, digest
 from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.ingest import RemovedByUser, ingest
-from lakeloc.pipelines.naming import claim_name
+from lakeloc.pipelines.naming import name_for
 from lakeloc.spec import Annotate, AnnotateNew, Route
 
 
@@ -95,7 +95,7 @@ def _take(lake: Lake, spec: AnnotateNew, item: InboxItem) -> list[RunRow]:
             raise InputError("no route matches it, so it is left. Add one to the job's routes.")
         model = StoredModel.open(lake, route.model)
         model.require_family(item.family, item.path)
-        name, reading = claim_name(lake, source, item.path), family(item.family).ingest_spec
+        name, reading = name_for(lake, [source], claim=True, inbox=spec.inbox), family(item.family).ingest_spec
         attempt.note(dataset=name, model=model.card.name, model_version=model.number)
         keys = {"skip_bad": route.skip_bad, **route.ingest, **spec.placement(), "name": name, "sources": [source]}
         own = {key: value for key, value in keys.items() if key in reading.model_fields}

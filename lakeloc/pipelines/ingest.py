@@ -9,7 +9,7 @@ from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.families import family
 from lakeloc.lake.drafts import Draft, Ingestion, stamps
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow
+from lakeloc.lake.runs import Attempt, RunRow, fingerprint
 from lakeloc.lake.versions import DATASET, Version, Versions
 from lakeloc.spec import Ingest
 
@@ -18,10 +18,13 @@ class RemovedByUser(Exception):
     """These very inputs made a version that a user has removed."""
 
 
-def ingest(lake: Lake, spec: Ingest, parent: Attempt | None = None, *, even_if_removed: bool = True) -> RunRow:
+def ingest(
+    lake: Lake, spec: Ingest, parent: Attempt | None = None, *, even_if_removed: bool = True, held: object = None
+) -> RunRow:
+    """`held` is data in the caller's memory, which is read in place of the sources."""
     source = short_list(spec.sources or spec.tables()[:1])
     with Attempt(lake, spec.kind, spec.as_json(), parent, dataset=spec.name, source=source) as attempt:
-        versions, ingestion = Versions(lake, DATASET, spec.name), family(spec.family).ingestion(lake, spec)
+        versions, ingestion = Versions(lake, DATASET, spec.name), family(spec.family).ingestion(lake, spec, held)
         versions.require_family(spec.family)
         attempt.identify(spec.result_options(), stamps(ingestion.inputs), force=spec.force)
         if version := versions.made_by(attempt):
@@ -33,6 +36,12 @@ def ingest(lake: Lake, spec: Ingest, parent: Attempt | None = None, *, even_if_r
         manifest = version.manifest
         attempt.warn(manifest.warnings)
         return attempt.succeed(dataset_version=version.number, n_rows=manifest.n_rows, species=manifest.species)
+
+
+def is_newest_version(lake: Lake, spec: Ingest) -> bool:
+    """Whether this very ingest made the newest version of its dataset."""
+    newest, inputs = Versions(lake, DATASET, spec.name).newest(), family(spec.family).ingestion(lake, spec).inputs
+    return bool(newest and newest.manifest.fingerprint == fingerprint(spec.kind, spec.result_options(), stamps(inputs)))
 
 
 def _build(attempt: Attempt, spec: Ingest, ingestion: Ingestion, versions: Versions[Any]) -> Version[Any]:

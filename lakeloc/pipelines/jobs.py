@@ -7,6 +7,7 @@ import yaml
 
 from lakeloc import console
 from lakeloc.families import family
+from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import MissingDownload
 from lakeloc.lake.models import StoredModel
@@ -14,22 +15,21 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
 from lakeloc.pipelines.annotate import annotate, prepare
 from lakeloc.pipelines.annotate_new import annotate_new, pending
+from lakeloc.pipelines.exporting import check_target, export_result
 from lakeloc.pipelines.ingest import ingest
-from lakeloc.pipelines.inputs import ingest_of
+from lakeloc.pipelines.inputs import ingest_first, ingest_of
 from lakeloc.pipelines.sweep import sweep
 from lakeloc.pipelines.train import train
 from lakeloc.pipelines.training_setup import TrainingSetup
-from lakeloc.spec import Annotate, AnnotateNew, Ingest, Job, Sweep, Train
+from lakeloc.spec import Annotate, AnnotateNew, Ingest, Job, OnDataset, Sweep, Train
 
 
 def run(lake: Lake, spec: Job) -> list[RunRow]:
     match spec:
         case Ingest():
             return [ingest(lake, spec)]
-        case Train():
-            return train(lake, spec)
-        case Annotate():
-            return [annotate(lake, spec)]
+        case Train() | Annotate():
+            return _from_files_to_result(lake, spec)
         case AnnotateNew():
             return annotate_new(lake, spec)
         case Sweep():
@@ -37,15 +37,28 @@ def run(lake: Lake, spec: Job) -> list[RunRow]:
     raise TypeError(spec)
 
 
+def _from_files_to_result(lake: Lake, spec: Train | Annotate) -> list[RunRow]:
+    if spec.to:
+        check_target(lake, spec, spec.to)
+    ingested, stored = ingest_first(lake, spec)
+    rows = train(lake, stored) if isinstance(stored, Train) else [annotate(lake, stored)]
+    if spec.to:
+        model = f"{rows[-1].model}@v{rows[-1].model_version}" if rows[-1].model_version else spec.model
+        export_result(lake, spec, spec.to, rows[-1], model)
+    return ingested + rows
+
+
 def sources(lake: Lake, spec: Job | None) -> list[str]:
-    """The user's files that a job names, and without which it fails."""
+    """The user's files and folders that a job names, and without which it fails."""
     if isinstance(spec, Sweep):
         return sources(lake, spec.train)
-    if isinstance(spec, Train):
-        return sources(lake, ingest_of(spec))
     if isinstance(spec, Ingest):
         return [] if spec.if_missing else [lake.resolve(path) for path in spec.tables() + spec.sources]
-    return [lake.resolve(path) for key in ("label_map", "gene_map") if (path := getattr(spec, key, None))]
+    found = [lake.resolve(path) for key in ("label_map", "gene_map") if (path := getattr(spec, key, None))]
+    if isinstance(spec, OnDataset):
+        folder = storage.parent(lake.resolve(spec.to)) if spec.to else ""
+        found += sources(lake, ingest_of(lake, spec)) + ([folder] if folder and storage.is_local(folder) else [])
+    return found
 
 
 def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
@@ -59,17 +72,20 @@ def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
     keys = {"kind": spec.kind} | spec.model_dump(by_alias=True, exclude_defaults=True)
     yield yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
     spec = spec.train if isinstance(spec, Sweep) else spec
+    if isinstance(spec, OnDataset) and spec.to:
+        check_target(lake, spec, spec.to)
     if isinstance(spec, AnnotateNew):
         yield from (f"{item.path} → {item.route.model if item.route else 'no route'}" for item in pending(lake, spec))
+    elif isinstance(spec, OnDataset) and (reading := ingest_of(lake, spec)):
+        try:
+            yield from dry_run(lake, reading)
+            yield f"They would be stored as the dataset {reading.name}"
+        except MissingDownload as missing:
+            console.warn(f"the job cannot run yet. {missing}")
     elif isinstance(spec, Annotate):
         dataset, model = Dataset.open(lake, spec.dataset), StoredModel.open(lake, spec.model)
         console.warn(*prepare(spec, dataset, model)[1])
         yield f"{model} would annotate {dataset}"
-    elif isinstance(spec, Train) and (reading := ingest_of(spec)):
-        try:
-            yield from dry_run(lake, reading)
-        except MissingDownload as missing:
-            console.warn(f"the job cannot run yet. {missing}")
     elif isinstance(spec, Train):
         plan = TrainingSetup.of(spec, dataset := Dataset.open(lake, spec.dataset)).plan()
         console.warn(*plan.warnings)

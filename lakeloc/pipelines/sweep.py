@@ -22,7 +22,7 @@ from lakeloc.lake.runs import Attempt, RunRow, digest
 from lakeloc.lake.schemas import result_tables
 from lakeloc.lake.tables import Publication
 from lakeloc.pipelines.annotate import prepare
-from lakeloc.pipelines.inputs import dataset_of
+from lakeloc.pipelines.inputs import ingest_first
 from lakeloc.pipelines.train import per_value
 from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.spec import Annotate, Sweep, Train, parse_spec, with_value
@@ -36,11 +36,13 @@ class TrialScores(Record):
 
 
 def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
-    ingested, dataset = dataset_of(lake, spec.train.with_keys(**spec.placement()))
+    ingested, base = ingest_first(lake, spec.train.with_keys(**spec.placement()))
+    dataset = Dataset.open(lake, base.dataset)
     names = {"dataset": dataset.name, "dataset_version": dataset.number, "model": spec.name}
     with Attempt(lake, spec.kind, spec.as_json(), None, **names) as attempt:
         planned = list(_trials(spec, dataset))  # every combination is checked before the first is trained
-        others = [Dataset.open(lake, name) for name in spec.test_on]
+        tests = [ingest_first(lake, base.with_keys(dataset=other, ingest=None)) for other in spec.test_on]
+        others = [Dataset.open(lake, test.dataset) for _, test in tests]
         label_map = stamps(require_files([lake.resolve(spec.label_map)] if spec.label_map else []))
         identities = [(varied, setup.identity()) for varied, setup in planned]
         attempt.identify(identities, [other.manifest.run for other in others], label_map, force=spec.force)
@@ -63,7 +65,7 @@ def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
             publication.write("sweeps", [pa.Table.from_pylist(rows, result_tables()["sweeps"].schema)])
         publication.make_current("sweeps")
         lake.remove(attempt.work)
-        return [*ingested, attempt.succeed(n_rows=len(planned))]
+        return [*ingested, *(row for rows, _ in tests for row in rows), attempt.succeed(n_rows=len(planned))]
 
 
 def _trials(spec: Sweep, dataset: Dataset[Any]) -> Iterator[tuple[dict[str, str], TrainingSetup]]:

@@ -1,4 +1,4 @@
-"""Training: ingest if asked, split, fit, publish the model, and annotate its own dataset."""
+"""Training: split, fit, publish the model, and annotate its own dataset."""
 
 from typing import Any
 
@@ -15,16 +15,15 @@ from lakeloc.lake.root import Lake, parquet_bytes
 from lakeloc.lake.runs import Attempt, RunRow
 from lakeloc.lake.versions import MODEL, Version, Versions
 from lakeloc.pipelines.annotate import annotate
-from lakeloc.pipelines.inputs import dataset_of
 from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.spec import Annotate, Train
 from lakeloc.tabular import conditions
 
 
 def train(lake: Lake, spec: Train) -> list[RunRow]:
-    ingested, dataset = dataset_of(lake, spec)
+    dataset = Dataset.open(lake, spec.dataset)
     if not spec.per:
-        return ingested + _train_one(spec, dataset, [])
+        return _train_one(spec, dataset, [])
     trained, failures = [], []
     for value, own in per_value(spec, dataset).items():
         try:
@@ -34,7 +33,7 @@ def train(lake: Lake, spec: Train) -> list[RunRow]:
             failures.append(error)
     if not trained:
         raise failures[0]
-    return ingested + trained
+    return trained
 
 
 def per_value(spec: Train, dataset: Dataset[Any]) -> dict[str, Train]:

@@ -51,7 +51,7 @@ class TrainingSetup:
         from lakeloc.engine.loop import TrainingRun  # a dry run needs no torch
 
         spec, dataset, parent, lake = self.spec, self.dataset, self.parent, self.dataset.lake
-        executor, kind = executor_for(spec), family(dataset.manifest.family)
+        executor, kind = executor_for(spec, training=True), family(dataset.manifest.family)
         if (workers := executor.placement.workers) > len(plan.rows(TRAIN)):
             raise InputError(f"{dataset} has fewer training rows than the {workers} workers. Lower --workers.")
         task = kind.training_task(TrainingInputs(dataset, plan, self.settings, spec.seed, parent), executor.map)

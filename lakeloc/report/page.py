@@ -13,6 +13,7 @@ from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.report import figures
 from lakeloc.report.scores import scores
+from lakeloc.results.export import REPORT_SUFFIXES
 from lakeloc.results.overview import model_facts
 from lakeloc.results.predictions import Predictions
 
@@ -24,7 +25,7 @@ def template(path: str) -> Any:
 
 
 def write_report(lake: Lake, model_reference: str, dataset: str | None, target: str) -> None:
-    if not target.lower().endswith((".html", ".htm")):
+    if not target.lower().endswith(REPORT_SUFFIXES):
         raise InputError(f"{target}: give --to a name that ends in .html.")
     predictions = Predictions.open(lake, dataset, model_reference) if dataset else None
     if predictions and (number := predictions.publication.model_version):  # after a rollback, it is not the newest

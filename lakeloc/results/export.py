@@ -1,5 +1,7 @@
 """Predictions as a file, and a model as a folder."""
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,21 @@ from lakeloc.lake.models import CARD, WEIGHTS, StoredModel
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import write_csv
 
+REPORT_SUFFIXES = (".html", ".htm")
+
 
 def export_formats() -> dict[str, str | None]:
     """Each suffix, with the family that it is for if it is not for all."""
     own = {suffix: each.name for each in families() for suffix in each.export_suffixes}
     return own | dict.fromkeys([".csv", ".parquet"])
+
+
+def require_new_file(target: str, own_files: Sequence[str]) -> None:
+    def is_same(url: str) -> bool:  # through a link, or in another letter case
+        return all(map(os.path.exists, (url, target))) and os.path.samefile(url, target)
+
+    if target in own_files or any(map(is_same, own_files)):
+        raise InputError(f"{target} is your own file, which lakeloc never changes. Give --to another name.")
 
 
 def export_predictions(predictions: Predictions[Any], target: str, onto: str | None) -> None:
@@ -25,8 +37,7 @@ def export_predictions(predictions: Predictions[Any], target: str, onto: str | N
     if suffix not in formats:
         raise InputError(f"{target}: give --to a name that ends in one of: {short_list(formats)}.")
     predictions.require_family(formats[suffix] or kind.name, suffix)
-    if target in (onto, *predictions.dataset.manifest.sources):
-        raise InputError(f"{target} is your own file, which lakeloc never changes. Give --to another name.")
+    require_new_file(target, [*filter(None, [onto]), *predictions.dataset.manifest.sources])
     with storage.creating(target) as draft:
         if suffix == ".parquet":
             with pq.ParquetWriter(draft, predictions.table.with_partitions) as writer:

@@ -37,5 +37,9 @@ class Model(Generic[Card]):
         return f"<{type(self).__name__} {self.name}: {len(self.labels)} labels>"
 
     def export(self, folder: Location) -> None:
-        """Writes a new folder, which a colleague can give to `load_model` or to `--model`."""
+        """Writes the model to a folder, which a colleague can give to `load_model` or to `--model`.
+
+        Args:
+            folder: A path or an s3:// prefix that is new or empty.
+        """
         export_model(self._stored, storage.resolve(os.fspath(folder), os.getcwd()))

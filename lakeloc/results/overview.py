@@ -1,21 +1,26 @@
 """What is in the lake, where it came from and how good it is."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakeloc.contracts import InputError, short_list
-from lakeloc.families import families
+from lakeloc.families import families, family
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.records import DatasetManifest, ModelCard, ModelManifest
 from lakeloc.lake.root import Lake
 from lakeloc.lake.versions import DATASET, KINDS, MODEL, Version, Versions, find, newest_of_each
 from lakeloc.results import tables
+from lakeloc.results.predictions import Predictions
 
 SPLITS_HELD_OUT_FIRST = ("test", "validation", "all", "train")
 HEADLINES = ("accuracy", "macro_f1", "subset_accuracy", "label_f1")
+UNKNOWN, EMPTY, MOST_CALLS_LISTED = "(unknown)", "(empty)", 15
 
 
 def main_scores(rows: pa.Table) -> list[dict[str, Any]]:
@@ -31,6 +36,24 @@ def headline(metrics: pa.Table) -> str:
         return ""
     scores, split = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows[:2]), rows[0]["split"]
     return f"{scores} on {rows[0]['support']:,} {'labelled' if split == 'all' else split} {rows[0]['level']}s"
+
+
+def most_common_calls(predictions: Predictions[Any]) -> pa.Table:
+    """How often each answer was given, in a table that fits a screen."""
+    kind, counts = family(predictions.dataset.manifest.family), Counter[str]()
+    for rows in predictions.batches([kind.call_column, "is_unknown"]):
+        calls = rows[kind.call_column]
+        if pa.types.is_list(calls.type):
+            calls = pa.array(["; ".join(sorted(labels)) or None for labels in calls.to_pylist()], pa.string())
+        calls = pc.if_else(calls.is_null(), EMPTY, pc.if_else(rows["is_unknown"], UNKNOWN, calls))
+        counts.update({each["values"]: each["counts"] for each in pc.value_counts(calls).to_pylist()})
+    total, no_answer = counts.total(), [(name, counts.pop(name)) for name in (UNKNOWN, EMPTY) if name in counts]
+    listed = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+    if len(rest := listed[MOST_CALLS_LISTED - 1 :]) > 1:
+        listed[MOST_CALLS_LISTED - 1 :] = [(f"({len(rest):,} others)", sum(n for _, n in rest))]
+    names, sizes = zip(*listed, *no_answer, strict=True)
+    percent = [Decimal(f"{100 * n / total:.1f}") for n in sizes]
+    return pa.table({kind.call_column: names, kind.name: sizes, "percent": percent})
 
 
 def _own_scores(lake: Lake, model: Version[ModelManifest]) -> str:

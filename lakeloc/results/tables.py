@@ -9,6 +9,7 @@ import pyarrow.dataset as ds
 from lakeloc.contracts import InputError
 from lakeloc.families import families
 from lakeloc.lake import storage
+from lakeloc.lake.migrations import stored_formats
 from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import PARTITIONS, all_tables, result_tables
 
@@ -17,6 +18,7 @@ def open_table(lake: Lake, name: str, *, history: bool = False) -> ds.Dataset:
     """Files are listed, not globbed, so that the lake's own path may hold `*` or `=`. No files is an empty table."""
     if name not in (tables := result_tables() if history else all_tables()):
         raise InputError(f"There is no table {name!r}. Use one of: {', '.join(tables)}.")
+    stored_formats(lake)
     folder = lake.url(f"{'history' if history else 'tables'}/{name}")
     files = [file.url.removeprefix("s3://") for file in storage.files(folder) if file.url.endswith(".parquet")]
     layout = {"partitioning": ds.partitioning(PARTITIONS, flavor="hive"), "filesystem": storage.filesystem(folder)}

@@ -1,6 +1,5 @@
 """Annotating a stored dataset of cells: what the workers read, and the tables that their parts add up to."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -8,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.annotating import compatibility, scoring
+from lakeloc.cells.annotating.predictor import CellPredictor
 from lakeloc.cells.annotating.voting import CLUSTER, majority_types, voted
 from lakeloc.cells.store.blocks import cell_columns
 from lakeloc.cells.store.parts import read_cells, read_genes
@@ -41,12 +41,6 @@ def _read(
     return pa.table(passed_on | cell_columns(read_cells(lake, own.part, own.rows), positions[own.part.genes], width))
 
 
-def _load(model: StoredModel[CellCard], spec: Annotate, device: str) -> Callable[[pa.Table], pa.Table]:
-    from lakeloc.cells.annotating.predictor import CellPredictor  # a driver on Ray never needs torch
-
-    return CellPredictor(model, spec.unknown_below, spec.batch_size, device)
-
-
 class CellAnnotation(Annotation):
     def __init__(
         self, dataset: Dataset[CellManifest], model: StoredModel[CellCard], spec: Annotate, splits: np.ndarray
@@ -71,7 +65,7 @@ class CellAnnotation(Annotation):
         self.facts = RunFacts(species=manifest.species, genes_found=found, genes_expected=width)
         self.vote_by = dataset.column(spec.vote_by, "--vote-by") if spec.vote_by else None
         self.read = partial(_read, lake, positions, width, manifest.map_columns, self.vote_by)
-        self.load = partial(_load, model, spec)
+        self.load = partial(CellPredictor, model, spec.unknown_below, spec.batch_size)
 
     def summarise(self, read_parts: ReadParts) -> Summary:
         scorer, n_rows, n_empty, n_unknown = scoring.Scorer(self.model, self.label_map), 0, 0, 0

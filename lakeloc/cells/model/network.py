@@ -6,11 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from lakeloc.cells.model.settings import CellSettings
+from lakeloc.cells.model.settings import INPUT_LENGTH, NO_SUCH_TYPE, TINY, CellSettings
 from lakeloc.devices import mixed_precision
-
-INPUT_LENGTH = 16
-TINY = 1e-12
 
 
 class Block(nn.Module):
@@ -112,7 +109,7 @@ class ScTransSort(nn.Module):
 
     def with_none(self, logits: Tensor) -> Tensor:
         """A last logit, fixed at zero, stands for a type that the reference lacks."""
-        return F.pad(logits, (0, 1), value=0 if self.settings.novel_weight else -1e4)
+        return F.pad(logits, (0, 1), value=0 if self.settings.novel_weight else NO_SUCH_TYPE)
 
     def cascade(self, x: Tensor) -> Tensor:
         """The logits for annotation: the transformer is asked only where the linear path is unsure."""

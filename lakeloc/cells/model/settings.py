@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+INPUT_LENGTH = 16
+TINY = 1e-12
+NO_SUCH_TYPE = -1e4
+"""The logit of an unknown type, in a model that was taught none."""
+
 
 @dataclass(frozen=True)
 class CellSettings:

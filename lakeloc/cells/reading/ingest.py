@@ -11,9 +11,9 @@ import pandas as pd
 from lakeloc import console
 from lakeloc.cells.reading.labels import LabelTable
 from lakeloc.cells.reading.layouts import MatrixFile
-from lakeloc.cells.reading.one_file import FileReader
+from lakeloc.cells.reading.one_file import FileReader, GeneMap
 from lakeloc.cells.reading.options import IngestCells
-from lakeloc.cells.reading.sources import FileSources
+from lakeloc.cells.reading.sources import Sources
 from lakeloc.cells.reading.tally import Tally
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest, CellPart, FileFacts
@@ -42,10 +42,14 @@ class FileReceipt(PartReceipt):
 
 
 class CellIngestion:
-    def __init__(self, lake: Lake, spec: IngestCells, sources: FileSources) -> None:
-        self.lake, self.spec, self.sources, self.inputs = lake, spec, sources, sources.inputs
-        self.gene_map = read_map(lake.resolve(spec.gene_map)) if spec.gene_map else {}
+    def __init__(self, lake: Lake, spec: IngestCells, sources: Sources, gene_map: GeneMap | None = None) -> None:
+        self.lake, self.spec, self.sources = lake, spec, sources
+        self.gene_map = read_map(lake.resolve(spec.gene_map)) if spec.gene_map else gene_map or {}
         self._label_table = lru_cache(1)(lambda url: LabelTable(url, spec.label_column))  # files in a row share one
+
+    @property
+    def inputs(self) -> list[storage.File]:
+        return self.sources.inputs
 
     def preview(self) -> tuple[list[str], dict[str, int], list[str]]:
         found = self._manifest(None)
@@ -53,6 +57,13 @@ class CellIngestion:
 
     def build(self, draft: Draft, map_ranges: Map) -> CellManifest:
         return self._manifest(draft)
+
+    def readers(self) -> Iterator[FileReader]:
+        """Each file in turn, for a caller that stores nothing."""
+        with self.sources.matrices() as items:
+            for item in items:
+                with self._reader(item) as file:
+                    yield file
 
     @contextmanager
     def _reader(self, item: MatrixFile) -> Iterator[FileReader]:

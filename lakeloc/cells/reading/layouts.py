@@ -57,6 +57,11 @@ def is_archive(url: str) -> bool:
     return url.lower().endswith(ARCHIVES) and not url.lower().endswith(".zarr.zip")
 
 
+def is_binary_matrix(url: str) -> bool:
+    """A text file could as well be a table of anything else."""
+    return basename(url) in ZARR_MARKERS or (url.lower().endswith(MATRICES) and not url.lower().endswith(TEXT))
+
+
 def tissue_of(sample: str) -> str:
     """`AdultLung1` is Lung. Fetal and neonatal tissues stay apart, as in both atlases."""
     return re.sub(r"^adult[-_ ]?|[-_ ]?\d+$", "", sample, flags=re.IGNORECASE) or sample

@@ -52,7 +52,7 @@ class FileReader:
         self.warnings = [*self.features.warnings, *filter(None, [self.choice.values.warning])]
         self.warnings += unused_map(spec.gene_map, gene_map, self.genes != self.features.genes)
         self.table_rows = self._join(table) if table else None
-        columns = list(self._obs(0, 1).columns)
+        self.columns = columns = list(self._obs(0, 1).columns)
         self.label = self._label_column(columns)
         self.where = conditions.parse(spec.where, lambda name, flag: require_column(name, columns, item.name, flag))
 

@@ -18,6 +18,7 @@ from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.tabular.sheets import reading
 
+CACHE_BYTES = 64 << 20
 HDF5 = (".h5ad", ".h5", ".hdf5", ".loom")
 MATRIX_MARKET = (".mtx", ".mtx.gz")
 TEXT = tuple(f"{kind}{gz}" for kind in (".csv", ".tsv", ".txt", ".tab") for gz in ("", ".gz"))
@@ -73,7 +74,10 @@ def _read(path: Path, scratch: Path, stack: ExitStack, genes_in: str | None) -> 
     if name.endswith(MATRIX_MARKET):
         return read_10x_mtx(path, scratch)
     if name.endswith(HDF5) or h5py.is_hdf5(path):
-        file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=64 << 20, locking=False))
+        try:
+            file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES, locking=False))
+        except OSError:  # if a backed AnnData has it open, HDF5 insists on the same locking
+            file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES))
         if isinstance(file.get("matrix"), h5py.Dataset):
             return read_loom(file)
         return read_10x_h5(file) if "obs" not in file and genome_groups(file) else read_anndata(file, "h5ad", scratch)

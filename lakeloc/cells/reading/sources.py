@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
+from typing import Protocol
 
 from lakeloc import console
 from lakeloc.cells.reading import layouts
@@ -15,6 +16,18 @@ from lakeloc.lake import storage
 from lakeloc.lake.drafts import require_files
 from lakeloc.lake.root import Lake
 from lakeloc.tabular.sheets import read_sheet
+
+
+class Sources(Protocol):
+    names: list[str]
+
+    @property
+    def inputs(self) -> list[storage.File]:
+        """Every file that decides the result."""
+
+    def matrices(self) -> AbstractContextManager[list[MatrixFile]]: ...
+
+    def open(self, item: MatrixFile) -> AbstractContextManager[Expression]: ...
 
 
 class FileSources:

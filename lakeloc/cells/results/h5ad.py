@@ -93,7 +93,8 @@ def write_onto(predictions: Predictions[CellManifest], own_file: str, path: Path
             obs = anndata.io.read_elem(file["obs"]) if "encoding-type" in file.attrs else None
         old = anndata.read_h5ad(path) if obs is None else None  # the layouts before anndata 0.8 are rewritten whole
     obs = old.obs if old is not None else obs
-    obs = _with_predictions(obs, predictions, _rows_of(obs, cell_names(predictions.dataset), own_file))
+    is_source = predictions.dataset.manifest.sources == [own_file]
+    obs = _with_predictions(obs, predictions, _rows_of(obs, cell_names(predictions.dataset), own_file, is_source))
     with anndata.settings.override(allow_write_nullable_strings=True):
         if old is not None:
             old.obs = obs
@@ -103,9 +104,11 @@ def write_onto(predictions: Predictions[CellManifest], own_file: str, path: Path
                 write_elem(file, "obs", obs)
 
 
-def _rows_of(obs: pd.DataFrame, cells: pd.DataFrame, own_file: str) -> np.ndarray:
+def _rows_of(obs: pd.DataFrame, cells: pd.DataFrame, own_file: str, is_source: bool) -> np.ndarray:
     """Joins by sample and barcode, or by name alone where no column of the user's holds the samples."""
     ids, samples = obs.index.astype(str).to_numpy(), cells["sample"].fillna("").map(column_key).to_numpy()
+    if np.array_equal(ids, cells["id"]) and (cells["id"].is_unique or is_source):
+        return np.arange(len(ids))
     columns = filter(None, (match_column(name, obs.columns) for name in (*SAMPLE_COLUMNS, "batch", "library_id")))
     own_samples = (obs[column].astype(str).map(column_key).to_numpy() for column in columns)
     rows = np.full(len(obs), -1)

@@ -16,13 +16,13 @@ GENOME_PREFIX = re.compile(r"^(GRC[hm]\d+|hg\d\d|mm\d+)_+")  # Cell Ranger adds 
 
 @cache
 def symbols_by_id(species: str) -> dict[str, str]:
-    text = gzip.decompress((files(__package__) / f"{species}.tsv.gz").read_bytes()).decode()
-    return {line.partition("\t")[0]: line.partition("\t")[2] for line in text.splitlines()}
+    fields = gzip.decompress((files(__package__) / f"{species}.tsv.gz").read_bytes()).decode().split()
+    return dict(zip(fields[::2], fields[1::2], strict=True))
 
 
 @cache
 def known_keys(species: str) -> frozenset[str]:
-    return frozenset(map(key_of, symbols_by_id(species).values()))
+    return frozenset(key_of(" ".join(symbols_by_id(species).values())).split())
 
 
 def key_of(symbol: str) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from lakeloc.cells.model import noise
 from lakeloc.cells.model.network import ScTransSort, densify
 from lakeloc.cells.model.objective import CellObjective, as_counts, perturb
 from lakeloc.cells.model.settings import NO_AUGMENTATION, CellSettings
@@ -55,7 +56,7 @@ def calibrate(objective: CellObjective, pool: Pool, seed: int) -> Calibration:
     for share in GENE_SHARES:
         blocks = []
         for values, measured in _dense(network, map(pool.batch, np.array_split(rows, -(-len(rows) // CELLS_AT_ONCE)))):
-            panel = measured * (torch.rand_like(values) < share)
+            panel = measured * (noise.uniform(values) < share)
             perturbed = perturb(as_counts(values), panel, objective.soup, ANOTHER_STUDY)
             blocks.append(network.cascade(network.inputs(*perturbed)))
         logits = network.with_none(torch.cat(blocks)).cpu()
@@ -72,7 +73,7 @@ def markers(network: ScTransSort, pool: Pool, types: list[str], genes: list[str]
         label = int(pool.labels[rows[0]])
         rows = rows[:: -(-len(rows) // CELLS_TO_EXPLAIN)]
         x = network.inputs(*next(_dense(network, iter([pool.batch(rows)])))).requires_grad_()
-        logits = network(x)
+        logits = network.cascade(x)
         (gradient,) = torch.autograd.grad((logits[:, label] - logits.mean(1)).sum(), x)
         means[label], slopes[label] = x.detach().mean(0), gradient.mean(0)
     usual = torch.stack(list(means.values())).mean(0)

@@ -6,14 +6,14 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
-import torch
 
-from lakeloc.cells.model.objective import CellObjective, make_optimiser
+from lakeloc.cells.model.objective import CellObjective
+from lakeloc.cells.model.optimiser import make_optimiser
 from lakeloc.cells.store.blocks import read_block
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.pool import LabelledCells, Pool
-from lakeloc.contracts import Arrays, Worker
+from lakeloc.contracts import Arrays, Batch, Optimiser, Worker
 from lakeloc.evaluation.splits import share_of_rank
 
 FEWEST_STEPS, STEPS_PER_TYPE, MOST_STEPS = 1000, 50, 8000
@@ -42,7 +42,10 @@ class CellStage:
         self.n_pools = math.ceil(self.steps / self.steps_per_pool)
         self._in_memory: dict[int, Pool] = {}
 
-    def optimiser(self) -> torch.optim.Optimizer:
+    def prepare(self, batch: Batch) -> Batch:
+        return self.objective.augment(batch)
+
+    def optimiser(self) -> Optimiser:
         return make_optimiser(self.objective, self.settings)
 
     def learning_rate(self, step: int) -> float:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lakeloc import console
+from lakeloc.engine.executor import gpus_in_use
 
 OBJECT_STORE_BYTES = 1 << 30
 EMBEDDED_DEFAULTS = {
@@ -36,6 +37,11 @@ session = Session()
 def inside_a_job() -> bool:
     """Whether the Ray Jobs API started this process."""
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def is_provided() -> bool:
+    """Whether a cluster runs this process, or the caller has started a Ray of its own."""
+    return inside_a_job() or ("ray" in sys.modules and sys.modules["ray"].is_initialized() and not session.embedded)
 
 
 def start() -> Any:
@@ -82,6 +88,16 @@ def _keep_to_loopback() -> None:
     )
 
 
+def _gpus_to_declare() -> int:
+    """Ray would count every GPU that it finds, and training would then fail on one that torch cannot use."""
+    from ray._private.accelerators import get_accelerator_manager_for_resource
+
+    manager = get_accelerator_manager_for_resource("GPU")
+    if not manager.get_current_node_num_accelerators() or manager.get_current_process_visible_accelerator_ids() == []:
+        return 0  # without the seconds that torch takes to load
+    return gpus_in_use()
+
+
 def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
     from unittest.mock import patch
 
@@ -92,6 +108,7 @@ def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
     has_token = os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}
     if not has_token and not Path("~/.ray/auth_token").expanduser().exists():
         os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)  # or Ray would leave one in the user's home
+    resources = {"num_gpus": _gpus_to_declare(), "object_store_memory": OBJECT_STORE_BYTES}
     with (
         # Even without a dashboard, this process starts, and asks cloud metadata addresses where it runs.
         patch("ray._private.node.Node.start_api_server"),
@@ -99,6 +116,6 @@ def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
         # For a caller that imported Ray before the environment was set.
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
-        ray.init(address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, **options)
+        ray.init(address="local", include_dashboard=False, **resources, **options)
     session.embedded = True
     atexit.register(ray.shutdown)

@@ -43,8 +43,15 @@ class _GpuActor:
 
         self.predict = load("cuda" if torch.cuda.is_available() else "cpu")
 
-    def __call__(self, block: pa.Table) -> pa.Table:
-        return self.predict(block)
+    def __call__(self, row: pa.Table) -> pa.Table:
+        return self.predict(pa.table({name: row[name][0].values for name in row.column_names}))
+
+
+def _as_one_row(function: Callable[[Any], pa.Table], own: Any) -> pa.Table:
+    """For a GPU, Ray Data cuts blocks into batches of a fixed size. As a row of lists, a range stays whole."""
+    block = function(own)
+    columns = (pa.LargeListArray.from_arrays([0, len(block)], each.combine_chunks()) for each in block.columns)
+    return pa.table(list(columns), block.column_names)
 
 
 def map_ranges(
@@ -65,12 +72,12 @@ def map_ranges(
     context.execution_options.preserve_order = True
     context.target_max_block_size = None  # a range's block is never split
     with ray.data.DataContext.current(context):
-        source = _Ranges(ray.put((function, None if on_gpus else then)), ranges)
+        source = _Ranges(ray.put((partial(_as_one_row, function), None) if on_gpus else (function, then)), ranges)
         tasks = ray.data.TaskPoolStrategy(size=None if on_gpus else most_tasks)
         dataset = ray.data.read_datasource(source, override_num_blocks=len(ranges), compute=tasks, **task_options)
         if on_gpus:
             actors = ray.data.ActorPoolStrategy(size=min(gpus, len(ranges)))
-            whole_blocks: dict[str, Any] = {"batch_size": None, "batch_format": "pyarrow", "compute": actors}
+            whole_blocks: dict[str, Any] = {"batch_size": 1, "batch_format": "pyarrow", "compute": actors}
             dataset = dataset.map_batches(_GpuActor, fn_constructor_args=[then], num_cpus=0, num_gpus=1, **whole_blocks)
     try:
         yield from dataset.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0)

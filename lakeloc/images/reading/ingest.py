@@ -1,5 +1,6 @@
 """Images become one dataset. The engine's tasks fetch and tile them, a part each."""
 
+import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -64,7 +65,8 @@ class ImageIngestion:
         threads = min(DOWNLOADS_PER_TASK, spec.connections) if self.links else 1
         most_tasks = spec.connections // threads if self.links else spec.workers
         pending = [(key, group) for key, group in groups.items() if key not in receipts]
-        with console.progress("Tiling images (parts)") as update:
+        # Decoding hides warnings, which threads cannot undo safely; the outer context puts the filters back.
+        with console.progress("Tiling images (parts)") as update, warnings.catch_warnings():
             for done in map_ranges(partial(_tile, draft, spec.skip_bad, threads), pending, most_tasks=most_tasks):
                 receipt = TilesReceipt.parse(done["receipt"][0].as_py(), "A receipt")
                 receipts[receipt.key] = receipt

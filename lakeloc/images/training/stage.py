@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from lakeloc.contracts import Arrays, Worker
+from lakeloc.contracts import Arrays, Batch, Worker
 from lakeloc.evaluation.splits import rows_by_value, share_of_rank
 from lakeloc.images.annotating.calls import chosen
 from lakeloc.images.annotating.patches import place_patches
@@ -46,6 +46,9 @@ class ImageStage:
         a_pass = len(data.train_rows) / (settings.batch_size * worker.world_size)
         by_size = min(MOST_STEPS, max(FEWEST_STEPS[name], math.ceil(PASSES[name] * a_pass)))
         self.steps = getattr(settings, f"{name}_steps") or math.ceil(settings.epochs * a_pass) or by_size
+
+    def prepare(self, batch: Batch) -> Batch:
+        return batch  # the readers have augmented it
 
     def optimiser(self) -> torch.optim.Optimizer:
         return self.objective.optimiser()

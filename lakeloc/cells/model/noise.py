@@ -1,0 +1,39 @@
+"""Random numbers for augmentation. Drawn afresh for each gene of each cell, they would take a third of a CPU's step."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+SMALLEST_BANK = 1 << 20
+
+
+@lru_cache(4)
+def _bank(distribution: str, size: int) -> Tensor:
+    return getattr(torch.empty(size), distribution)(generator=torch.Generator().manual_seed(0))
+
+
+def _like(values: Tensor, distribution: str) -> Tensor:
+    """On a CPU, a stretch at a random place in a bank of such numbers. It must not be written to."""
+    if values.is_cuda:
+        return getattr(torch.empty_like(values), distribution)()
+    size = max(SMALLEST_BANK, 4 << values.numel().bit_length())
+    start = int(torch.randint(size - values.numel(), ()))
+    return _bank(distribution, size)[start : start + values.numel()].view(values.shape)
+
+
+def uniform(like: Tensor) -> Tensor:
+    return _like(like, "uniform_")
+
+
+def normal(like: Tensor) -> Tensor:
+    return _like(like, "normal_")
+
+
+def poisson(rates: Tensor) -> Tensor:
+    """Most counts are 0. The wait for the first event tells which are not, and only those are drawn."""
+    if rates.is_cuda:
+        return torch.poisson(rates)
+    left = (rates - _like(rates, "exponential_")).ravel()
+    seen = (left > 0).nonzero()[:, 0]
+    return torch.zeros_like(left).index_copy_(0, seen, 1 + torch.poisson(left[seen])).view(rates.shape)

@@ -1,0 +1,53 @@
+"""scTransSort's optimisers."""
+
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.adamw import adamw
+
+from lakeloc.cells.model.settings import CellSettings
+from lakeloc.contracts import Optimiser
+
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+class AdamW:
+    """torch's own update, without its Optimizer class: that loads the compiler, a sixth of a small training's time."""
+
+    def __init__(self, groups: list[dict[str, Any]], learning_rate: float) -> None:
+        self.param_groups: list[dict[str, Any]] = [group | {"lr": learning_rate} for group in groups]
+        self.weights = [weight for group in groups for weight in group["params"]]
+        self.state = {
+            weight: {"step": weight.new_zeros(()), **{name: torch.zeros_like(weight) for name in MOMENTS}}
+            for weight in self.weights
+        }
+
+    def zero_grad(self) -> None:
+        for weight in self.weights:
+            weight.grad = None
+
+    @torch.no_grad()
+    def step(self) -> None:
+        fixed: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+        for group in self.param_groups:
+            weights, rates = group["params"], {"lr": group["lr"], "weight_decay": group["weight_decay"]}
+            first, second, steps = ([self.state[weight][name] for weight in weights] for name in (*MOMENTS, "step"))
+            adamw(weights, [weight.grad for weight in weights], first, second, [], steps, fused=True, **rates, **fixed)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": dict(enumerate(self.state.values()))}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        for number, own in enumerate(self.state.values()):
+            for name, tensor in own.items():
+                tensor.copy_(state_dict["state"][number][name])
+
+
+def make_optimiser(network: nn.Module, settings: CellSettings) -> Optimiser:
+    matrices = [weight for weight in network.parameters() if weight.ndim > 1]
+    vectors = [weight for weight in network.parameters() if weight.ndim <= 1]
+    groups = [{"params": matrices, "weight_decay": settings.weight_decay}, {"params": vectors, "weight_decay": 0.0}]
+    if settings.optimiser == "sgd":
+        return torch.optim.SGD(groups, settings.learning_rate, momentum=0.9, fused=True)
+    return AdamW(groups, settings.learning_rate)

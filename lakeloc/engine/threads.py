@@ -1,0 +1,25 @@
+"""Work that runs a little ahead of its reader."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def in_threads(
+    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
+) -> Generator[Result, None, None]:
+    """In order. Only a few results wait at a time, so memory stays flat when their reader is the slower one."""
+    threads, running = ThreadPoolExecutor(n_threads), deque[Future[Result]]()
+    try:
+        for item in items:
+            running.append(threads.submit(function, item))
+            if len(running) > n_threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        threads.shutdown(cancel_futures=True)

@@ -1,0 +1,60 @@
+"""Bringing a lake's tables up to this release's format, so that one glob reads old and new results alike."""
+
+import pyarrow.parquet as pq
+
+from lakeloc import console
+from lakeloc.lake import storage
+from lakeloc.lake.records import Record, check_format
+from lakeloc.lake.root import Lake
+from lakeloc.lake.schemas import FORMAT_KEY, Table, all_tables
+
+FORMATS = "tables/formats.json"
+
+
+class TableFormats(Record):
+    versions: dict[str, int]
+    """The format that every file of a table has. A table that is not named has format 1."""
+
+
+def stored_formats(lake: Lake) -> dict[str, int]:
+    """Refuses a lake that a later release has upgraded."""
+    found = lake.read_record(FORMATS, TableFormats) or TableFormats(versions={})
+    for name, table in all_tables().items():
+        check_format(found.versions.get(name, 1), table.version, f"The table {name} of {lake.root}")
+    return found.versions
+
+
+def upgrade_tables(lake: Lake) -> None:
+    """Comes before a job's first write. If it is killed, the next job goes on where it stopped."""
+    stored = stored_formats(lake)
+    if not (behind := [table for table in all_tables().values() if table.version > stored.get(table.name, 1)]):
+        return
+    for table in behind:
+        files = [file for folder in ("history", "tables") for file in storage.files(lake.url(f"{folder}/{table.name}"))]
+        if files := [file for file in files if file.url.endswith(".parquet")]:
+            console.say(f"Upgrading the table {table.name} to format {table.version}")
+        # DuckDB and pandas take the columns from the first file that they list, so that one changes last.
+        for file in sorted(files, reverse=True):
+            _upgrade_file(lake, table, file)
+    lake.write(FORMATS, TableFormats(versions=stored | {table.name: table.version for table in behind}).encoded())
+
+
+class _Replaced(Exception):
+    """Another job has published or removed the file in the meantime."""
+
+
+def _upgrade_file(lake: Lake, table: Table, file: storage.File) -> None:
+    try:
+        with storage.filesystem(file.url).open(file.url) as source:
+            old = pq.ParquetFile(source)
+            if int(old.schema_arrow.metadata[FORMAT_KEY]) >= table.version:
+                return
+            schema = table.schema.with_metadata(old.schema_arrow.metadata | table.schema.metadata)
+            with lake.replacing(file.url.removeprefix(f"{lake.root}/")) as draft:
+                with pq.ParquetWriter(draft, schema) as writer:
+                    for group in range(old.num_row_groups):
+                        writer.write_table(table.conform(old.read_row_group(group)))
+                if [now.stamp for now in storage.files(file.url)] != [file.stamp]:
+                    raise _Replaced
+    except (_Replaced, FileNotFoundError):
+        return

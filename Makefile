@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
-.PHONY: demo test test-faults lint
+.PHONY: demo test test-fast test-faults lint
 
 demo: $(BIN)/lakeloc
 	$(BIN)/lakeloc demo
 
 test: .venv/dev-tools
-	$(BIN)/pytest -m "not faults"
+	$(BIN)/pytest
+
+test-fast: .venv/dev-tools
+	$(BIN)/pytest tests/unit tests/integration -m "not public_data" --numprocesses auto --dist loadfile
 
 test-faults: .venv/dev-tools
 	$(BIN)/pytest -m faults

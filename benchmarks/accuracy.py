@@ -1,8 +1,14 @@
-"""Train on one study, test on another: six pairs, three seeds, lakeloc beside its peers."""
+"""Train on one study, test on another: six pairs, three seeds, lakeloc beside its peers.
+
+python -m benchmarks.accuracy [own]    # `own` keeps the peers' rows as they are, since those take most of the time
+"""
 
 import subprocess
+import sys
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +17,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 
 from benchmarks.cells import SEEDS, by_query, for_peers, macro_f1, pairs, predict, stored, study
-from benchmarks.common import celltypist_command, publish
-from benchmarks.local import train_here
+from benchmarks.common import celltypist_command, publish, published
+from benchmarks.training import trained
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 
@@ -53,24 +59,25 @@ def celltypist(reference, queries, seed, folder):
 
 
 def own_models(lake, reference, seed):
-    model, _ = train_here(lake, stored(lake, reference), seed=seed, test_fraction=0)
+    model, _ = trained(lake, stored(lake, reference), seed=seed, test_fraction=0)
     yield "**lakeloc**", model
-    uncut = model.card | {"settings": model.card["settings"] | {"sure_above": 1.1}}
+    uncut = model.card.model_copy(update={"settings": replace(model.card.settings, sure_above=1.1)})
     yield "lakeloc, transformer on every cell", StoredModel(model.folder, uncut)
     yield (
         "lakeloc without its transformer",
-        train_here(lake, stored(lake, reference), seed=seed, test_fraction=0, settings={"depth": 0})[0],
+        trained(lake, stored(lake, reference), seed=seed, test_fraction=0, settings={"depth": 0})[0],
     )
 
 
-def main():
+def main(with_peers):
     scores = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
         lake = Lake.at(f"{folder}/lake")
         for reference, truths in pairs().items():
             known = {query: np.isin(labels, study(reference).obs["cell_type"]) for query, labels in truths.items()}
             for seed in SEEDS:
-                results = [*linear_peers(reference, truths, seed), *celltypist(reference, truths, seed, Path(folder))]
+                peers = chain(linear_peers(reference, truths, seed), celltypist(reference, truths, seed, Path(folder)))
+                results = list(peers) if with_peers else []
                 for position, (name, model) in enumerate(own_models(lake, reference, seed)):
                     frames = {query: predict(model, study(query)) for query in truths}
                     results.insert(position, (name, [frame["cell_type"] for frame in frames.values()]))
@@ -88,8 +95,9 @@ def main():
                     },
                     flush=True,
                 )
-    publish("accuracy", by_query("macro-F1", scores))
+    kept = [] if with_peers else [row for row in published("accuracy")[2:] if "lakeloc" not in row]
+    publish("accuracy", "\n".join([by_query("macro-F1", scores), *kept]))
 
 
 if __name__ == "__main__":
-    main()
+    main(with_peers=sys.argv[1:] != ["own"])

@@ -11,12 +11,12 @@ from sklearn.metrics import f1_score
 
 from benchmarks.common import data_folder, markdown
 from lakeloc.api import CellModel
-from lakeloc.cells.reading.expression import Compressed
+from lakeloc.cells.reading.matrices import Compressed
+from lakeloc.cells.reading.options import IngestCells
 from lakeloc.cells.reading.values import detect_values, sample_cells
 from lakeloc.evaluation.calibration import BINS, confidence_bin, expected_calibration_error
 from lakeloc.lake.names import slug
 from lakeloc.pipelines.ingest import ingest
-from lakeloc.spec import IngestCells
 
 SEEDS = (0, 1, 2)
 QUERY_NAMES = {
@@ -84,7 +84,7 @@ def for_peers(adata):
 
 def predict(model, adata, **options):
     with warnings.catch_warnings(action="ignore"):
-        return CellModel(model).predict(adata, **options)
+        return CellModel(model).predict(adata, progress=False, **options)
 
 
 def macro_f1(truth, calls):

@@ -2,6 +2,7 @@
 
 train REFERENCE.h5ad MODEL.pkl default|selection SEED
 predict MODEL.pkl QUERY.h5ad LABELS.txt [REPEATS]
+label MODEL.pkl QUERY.h5ad LABELLED.h5ad
 """
 
 import sys
@@ -32,5 +33,9 @@ def predict(model, query, labels, repeats="1"):
     print(time.perf_counter() - started)
 
 
+def label(model, query, labelled):
+    celltypist.annotate(query, model).to_adata().write_h5ad(labelled)
+
+
 if __name__ == "__main__":
-    {"train": train, "predict": predict}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "predict": predict, "label": label}[sys.argv[1]](*sys.argv[2:])

@@ -36,6 +36,11 @@ def publish(name, text):
     PAGE.write_text(f"{before}{start}\n{text}\n{end}{rest.partition(end)[2]}")
 
 
+def published(name):
+    """The lines between a result's markers."""
+    return PAGE.read_text().partition(f"<!-- {name} -->")[2].partition(f"<!-- /{name} -->")[0].strip().splitlines()
+
+
 def celltypist_command(*arguments):
     """CellTypist trains only with scikit-learn below 1.8, so it gets an environment of its own."""
     home = Path(os.environ.get("CELLTYPIST_ENV", ROOT / ".tools/celltypist"))

@@ -17,7 +17,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from benchmarks.common import markdown
 from lakeloc.cells.model import settings as cell_settings
 from lakeloc.cells.model.network import ScTransSort, densify
-from lakeloc.cells.model.objective import CellObjective, make_optimiser
+from lakeloc.cells.model.objective import CellObjective
+from lakeloc.cells.model.optimiser import make_optimiser
 from lakeloc.devices import accelerate, on_device, train_step
 from lakeloc.images.model import settings as image_settings
 from lakeloc.images.model.network import Branch
@@ -43,6 +44,9 @@ class Cells:
 
     def optimiser(self):
         return make_optimiser(self.objective, self.settings)
+
+    def prepare(self, batch):
+        return self.objective.augment(batch)
 
     def batch(self, size, rng):
         genes = np.stack([rng.choice(N_GENES, N_EXPRESSED, replace=False) for _ in range(size)])
@@ -74,6 +78,9 @@ class Images:
 
     def optimiser(self):
         return self.objective.optimiser()
+
+    def prepare(self, batch):
+        return batch
 
     def batch(self, size, rng):
         pixels = rng.integers(256, size=(size, self.settings.patch_size, self.settings.patch_size, 3), dtype=np.uint8)
@@ -121,7 +128,11 @@ def measure(family, device, fast):
         place(model.objective, device)
         optimiser, size = model.optimiser(), model.sizes["train"]
         training = throughput(
-            lambda batch: train_step(model.objective, optimiser, batch), model.batch(size, rng), size, device, fast
+            lambda batch: train_step(model.objective, optimiser, model.prepare(batch)),
+            model.batch(size, rng),
+            size,
+            device,
+            fast,
         )
         place(network := fresh.for_inference(fast), device)
         with torch.inference_mode():

@@ -21,7 +21,7 @@ from sklearn.preprocessing import StandardScaler
 
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
-from benchmarks.local import train_here
+from benchmarks.training import trained
 from lakeloc.evaluation.splits import TEST
 from lakeloc.images.annotating.calls import BRANCHES
 from lakeloc.images.annotating.predictor import ImagePredictor
@@ -145,10 +145,10 @@ def select(lake, *trials):
     for text in trials or [""]:
         settings, started = dict(pair.split("=") for pair in text.split(",") if pair), time.process_time()
         keys = {"settings": settings, "test_where": ["tissue=Fallopian tube,Vagina"], "validation_fraction": 0}
-        model, plan = train_here(Lake.at(lake), "inner", **keys)
-        held = cores.iloc[plan.rows(TEST)]
+        model, splits = trained(Lake.at(lake), "inner", **keys)
+        held = cores[splits == TEST]
         calls = ImagePredictor(model, None, None, "cpu").calls([fetch(path) for path in held["path"]])
-        truth = [model.card["labels"].index(label) for label in held["locations"]]
+        truth = [model.card.labels.index(label) for label in held["locations"]]
         for branch in BRANCHES:
             found = np.array(calls[branch].to_pylist())
             right, likelihood = (found.argmax(1) == truth).mean(), found[range(len(truth)), truth].mean()

@@ -19,19 +19,19 @@ class Measured:
     gigabytes: float
 
 
-def measure(*command):
+def measure(*command, with_memory=True):
     """Memory is the sum of proportional set sizes, which counts a shared library or buffer once."""
     started, peak = time.perf_counter(), 0
     process = psutil.Popen(list(map(str, command)), stdout=sys.stderr)
     while process.returncode is None:
         sizes = []
         with suppress(psutil.Error):
-            for each in (process, *process.children(recursive=True)):
+            for each in (process, *process.children(recursive=True)) if with_memory else ():
                 with suppress(psutil.Error):
                     sizes.append(each.memory_full_info().pss)
         peak = max(peak, sum(sizes))
         with suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=SECONDS_BETWEEN_SAMPLES)
+            process.communicate(timeout=SECONDS_BETWEEN_SAMPLES if with_memory else None)
     if process.returncode:
         sys.exit(f"{command} failed")
     found = Measured(time.perf_counter() - started, peak / 1e9)

@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 from benchmarks.cells import calibration_error, for_peers, linear_values, macro_f1, predict, stored, study
 from benchmarks.common import markdown, publish
-from benchmarks.local import train_here
+from benchmarks.training import trained
 from lakeloc.evaluation.splits import TEST, TRAIN
 from lakeloc.lake.root import Lake
 
@@ -65,16 +65,16 @@ def main(arguments):
         for title, settings in trials.items():
             scores, errors, flagged = [], [], []
             for name, dataset in datasets.items():
-                model, plan = train_here(lake, dataset, settings=settings, test_fraction=0.3)
+                model, splits = trained(lake, dataset, settings=settings, test_fraction=0.3)
                 if name not in queries:
-                    queries[name] = [shifted(study(name)[plan.rows(TEST)], shift) for shift in SHIFTS]
+                    queries[name] = [shifted(study(name)[splits == TEST], shift) for shift in SHIFTS]
                 for query in queries[name]:
                     truth, frame = query.obs["cell_type"].to_numpy(), predict(model, query)
                     scores.append(macro_f1(truth, frame["cell_type"]))
                     errors.append(calibration_error(truth, frame))
                     flagged.append(frame["is_unknown"].mean())
                     if not arguments and not rows:
-                        peer.append(macro_f1(truth, logistic_regression(study(name)[plan.rows(TRAIN)], query)))
+                        peer.append(macro_f1(truth, logistic_regression(study(name)[splits == TRAIN], query)))
             rows.append([title, *_means(scores), f"{np.mean(errors):.3f}", f"{np.mean(flagged):.3f}"])
             print(*rows[-1], flush=True)
     if not arguments:

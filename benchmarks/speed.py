@@ -11,7 +11,6 @@ from pathlib import Path
 import anndata
 import h5py
 import numpy as np
-import yaml
 from anndata.io import sparse_dataset, write_elem
 
 import lakeloc
@@ -26,7 +25,6 @@ from lakeloc.lake.root import Lake
 from tests.servers import S3Server, free_port, s3_settings
 
 STUDY, SIZES, CHUNK = "pancreas_baron_human", (100_000, 1_000_000), 10_000
-TRAINING_RUNS = 3  # runs differ by more than the distance to the target
 
 
 def repeated(adata, n_cells):
@@ -48,14 +46,14 @@ def write_repeated(adata, n_cells, path):
 
 
 def _read(lake, part):
-    return read_cells(lake, part, np.arange(part["n_rows"])).matrix.shape[0]
+    return read_cells(lake, part, np.arange(part.n_rows)).matrix.shape[0]
 
 
 def reading_ceiling(lake, name):
     """Cells a second when every core does nothing but read and decompress."""
     with ProcessPoolExecutor() as processes:
         started = time.perf_counter()
-        return sum(processes.map(partial(_read, lake), Dataset.open(lake, name).parts)) / (
+        return sum(processes.map(partial(_read, lake), Dataset.open(lake, name).manifest.parts)) / (
             time.perf_counter() - started
         )
 
@@ -79,20 +77,13 @@ def training_beside_celltypist(folder, run):
     reference.write_h5ad(folder / "reference.h5ad")
     for_peers(reference).write_h5ad(folder / "peer.h5ad")
     for_peers(adata[held]).write_h5ad(folder / "held.h5ad")
-    job = {"kind": "train", "dataset": "reference", "model": "m", "test_fraction": 0}
-    (folder / "job.yaml").write_text(yaml.safe_dump(job | {"ingest": {"sources": str(folder / "reference.h5ad")}}))
-    own, peer = [], []
-    for _ in range(TRAINING_RUNS):
-        shutil.rmtree(folder / "lake", ignore_errors=True)
-        own.append(run("submit", folder / "job.yaml"))
-        peer.append(measure(*celltypist_command("train", folder / "peer.h5ad", folder / "model.pkl", "selection", 0)))
+    own = run("train", folder / "reference.h5ad", "--model", "m", "--test-fraction", "0")
+    peer = measure(*celltypist_command("train", folder / "peer.h5ad", folder / "model.pkl", "selection", 0))
     measure(*celltypist_command("predict", folder / "model.pkl", folder / "held.h5ad", folder / "labels.txt"))
     own_score = macro_f1(truth, lakeloc.load_model("m", lake=folder / "lake").predict(adata[held])["cell_type"])
     peer_score = macro_f1(truth, (folder / "labels.txt").read_text().splitlines())
-    for title, runs, score in ("ingest, train and annotate", own, own_score), ("*CellTypist*, train", peer, peer_score):
-        runs.sort(key=lambda found: found.seconds)
-        note = f"{runs[0].seconds:.0f} to {runs[-1].seconds:.0f} s; held-out macro-F1 {score:.3f}"
-        yield row(title, 50_000, runs[len(runs) // 2], note)
+    yield row("ingest, train and annotate", 50_000, own, f"held-out macro-F1 {own_score:.3f}")
+    yield row("*CellTypist*, train", 50_000, peer, f"held-out macro-F1 {peer_score:.3f}")
 
 
 def at_size(folder, run, n_cells):
@@ -103,7 +94,7 @@ def at_size(folder, run, n_cells):
     stored = storage.files(lake.url(f"datasets/{name}"))
     yield row("ingest", n_cells, ingested, f"{sum(file.size for file in stored) / 1e9:.2f} GB stored")
     yield row("train and annotate", n_cells, run("train", name, "--model", name))
-    own = run("annotate", name, "--model", "m")
+    own = run("annotate", name, "--model", "m", "--engine", "local")
     ceiling = reading_ceiling(lake, name)
     yield row(
         "**annotate**",
@@ -111,6 +102,7 @@ def at_size(folder, run, n_cells):
         own,
         f"{n_cells / own.seconds / ceiling:.0%} of the {ceiling:,.0f} cells/s of reading alone",
     )
+    yield row("annotate on Ray", n_cells, run("annotate", name, "--model", "m", "--engine", "ray", "--force"))
     peer = measure(
         *celltypist_command(
             "predict", folder / "model.pkl", folder / "chunk.h5ad", folder / "labels.txt", n_cells // CHUNK
@@ -135,8 +127,6 @@ def main():
             return measure(LAKELOC, *arguments, "--lake", folder / "lake")
 
         rows = list(training_beside_celltypist(folder, run))
-        run("ingest", "cells", write_repeated(study(STUDY), 2000, folder / "small.h5ad"), "--name", "small")
-        rows.append(row("annotate", 2000, run("annotate", "small", "--model", "m")))
         for_peers(repeated(study(STUDY), CHUNK)).write_h5ad(folder / "chunk.h5ad")
         for n_cells in SIZES:
             rows += at_size(folder, run, n_cells)

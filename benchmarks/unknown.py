@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.cells import SEEDS, by_query, calibration_error, pairs, predict, stored, study
 from benchmarks.common import markdown, publish
-from benchmarks.local import train_here
+from benchmarks.training import trained
 from lakeloc.evaluation.splits import TEST
 from lakeloc.lake.root import Lake
 
@@ -21,7 +21,7 @@ def other_studies(lake):
     found = defaultdict(lambda: defaultdict(list))
     for reference, truths in pairs().items():
         for seed in SEEDS:
-            model, _ = train_here(lake, stored(lake, reference), seed=seed, test_fraction=0)
+            model, _ = trained(lake, stored(lake, reference), seed=seed, test_fraction=0)
             for query, truth in truths.items():
                 known = np.isin(truth, study(reference).obs["cell_type"])
                 frame = predict(model, study(query))[known]
@@ -34,11 +34,11 @@ def left_out_types(lake):
     adata, dataset, rows = study(PANCREAS), stored(lake, PANCREAS), []
     truth = adata.obs["cell_type"].to_numpy()
     for label in LEFT_OUT:
-        model, plan = train_here(lake, dataset, where=[f"cell_type!={label}"])
-        frame, known, novel = predict(model, adata), plan.splits == TEST, truth == label
+        model, splits = trained(lake, dataset, where=[f"cell_type!={label}"])
+        frame, known, novel = predict(model, adata), splits == TEST, truth == label
         auroc = roc_auc_score(novel[known | novel], -frame["confidence"][known | novel])
         # The hardest case for memory: the new cells are of the new type alone.
-        tuned, tuned_plan = train_here(lake, dataset, where=[f"cell_type={label}"], **{"from": model.folder})
+        tuned, tuned_splits = trained(lake, dataset, where=[f"cell_type={label}"], **{"from": model.folder})
         before, after = (frame["cell_type"] == truth), predict(tuned, adata)["cell_type"] == truth
         flagged = frame["is_unknown"]
         rows.append(
@@ -48,7 +48,7 @@ def left_out_types(lake):
                 flagged[known].mean(),
                 before[known].mean(),
                 after[known].mean(),
-                after[tuned_plan.splits == TEST].mean(),
+                after[tuned_splits == TEST].mean(),
             ]
         )
         print(label, np.round(rows[-1], 3), flush=True)
@@ -71,7 +71,7 @@ def left_out_types(lake):
 def foreign_tissues(lake):
     rows = []
     for reference, query in ((BLOOD, PANCREAS), (PANCREAS, BLOOD)):
-        model, _ = train_here(lake, stored(lake, reference), test_fraction=0)
+        model, _ = trained(lake, stored(lake, reference), test_fraction=0)
         labels = study(query).obs["cell_type"]
         foreign = labels != "T cell"
         flagged = predict(model, study(query))["is_unknown"]

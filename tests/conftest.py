@@ -1,11 +1,13 @@
 import os
 import re
 import shlex
-import shutil
+import signal
 import sys
+import tarfile
 import uuid
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 import anndata
 import hypothesis
@@ -14,7 +16,8 @@ import pytest
 from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
 from tests.servers import RayCluster, S3Server, free_port, s3_settings
-from tests.support import Cli, blocks
+from tests.simulated import simulated_islets
+from tests.support import ROOT, Cli, blocks
 
 hypothesis.settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -28,6 +31,15 @@ for name in [name for name in os.environ if name.startswith("AWS_")] + [
 ]:
     os.environ.pop(name, None)
 os.environ.update(s3_settings(S3_PORT), PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+
+# A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "data" in item.fixturenames:
+            item.add_marker(pytest.mark.public_data)
 
 
 @pytest.fixture(scope="session")
@@ -48,18 +60,23 @@ def baron(data):
 
 
 @pytest.fixture(scope="session")
-def pancreas(data, tmp_path_factory):
-    """A lake after the README's commands, with Baron's cells as `reference` and Segerstolpe's as `atlas`."""
+def islets():
+    return simulated_islets(1200, seed=0)
+
+
+@pytest.fixture(scope="session")
+def pancreas(islets, tmp_path_factory):
+    """A lake after the README's commands, on simulated cells."""
     folder = tmp_path_factory.mktemp("pancreas")
-    shutil.copy(data / "cells/pancreas_baron_human.h5ad", folder / "reference.h5ad")
-    shutil.copy(data / "cells/pancreas_segerstolpe_2000genes.h5ad", folder / "atlas.h5ad")
+    islets.write_h5ad(folder / "reference.h5ad")
+    simulated_islets(700, seed=1).write_h5ad(folder / "atlas.h5ad")
     commands = [
         shlex.split(command)
         for block in blocks("README.md", "sh")
         for command in re.findall(r'^lakeloc ((?:"[^"]*"|[^"\n])*)', block, re.MULTILINE)
     ]
     cli = Cli(folder / "lake")
-    with chdir(folder):
+    with chdir(folder), patch("lakeloc.cells.training.stage.FEWEST_STEPS", 400):  # these cells are easy
         cli.printed = {command[0]: cli(*command).out for command in commands}
     return cli
 
@@ -74,10 +91,21 @@ def exported(pancreas, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def synthetic(tmp_path_factory):
-    """A lake after `lakeloc demo images`."""
+    """A lake with the images of `lakeloc demo images`, and a model that tells only nucleus from vesicles."""
     cli = Cli(tmp_path_factory.mktemp("synthetic") / "lake")
-    cli.demo = cli("demo", "images")
+    proteins = ",".join(f"synthetic-{number:02}" for number in range(1, 41) if number % 8 in (2, 4))
+    quick = {"d_steps": 30, "p_steps": 40, "view_size": 128, "batch_size": 8, "training_patch_size": 64}
+    changes = [f"where=protein={proteins}", *(f"settings.{key}={value}" for key, value in quick.items())]
+    cli("demo", "images", "--engine=local", *(f"--set={change}" for change in changes))
     return cli
+
+
+@pytest.fixture
+def old_lake(tmp_path):
+    """As the release of format 1 wrote it."""
+    with tarfile.open(ROOT / "tests/releases/format-1.tar.gz") as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    return Cli(tmp_path / "old/lake")
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Running the command in this process, so that all tests share one Ray; and writing cells in every format."""
+"""Running the command in this process, and writing cells in every format."""
 
 import gzip
 import io
@@ -22,6 +22,7 @@ from scipy import sparse
 import lakeloc
 from lakeloc.cells.store import parts as store
 from lakeloc.cli.main import main
+from lakeloc.images.reading.synthetic import draw_core
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.root import Lake
 
@@ -109,7 +110,7 @@ def wait_until(condition, seconds=180):
 
 
 def stored_cells(dataset):
-    return anndata.concat([store.read_anndata_part(dataset.lake, part) for part in dataset.parts])
+    return anndata.concat([store.read_anndata_part(dataset.lake, part) for part in dataset.manifest.parts])
 
 
 def column(dataset, name):
@@ -128,6 +129,10 @@ def small_cells(n_cells=20, n_genes=12, seed=0):
     counts = rng.poisson(rng.gamma(0.5, 4, (n_cells, n_genes))).astype(np.float32)
     counts[:, 0] += 1
     return anndata.AnnData(sparse.csr_matrix(counts), obs, pd.DataFrame(index=GENES[:n_genes]))
+
+
+def drawn(locations=("Nucleus",), size=300, seed=0):
+    return draw_core(locations, size, 1.5, np.random.default_rng(seed))
 
 
 def _anndata(layout, method, name):

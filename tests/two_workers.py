@@ -1,44 +1,40 @@
-"""Trains through the real engine, with a task that also writes down what each worker saw and ended with."""
+"""Trains on two workers of Ray Train, with a task that also writes down what each worker saw and ended with."""
 
 import hashlib
 import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
-from lakeloc.engine.ray import resources, session
+from lakeloc.engine.ray import session
 from lakeloc.families import family
-from lakeloc.lake.datasets import Dataset
-from lakeloc.pipelines.train import Recipe
-from lakeloc.spec import Train
 
 
 def digest(arrays):
     return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()
 
 
-def samples(batch, key):
-    if key == "pixels":
-        return batch[key]
-    starts = np.searchsorted(
-        np.maximum.accumulate(batch["positions"] // batch["measured"].shape[1]), range(1, len(batch["labels"]))
-    )
-    return np.split(batch[key], starts)
+def samples(batch):
+    """Each cell or image, in a form that a flip does not change."""
+    if "pixels" in batch:
+        return [np.sort(image.ravel()) for image in batch["pixels"]]
+    cells = np.maximum.accumulate(batch["positions"] // batch["measured"].shape[1])
+    return np.split(batch["values"], np.searchsorted(cells, range(1, len(batch["labels"]))))
 
 
 @dataclass
 class Watched:
     task: object
     folder: Path
-    key: str
 
     def build(self):
         return self.task.build()
 
-    def finish(self, network, worker):
-        return self.task.finish(network, worker)
+    def finish(self, last_stage, provenance):
+        return self.task.finish(last_stage, provenance)
 
     def stages(self, network, worker):
         seen = set()
@@ -49,28 +45,24 @@ class Watched:
         def recording(batches):
             def recorded(first_step):
                 for batch in batches(first_step):
-                    seen.update(digest([sample]) for sample in samples(batch, self.key))
+                    seen.update(digest([sample]) for sample in samples(batch))
                     yield batch
 
             return recorded
 
         initial = weights()
         for stage in self.task.stages(network, worker):
-            stage.batches = recording(stage.batches)
+            if stage.name != "p":  # its patches are cut at random, and so would differ even in the same image
+                stage.batches = recording(stage.batches)
             yield stage
         record = {"initial_weights": initial, "weights": weights(), "seen": sorted(seen)}
         (self.folder / f"{worker.rank}.json").write_text(json.dumps(record))
 
 
-def train_on_two_workers(lake, dataset, folder, key):
+def train_on_two_workers(cli, kind, source, *arguments):
+    """What each worker wrote down."""
     session.start().cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    from lakeloc.engine.loop import Fit
-    from lakeloc.engine.ray.streaming import stream
-    from lakeloc.engine.ray.training import train
-
-    recipe = Recipe.of(Train(dataset=dataset, model="two", preset="tiny"), Dataset.open(lake, dataset))
-    task = family(recipe.dataset.family).task(recipe.dataset, recipe.plan(), recipe.settings, 0, None)
-    task.prepare(stream)
-    fit = Fit(Watched(task, folder, key), lake.at(folder), "work", "model", {"name": "two"}, 0, 60)
-    train(fit, resources.place(resources.Request("cpu", 2)))
+    make, folder = family(kind).training_task, Path(cli.root).parent
+    with patch.object(family(kind), "training_task", lambda *given: Watched(make(*given), folder)):
+        cli("train", source, "--model=two", "--preset=tiny", "--workers=2", *arguments)
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in range(2)]

@@ -81,8 +81,4 @@ def test_the_bucket_policy_covers_what_lakeloc_writes_and_not_the_users_files(pa
     writable = {
         name.split("/")[-2] for each in statements if "s3:PutObject" in each["Action"] for name in each["Resource"]
     }
-    assert (
-        {"datasets", "models", "tables", "history", "work", "seen"}
-        == writable
-        >= set(pancreas.lake.children("")) - {"trials"}
-    )
+    assert {"datasets", "models", "tables", "history", "work", "seen"} == writable >= set(pancreas.lake.children(""))

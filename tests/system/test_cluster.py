@@ -4,6 +4,7 @@ import base64
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import requests
@@ -14,14 +15,14 @@ from tests.support import finished, wait_until
 
 
 @pytest.fixture
-def staged(s3_cli, data, exported):
-    for path in (data / "cells/pancreas_segerstolpe_2000genes.h5ad", *exported.iterdir()):
+def staged(s3_cli, pancreas, exported):
+    for path in (Path(pancreas.root).with_name("atlas.h5ad"), *exported.iterdir()):
         s3_cli.lake.write(f"raw/{path.name}", path.read_bytes())
     return s3_cli
 
 
 def test_a_job_runs_with_the_token_and_is_refused_without(cluster, staged, pancreas):
-    ingest = "ingest", "cells", "raw/pancreas_segerstolpe_2000genes.h5ad", "--name", "seger", "--set", "part_cells=200"
+    ingest = "ingest", "cells", "raw/atlas.h5ad", "--name", "atlas", "--set", "part_cells=200"
     refused = staged.start(*ingest, "--address", cluster.address, RAY_AUTH_MODE="token", RAY_AUTH_TOKEN="wrong")
     assert "RAY_AUTH_TOKEN" in finished(refused, status=2).err
     assert (
@@ -29,12 +30,14 @@ def test_a_job_runs_with_the_token_and_is_refused_without(cluster, staged, pancr
         in finished(staged.start(*ingest, "--address", cluster.address, RAY_AUTH_MODE="disabled"), status=2).err
     )
     outcome = finished(cluster.start(staged, *ingest))
-    assert outcome.out == "Dataset seger@v1: 702 cells\n" and "2,000 genes" in outcome.err
+    assert outcome.out == "Dataset atlas@v1: 700 cells\n" and "2,600 genes" in outcome.err
 
-    job = finished(cluster.start(staged, "annotate", "seger", "--model", f"{staged.root}/raw", "--no-wait")).out.strip()
+    annotate = "annotate", "atlas", "--model", f"{staged.root}/raw", "--to", f"{staged.root}/out/atlas.csv"
+    job = finished(cluster.start(staged, *annotate, "--no-wait")).out.strip()
     log = finished(cluster.start(staged, "jobs", "logs", job, "--follow")).out
     listed = json.loads(finished(cluster.start(staged, "jobs", "list", "--format", "json")).out)
     assert (listed[-1]["id"], listed[-1]["status"]) == (job, "SUCCEEDED")
+    assert staged.lake.read("out/atlas.csv").count(b"\n") == 701
     assert staged.table("cell_predictions")["cell_type"].equals(
         pancreas.table("cell_predictions", dataset="atlas")["cell_type"]
     )
@@ -80,7 +83,7 @@ def test_an_unreachable_cluster_is_named(cli):
 
 @pytest.mark.faults
 def test_auto_places_inference_on_a_node_that_declares_a_gpu(cluster, staged):
-    staged.ingest("raw/pancreas_segerstolpe_2000genes.h5ad", "--set", "part_cells=50")
+    staged.ingest("raw/atlas.h5ad", "--set", "part_cells=50")
     annotate = "annotate", "cells", "--model", f"{staged.root}/raw"
     assert "needs 1 GPU" in finished(cluster.start(staged, *annotate, "--device", "gpu"), status=2).err
     cluster.tell("add 1")

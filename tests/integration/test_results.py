@@ -5,6 +5,7 @@ import io
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import anndata
 import h5py
@@ -19,12 +20,12 @@ FORMULA = "=HYPERLINK(1)"
 
 
 @pytest.fixture(scope="module")
-def samples(baron, exported, tmp_path_factory):
+def samples(islets, exported, tmp_path_factory):
     """Two samples with the same barcodes, in a lake whose own path would trip a glob. The first cell is empty."""
     folder = tmp_path_factory.mktemp("samples")
     cli, cli_cells = Cli(folder / "it's [a] model=x lake"), {}
     for sample, types in (("a", ["alpha", "beta"]), ("b", ["alpha"])):
-        adata = baron[baron.obs["cell_type"].isin(types)][::10][:50].copy()
+        adata = islets[islets.obs["cell_type"].isin(types)][:50].copy()
         adata.obs = pd.DataFrame(
             {"cell_type": FORMULA, "lakeloc_cell_type": "mine"}, [f"{'ACGT' * 3}{n}-1" for n in range(50)]
         )
@@ -40,10 +41,10 @@ def samples(baron, exported, tmp_path_factory):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_query_export_and_the_api_agree(pancreas, data, tmp_path):
+def test_query_export_and_the_api_agree(pancreas, tmp_path):
     import scanpy
 
-    adata = anndata.read_h5ad(data / "cells/pancreas_segerstolpe_2000genes.h5ad")
+    adata = anndata.read_h5ad(Path(pancreas.root).with_name("atlas.h5ad"))
     queried = pd.DataFrame(pancreas.sql("SELECT * FROM cell_predictions WHERE dataset = 'atlas' ORDER BY row"))
     for suffix in ("parquet", "csv", "h5ad"):
         pancreas("export", "atlas", "--model", "pancreas", "--to", tmp_path / f"out.{suffix}")
@@ -74,7 +75,7 @@ def test_query_export_and_the_api_agree(pancreas, data, tmp_path):
 
 def test_image_exports_agree_with_the_table(synthetic, tmp_path):
     synthetic("export", "demo-synthetic", "--model", "demo-synthetic", "--to", tmp_path / "a.parquet")
-    table = synthetic.table("image_predictions")
+    table = synthetic.table("image_predictions", model="demo-synthetic")
     assert list(map(list, pd.read_parquet(tmp_path / "a.parquet")["locations"])) == list(map(list, table["locations"]))
     assert "is for cells" in synthetic.refuses(
         "export", "demo-synthetic", "--model", "demo-synthetic", "--to", tmp_path / "a.h5ad"
@@ -135,16 +136,17 @@ def test_onto_joins_by_sample_and_barcode_after_quality_control(samples, tmp_pat
     assert "is a folder" in samples.refuses(*export[:-2], tmp_path / "mine.zarr", "--to", tmp_path / "unclear.h5ad")
 
 
-def test_an_exported_model_loads_by_url(exported, baron):
+def test_an_exported_model_loads_by_url(exported, islets):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=exported.parent)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        remote = lakeloc.load_model(f"http://127.0.0.1:{server.server_port}/{exported.name}").predict(baron[:50])
+        remote = lakeloc.load_model(f"http://127.0.0.1:{server.server_port}/{exported.name}").predict(islets[:50])
         server.shutdown()
-    assert remote.equals(lakeloc.load_model(exported).predict(baron[:50]))
+    assert remote.equals(lakeloc.load_model(exported).predict(islets[:50]))
 
 
-def test_run_takes_a_spec_and_returns_its_runs(cli, data):
-    spec = {"kind": "ingest-cells", "name": "enge", "sources": [str(data / "cells/pancreas_enge.h5ad")]}
+def test_run_takes_a_spec_and_returns_its_runs(cli, islets, tmp_path):
+    islets[:120].copy().write_h5ad(tmp_path / "a.h5ad")
+    spec = {"kind": "ingest-cells", "name": "enge", "sources": [str(tmp_path / "a.h5ad")]}
     assert lakeloc.run(spec, lake=cli.root)[["dataset", "dataset_version", "n_rows"]].to_numpy().tolist() == [
         ["enge", 1, 120]
     ]

@@ -5,6 +5,7 @@ import shutil
 import pytest
 import yaml
 
+from tests.simulated import as_mouse
 from tests.support import BARELY_TRAINED_ON_IMAGES, write_mtx
 
 
@@ -19,7 +20,7 @@ def nightly(cli, exported, tmp_path):
             "routes": [*routes, {"match": "human/**", "model": str(exported)}],
         }
         (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
-        return cli("submit", tmp_path / "job.yaml", *arguments, status=status)
+        return cli("submit", tmp_path / "job.yaml", "--engine=local", *arguments, status=status)
 
     return run
 
@@ -37,32 +38,32 @@ def counts(cli, table="cell_predictions"):
     }
 
 
-def test_new_and_changed_items_are_annotated_once_and_removed_ones_stay_away(cli, nightly, inbox, baron):
-    baron[:20].copy().write_h5ad(inbox / "human/Atlas 1.h5ad")
-    write_mtx(baron[:30], inbox / "human/run/outs")
+def test_new_and_changed_items_are_annotated_once_and_removed_ones_stay_away(cli, nightly, inbox, islets):
+    islets[:20].copy().write_h5ad(inbox / "human/Atlas 1.h5ad")
+    write_mtx(islets[:30], inbox / "human/run/outs")
     assert "left for the next run" in nightly("--set", "settle_seconds=600").err and counts(cli) == {}
     nightly()
     assert counts(cli) == {"human-atlas-1@v1": 20, "human-run-outs@v1": 30}
     before = cli.lake.files("")
     assert "Nothing new" in nightly().out and cli.lake.files("") == before
-    baron[:25].copy().write_h5ad(inbox / "human/Atlas 1.h5ad")
-    baron[:10].copy().write_h5ad(inbox / "human/atlas-1.h5ad")
+    islets[:25].copy().write_h5ad(inbox / "human/Atlas 1.h5ad")
+    islets[:10].copy().write_h5ad(inbox / "human/atlas-1.h5ad")
     cli("rm", "human-run-outs", "--yes")
     nightly("--set", "reannotate=true")
     assert sorted(counts(cli).values()) == [10, 25] and counts(cli)["human-atlas-1@v2"] == 25
 
 
-def test_a_bad_item_fails_once_and_holds_up_no_other(cli, nightly, inbox, baron, data, exported):
+def test_a_bad_item_fails_once_and_holds_up_no_other(cli, nightly, inbox, islets, exported):
     (inbox / "human/a-broken.h5ad").write_bytes(b"not HDF5")
-    shutil.copy(data / "cells/pancreas_baron_mouse.h5ad", inbox / "human/mouse.h5ad")
+    as_mouse(islets[:40]).write_h5ad(inbox / "human/mouse.h5ad")
     for path in ("human/good.h5ad", "stray.h5ad"):
-        baron[:20].copy().write_h5ad(inbox / path)
+        islets[:20].copy().write_h5ad(inbox / path)
     assert "2 item(s) failed" in nightly(status=1).err and counts(cli) == {"human-good@v1": 20}
     errors = cli.table("runs").query("kind == 'annotate-new' and status == 'failed'").sort_values("source")["error"]
     assert all(cause in error for cause, error in zip(("damaged", "is mouse", "no route"), errors, strict=True))
     assert "Nothing new" in nightly().out
     nightly(routes=[{"match": "**/mouse.h5ad", "model": str(exported), "allow_other_species": True}])
-    assert counts(cli)["human-mouse@v1"] == 1886
+    assert counts(cli)["human-mouse@v1"] == 40
 
 
 def test_a_manifest_with_its_images_is_one_item_and_reannotating_is_opt_in(cli, nightly, inbox, synthetic):

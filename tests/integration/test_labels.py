@@ -117,7 +117,7 @@ def test_hcl_dge_files_with_their_annotation_tables(cli, tmp_path):
         labels = pd.DataFrame({"Cell_id": frame.columns, "Celltype": [f" {label}\n" for label in TRUTH], "Batch": 1})
         labels[::-1].to_csv(tmp_path / f"{sample}_rmbatchAnno.csv")
     dataset = cli.ingest(tmp_path)
-    assert column(dataset, LABEL) == TRUTH * 2 and [part["n_genes"] for part in dataset.parts] == [12, 8]
+    assert column(dataset, LABEL) == TRUTH * 2 and [part.n_genes for part in dataset.manifest.parts] == [12, 8]
     assert column(dataset, "tissue") == ["Lung"] * 6 + ["FetalLung"] * 6
 
 

@@ -12,7 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from ray.cluster_utils import Cluster
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 from lakeloc import InputError, LakelocError
-from lakeloc.engine.ray.resources import Placement, Request, place
+from lakeloc.engine.ray.resources import Placement, place
+from lakeloc.spec import Job
 
 head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 << 20}
 cluster = Cluster(initialize_head=True, head_node_args=head)
@@ -21,10 +22,10 @@ config = ClusterConfig()
 config.node_group_configs.add(name="gpu", resources={"CPU": 1, "GPU": 1}, max_count=2)
 ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
 with pytest.raises(InputError, match="at most 2"):
-    place(Request(workers=3))
+    place(Job(kind="train", workers=3))
 with pytest.raises(LakelocError, match="within 1 s"):
-    place(Request(wait_seconds=1))
-placing = ThreadPoolExecutor().submit(place, Request(wait_seconds=60))
+    place(Job(kind="train", wait_for_nodes_seconds=1))
+placing = ThreadPoolExecutor().submit(place, Job(kind="train", wait_for_nodes_seconds=60))
 time.sleep(1)
 cluster.add_node(num_gpus=1, object_store_memory=100 << 20)  # here, since a node ends with the thread that started it
 assert placing.result() == Placement(gpu=True, workers=1)

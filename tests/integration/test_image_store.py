@@ -6,60 +6,12 @@ import threading
 from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import numpy as np
 import pytest
 from PIL import Image
 
-from lakeloc.images.reading import fetching as sources
 from lakeloc.images.reading.locations import read_labels
-from lakeloc.images.reading.synthetic import draw_core
-from lakeloc.images.store import tiles
 from lakeloc.lake.datasets import LABEL, Dataset
-from tests.support import BARELY_TRAINED_ON_IMAGES, column
-
-CORE = "images/ENSG00000173230/27059_A_7_7.jpg"
-
-
-def drawn(locations=("Nucleus",), size=300, seed=0):
-    return draw_core(locations, size, 1.5, np.random.default_rng(seed))
-
-
-@pytest.mark.parametrize(
-    "name",
-    [CORE, "image-formats/ihc_skimage.png", "image-formats/ihc_cd31_rgba.png", "image-formats/he_cmu_small_region.svs"],
-)
-def test_a_patch_from_tiles_matches_the_crop_of_the_source(data, name):
-    source, record = tiles.as_rgb(Image.open(data / name)), sources.fetch(str(data / name))
-    assert len(record.content) <= 3 * (data / name).stat().st_size
-    for x, y in ((0, 0), (source.width // 2 - 100, source.height // 2 - 77), (source.width - 256, source.height - 256)):
-        expected = np.asarray(source.crop((x, y, x + 256, y + 256)), float)
-        assert np.abs(np.asarray(record.open().patch(x, y, 256)) - expected).mean() < 4
-
-
-def test_a_patch_fetches_only_its_own_tiles(data):
-    record, fetched = sources.fetch(str(data / CORE)), []
-    image = tiles.TiledImage(3000, 3000, lambda start, end: fetched.append(end - start) or record.content[start:end])
-    image.patch(1400, 1400, 256)
-    assert len(fetched) == 5 and sum(fetched) < len(record.content) / 15
-
-
-@pytest.mark.parametrize(
-    ("mode", "suffix"), [("RGB", "tif"), ("RGBA", "png"), ("L", "jpg"), ("P", "png"), ("I;16", "tif")]
-)
-def test_colour_modes_and_odd_sizes(tmp_path, mode, suffix):
-    image = drawn(size=400).crop((0, 0, 400, 257))
-    grey = np.asarray(image.convert("L"))
-    (Image.fromarray(grey.astype(np.uint16) * 257) if mode == "I;16" else image.convert(mode)).save(
-        path := tmp_path / f"a.{suffix}"
-    )
-    record = sources.fetch(str(path))
-    assert (record.width, record.height, record.is_blank) == (400, 257, False)
-    assert np.abs(np.asarray(record.open().patch(144, 1, 256).convert("L"), float) - grey[1:, 144:]).mean() < 15
-    assert len(record.content) <= 3 * path.stat().st_size
-
-
-def test_no_real_core_is_taken_for_blank(data):
-    assert not any(sources.fetch(str(path)).is_blank for path in (data / "images/ENSG00000029363").glob("17746_B*"))
+from tests.support import BARELY_TRAINED_ON_IMAGES, column, drawn
 
 
 def test_bad_images_stop_the_ingest_or_are_skipped_and_recorded(cli, tmp_path):
@@ -166,11 +118,11 @@ def test_train_hpa_from_xml_to_a_model(cli, data, tmp_path, image_server):
                 .replace("http://v18.proteinatlas.org", f"http://127.0.0.1:{image_server.server_port}/{name}{gene}")
             )
             (folder / f"{gene}.xml").write_text(own)
-    filters = "--set=ingest.tissues=tonsil,testis", "--set=ingest.quantity=[]"
+    filters = "--set=ingest.tissues=tonsil,testis", "--set=ingest.quantity=[]", "--engine=local"
     planned = cli("submit", "train-hpa", *filters, "--dry-run").out
     assert "4 proteins" in planned and not image_server.requests
     cli("submit", "train-hpa", *filters, *BARELY_TRAINED_ON_IMAGES, "--set", "test_fraction=0.5")
-    images, skipped = cli.table("image_predictions"), Dataset.open(cli.lake, "hpa").manifest["skipped"]
+    images, skipped = cli.table("image_predictions"), Dataset.open(cli.lake, "hpa").manifest.skipped
     assert f"{len(images) + len(skipped)} images" in planned and len(image_server.requests) == len(images) + len(
         skipped
     )

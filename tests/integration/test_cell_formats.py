@@ -1,20 +1,13 @@
 """Every format gives the cells that were saved in it."""
 
 import gzip
-import tempfile
-import tracemalloc
-from pathlib import Path
+import json
 
 import anndata
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from scipy import sparse
 
-from lakeloc.cells.reading.expression import Transposed
-from lakeloc.cells.reading.opening import open_expression
 from tests.support import WRITERS, column, small_cells, stored_cells, write_10x_h5, write_mtx
 
 PUBLISHED = {
@@ -39,22 +32,22 @@ STUDIES = {
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_files_have_their_shape(cli, data, name):
-    (file,) = cli.ingest(data / "cell-formats" / name).manifest["files"]
-    assert (file["n_cells"], file["n_genes"]) == PUBLISHED[name] if PUBLISHED[name] else file["species"]
+    (file,) = cli.ingest(data / "cell-formats" / name).manifest.files
+    assert (file.n_cells, file.n_genes) == PUBLISHED[name] if PUBLISHED[name] else file.species
 
 
 @pytest.mark.parametrize("name", STUDIES)
 def test_studies_have_their_shape_and_species(cli, data, name):
-    (file,) = cli.ingest(data / f"cells/{name}.h5ad").manifest["files"]
-    assert (file["n_cells"], file["n_genes"], file["species"]) == STUDIES[name]
-    assert file["label_column"] == "cell_type"
+    (file,) = cli.ingest(data / f"cells/{name}.h5ad").manifest.files
+    assert (file.n_cells, file.n_genes, file.species) == STUDIES[name]
+    assert file.label_column == "cell_type"
 
 
 @pytest.mark.parametrize("name", ["v0.7.0.h5ad", "v0.7.8.h5ad", "v0.7.0.zarr.zip", "v0.7.8.zarr.zip"])
 def test_archives_with_made_up_genes_warn(cli, data, name):
     dataset = cli.ingest(data / "cell-formats/anndata" / name)
-    assert dataset.manifest["n_rows"] == 30
-    assert any("no gene is recognised" in warning for warning in dataset.manifest["warnings"])
+    assert dataset.manifest.n_rows == 30
+    assert any("no gene is recognised" in warning for warning in dataset.manifest.warnings)
 
 
 @pytest.mark.parametrize("name", ["v0.11.4.h5ad", "v0.11.4.zarr.zip"])
@@ -75,46 +68,10 @@ def test_values_equal_those_that_scanpy_reads(cli, data, name):
         ".h5ad": lambda path: scanpy.read_h5ad(path).raw.to_adata(),
     }
     expected, dataset = read[path.suffix](path), cli.ingest(path)
-    stored = anndata.read_zarr(cli.lake.url(dataset.parts[0]["path"]))
+    stored = anndata.read_zarr(cli.lake.url(dataset.manifest.parts[0].path))
     assert (stored.X != expected.X).nnz == 0
     assert list(stored.obs_names) == list(expected.obs_names)
     assert stored.obs.astype(str).equals(expected.obs.astype(str)) or not expected.obs.shape[1]
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("writer", WRITERS)
-@given(
-    n_cells=st.integers(2, 30),
-    n_genes=st.integers(2, 12),
-    seed=st.integers(0, 99),
-    whole=st.booleans(),
-    cut=st.floats(0, 1),
-)
-def test_any_range_of_rows_reads_back(writer, n_cells, n_genes, seed, whole, cut):
-    adata = small_cells(n_cells, n_genes, seed)
-    adata.X = adata.X if whole else adata.X / 8
-    start = int(cut * (n_cells - 1))
-    with tempfile.TemporaryDirectory() as folder:
-        path = WRITERS[writer](adata, Path(folder))
-        with open_expression(str(path / "matrix.mtx.gz" if writer == "mtx" else path), "cells") as expression:
-            assert (expression.slots[0].open().rows(start, n_cells) != adata.X[start:]).nnz == 0
-            assert list(expression.obs(start, n_cells).index) == list(adata.obs_names[start:])
-
-
-@pytest.mark.parametrize("delimiter", "\t;, ")
-@pytest.mark.parametrize("last", ["7", "0.5", "2e3", "3000000000"])
-def test_text_of_whole_numbers_keeps_a_last_value_of_any_kind(tmp_path, delimiter, last):
-    rows = [["gene", "a", "b"], ["INS", "0", "12"], ["GCG", "3", last]]
-    (tmp_path / "a.txt").write_text("".join(delimiter.join(row) + "\n" for row in rows))
-    with open_expression(str(tmp_path / "a.txt"), "cells") as expression:
-        assert expression.slots[0].open().rows(0, 2).toarray().tolist() == [[0, 3], [12, float(last)]]
-
-
-def test_gene_major_entries_cross_the_files_that_sort_them(tmp_path):
-    matrix = sparse.random(5000, 7, 0.3, "csc", np.float32, rng=0).tocoo()
-    halves = [(matrix.row[half], matrix.col[half], matrix.data[half]) for half in (slice(4000), slice(4000, None))]
-    transposed = Transposed(halves, tmp_path / "sorted").with_shape(5000, 7)
-    assert (transposed.rows(2000, 4500) != matrix.tocsr()[2000:4500]).nnz == 0
 
 
 def test_the_store_is_sharded_zarr_3_and_keeps_obs_and_obsm(cli, tmp_path):
@@ -124,8 +81,12 @@ def test_the_store_is_sharded_zarr_3_and_keeps_obs_and_obsm(cli, tmp_path):
     pd.DataFrame({"../b": "slash"}, adata.obs_names).to_csv(tmp_path / "more.csv")
     adata.write_h5ad(tmp_path / "a.h5ad")
     dataset = cli.ingest(tmp_path / "a.h5ad", "--labels", tmp_path / "more.csv", "--set", "part_cells=8")
-    layout = cli.lake.read_json(f"{dataset.parts[0]['path']}/X/data/zarr.json")
-    assert (layout["zarr_format"], layout["codecs"][0]["name"], len(dataset.parts)) == (3, "sharding_indexed", 3)
+    layout = json.loads(cli.lake.read(f"{dataset.manifest.parts[0].path}/X/data/zarr.json"))
+    assert (layout["zarr_format"], layout["codecs"][0]["name"], len(dataset.manifest.parts)) == (
+        3,
+        "sharding_indexed",
+        3,
+    )
     stored = stored_cells(dataset)
     assert (stored.X != adata.X).nnz == 0 and np.array_equal(stored.obsm["X_umap"], adata.obsm["X_umap"])
     assert stored.obs["age"].equals(adata.obs["age"]) and set(column(dataset, "../b")) == {"slash"}
@@ -187,15 +148,3 @@ def test_a_dry_run_tells_what_it_found_and_writes_nothing(cli, data):
     out = cli("ingest", "cells", data / "cells/pbmc_10x_3k.h5ad", "--name", "x", "--dry-run").out
     assert "2,638 cells × 13,714 genes; log1p values in X; symbols, human" in out and "1,451  T cell" in out
     assert cli.lake.children("") == []
-
-
-def test_ten_times_the_cells_take_about_the_same_memory(cli, baron, tmp_path):
-    peaks = []
-    for repeats in (1, 1, 10):  # the first pays for the imports
-        path = tmp_path / f"{len(peaks)}.h5ad"
-        anndata.concat([baron[:1000]] * repeats, index_unique="-").write_h5ad(path)
-        tracemalloc.start()
-        cli.ingest(path, "--set", "part_cells=1000")
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    assert peaks[2] < 1.5 * peaks[1]

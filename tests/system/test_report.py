@@ -64,13 +64,13 @@ def test_the_report_on_images_agrees_with_the_tables(browser, synthetic, tmp_pat
     assert captions == ["; ".join(found) for found in synthetic.table("image_predictions")["locations"]]
 
 
-def test_three_hundred_types_stay_readable_and_their_names_stay_text(browser, cli, baron, tmp_path):
+def test_three_hundred_types_stay_readable_and_their_names_stay_text(browser, cli, islets, tmp_path):
     rng = np.random.default_rng(0)
     counts = rng.poisson(rng.gamma(0.2, 10, (300, 400)).repeat(5, 0)).astype(np.float32)
     obs = pd.DataFrame({"cell_type": np.repeat([f"{MARKUP} {n}" for n in range(300)], 5)}, map(str, range(1500)))
-    anndata.AnnData(sparse.csr_matrix(counts), obs, baron.var[:400], obsm={"X_umap": rng.random((1500, 2))}).write_h5ad(
-        tmp_path / "a.h5ad"
-    )
+    anndata.AnnData(
+        sparse.csr_matrix(counts), obs, islets.var[:400], obsm={"X_umap": rng.random((1500, 2))}
+    ).write_h5ad(tmp_path / "a.h5ad")
     cli.ingest(tmp_path / "a.h5ad")
     cli("train", "cells", "--model", "many", "--preset", "tiny")
     rows = opened(browser, cli, tmp_path, "many", "--dataset", "cells")

@@ -9,11 +9,11 @@ import pytest
 from scipy import sparse
 
 import lakeloc
-from benchmarks.local import train_here
+from benchmarks.training import trained
 from lakeloc.api import CellModel
-from lakeloc.cells.reading.features import read_features
 from lakeloc.cells.reading.values import detect_values
-from lakeloc.cells.store.genes import Genes, symbols_by_id
+from lakeloc.cells.store.genes import symbols_by_id
+from tests.simulated import as_mouse
 from tests.support import WRITERS, small_cells
 
 
@@ -33,8 +33,8 @@ KINDS = {
 
 
 @pytest.fixture(scope="module")
-def query(baron):
-    return baron[::16].copy()
+def query(islets):
+    return islets[::16].copy()
 
 
 @pytest.fixture(scope="module")
@@ -43,7 +43,8 @@ def expected(query, exported):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_kind_of_values_is_told_even_from_some_genes(query, kind):
+def test_the_kind_of_values_is_told_even_from_some_genes(baron, kind):
+    query = baron[::16]
     values = sparse.csr_matrix(KINDS[kind][0](query.X.astype(np.float32)), dtype=np.float32)
     assert detect_values(values).kind == KINDS[kind][1]
     assert detect_values(values[:, ::7]).kind == KINDS[kind][1]
@@ -82,8 +83,8 @@ def test_a_model_trained_on_ids_alone_labels_a_study_of_symbols(cli, data, tmp_p
     reference.var = reference.var[[]]
     reference.write_h5ad(tmp_path / "ids.h5ad")
     cli.ingest(tmp_path / "ids.h5ad")
-    model, _ = train_here(cli.lake, "cells", test_fraction=0)
-    study = study[study.obs["cell_type"].isin(model.card["labels"])]
+    model, _ = trained(cli.lake, "cells", test_fraction=0)
+    study = study[study.obs["cell_type"].isin(model.card.labels)]
     assert (CellModel(model).predict(study)["cell_type"] == study.obs["cell_type"].astype(str)).mean() >= 0.9
 
 
@@ -95,32 +96,19 @@ def test_duplicate_genes_are_summed(query, exported):
     assert np.allclose(model.predict(doubled)["confidence"], model.predict(query)["confidence"], atol=1e-4)
 
 
-def test_an_old_symbol_matches_through_its_id_or_a_gene_map():
-    model = Genes(["SEPT7", "INS"], ["SEPT7", "INS"])
-    with_id = read_features(pd.DataFrame({"id": ["ENSG00000122545"]}, ["SEPT7"])).genes
-    assert with_id.symbols == ["SEPTIN7"] and with_id.positions_in(model).tolist() == [0]
-    assert Genes(["Ins2"], ["Ins2"]).renamed({"ins2": "INS"}).positions_in(model).tolist() == [1]
-
-
 def test_a_gene_map_the_wrong_way_round_is_reported(cli, tmp_path):
     small_cells().write_h5ad(tmp_path / "a.h5ad")
     (tmp_path / "map.csv").write_text("mouse,human\nIns2,INS\n")
     dataset = cli.ingest(tmp_path / "a.h5ad", "--set", f"gene_map={tmp_path}/map.csv")
-    assert "renames nothing" in dataset.manifest["warnings"][0]
-
-
-def test_excels_dates_are_reported_and_numbered_genes_refused():
-    assert "2-Sep" in read_features(pd.DataFrame(index=["INS", "2-Sep", "1-Mar"])).warnings[0]
-    with pytest.raises(lakeloc.InputError, match="only by number"):
-        read_features(pd.DataFrame(index=["0", "1", "2"]))
+    assert "renames nothing" in dataset.manifest.warnings[0]
 
 
 def test_counts_are_preferred_scaled_values_refused_and_flags_obeyed(cli, tmp_path):
     adata = small_cells()
     adata.layers["counts"], adata.layers["norm"], adata.X = adata.X, adata.X.log1p(), adata.X.toarray() - 1
     adata.write_h5ad(path := tmp_path / "a.h5ad")
-    assert cli.ingest(path).manifest["files"][0]["slot"] == "counts"
-    assert cli.ingest(path, "--layer", "norm", "--values", "log2").parts[0]["log_base"] == 2
+    assert cli.ingest(path).manifest.files[0].slot == "counts"
+    assert cli.ingest(path, "--layer", "norm", "--values", "log2").manifest.parts[0].log_base == 2
     assert "scaled" in cli.refuses("ingest", "cells", path, "--name", "x", "--layer", "X")
 
 
@@ -153,7 +141,8 @@ def test_no_gene_in_common_is_refused(cli, data, exported):
     assert cli.lake.files("tables/cell_predictions") == []
 
 
-def test_another_species_gets_a_warning(cli, data, exported):
-    cli.ingest(data / "cells/pancreas_baron_mouse.h5ad")
+def test_another_species_gets_a_warning(cli, query, exported, tmp_path):
+    as_mouse(query).write_h5ad(tmp_path / "a.h5ad")
+    cli.ingest(tmp_path / "a.h5ad")
     assert "is mouse, and" in cli("annotate", "cells", "--model", exported).err
     assert cli.table("runs").query("kind == 'annotate'")["species"].item() == "mouse"

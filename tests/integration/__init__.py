@@ -1,0 +1,1 @@
+"""Whole commands, in this process and on a folder."""

@@ -1,0 +1,1 @@
+"""lakeloc with Ray, an S3 server, a browser or pip."""

@@ -1,0 +1,96 @@
+"""Ray and this process do the same work."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lakeloc.engine.ray import session
+from lakeloc.lake.models import StoredModel
+from tests.servers import silent_ray
+from tests.support import Cli, finished
+from tests.two_workers import train_on_two_workers
+
+ENGINES = ("local", "ray")
+CALLERS_OWN_RAY = """
+import os, sys, ray, lakeloc
+from lakeloc.engine.choosing import executor_for
+from lakeloc.spec import Job
+from unittest.mock import patch
+print(type(executor_for(Job(kind="annotate"))).__name__)
+with patch("ray._private.node.Node.start_api_server"):
+    ray.init(address="local", include_dashboard=False, num_cpus=1, object_store_memory=100 << 20)
+print(type(executor_for(Job(kind="annotate"))).__name__)
+"""
+# What Ray's own detection asks of NVIDIA's management library, as a driver that is too old for this torch answers.
+OLD_DRIVER = """
+int nvmlInitWithFlags(unsigned flags) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
+"""
+
+
+def test_both_engines_train_the_same_model_of_cells_and_give_the_same_labels(pancreas, tmp_path):
+    clis = [Cli(tmp_path / engine) for engine in ENGINES]
+    for cli, engine in zip(clis, ENGINES, strict=True):
+        options = "--preset=tiny", "--set=ingest.part_cells=500", "--engine", engine
+        cli("train", Path(pancreas.root).with_name("reference.h5ad"), "--model=m", *options)
+    here, on_ray = (cli.table("cell_predictions") for cli in clis)
+    assert session.session.embedded and here["cell_type"].equals(on_ray["cell_type"])
+    assert np.allclose(here["confidence"], on_ray["confidence"], rtol=0, atol=1e-5)
+    assert here["confidence"].nunique() > 100
+
+
+def test_both_engines_give_images_the_same_locations(synthetic, tmp_path):
+    model, tables = StoredModel.open(synthetic.lake, "demo-synthetic").folder, []
+    for engine in ENGINES:
+        cli = Cli(tmp_path / engine)
+        cli("annotate", f"{synthetic.root}/raw/demo/synthetic/manifest.csv", "--model", model, "--engine", engine)
+        tables.append(cli.table("image_predictions"))
+    here, on_ray = (list(map(list, table["locations"])) for table in tables)
+    assert here == on_ray and len(here) == 120
+    assert np.allclose(*(pd.DataFrame(list(table["scores"])) for table in tables), rtol=0, atol=1e-5)
+
+
+def test_two_workers_end_with_equal_weights_and_share_the_cells_out(cli, pancreas):
+    first, second = train_on_two_workers(cli, "cells", Path(pancreas.root).with_name("reference.h5ad"))
+    assert first["weights"] == second["weights"] != first["initial_weights"]
+    assert len(first["seen"]) > 400 and len(second["seen"]) > 400 and not set(first["seen"]) & set(second["seen"])
+
+
+def test_two_workers_end_with_equal_weights_and_share_the_images_out(cli, synthetic):
+    unchanged = "--set=settings.rotation=0", "--set=settings.stain_shift=0", "--set=settings.p_steps=3"
+    first, second = train_on_two_workers(cli, "images", f"{synthetic.root}/raw/demo/synthetic/manifest.csv", *unchanged)
+    assert first["weights"] == second["weights"] != first["initial_weights"]
+    n_trained = cli.table("runs").query("kind == 'train'")["n_rows"].item()
+    assert not set(first["seen"]) & set(second["seen"])
+    assert 0.8 * n_trained < len(first["seen"]) + len(second["seen"]) <= n_trained
+
+
+def test_bad_input_in_a_task_and_too_many_workers_are_plain_errors_on_ray(cli, pancreas, tmp_path):
+    (tmp_path / "cut.jpg").write_bytes(b"not an image")
+    assert "not a JPEG" in cli.refuses("ingest", "images", tmp_path / "cut.jpg", "--name=x", "--engine=ray")
+    assert "needs 999 CPU" in pancreas.refuses("train", "reference", "--model=m", "--workers=999")
+
+
+def test_auto_takes_the_ray_that_the_caller_has_started():
+    with silent_ray() as environment:
+        out = subprocess.check_output([sys.executable, "-c", CALLERS_OWN_RAY], env=environment, text=True)
+    assert out.split() == ["LocalExecutor", "RayExecutor"]
+
+
+@pytest.mark.skipif(not shutil.which("cc") or sys.platform != "linux", reason="it needs Linux and a C compiler")
+def test_a_gpu_that_torch_cannot_use_is_left_out_with_the_reason(cli, pancreas, tmp_path):
+    if pytest.importorskip("torch").cuda.is_available():
+        pytest.skip("torch can use this machine's GPU")
+    library = "cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libnvidia-ml.so.1"
+    subprocess.run(library, input=OLD_DRIVER, text=True, check=True)
+    train = "train", Path(pancreas.root).with_name("reference.h5ad"), "--model=m", "--preset=tiny", "--engine=ray"
+    err = finished(cli.start(*train, LD_LIBRARY_PATH=str(tmp_path))).err
+    assert err.count("This machine's GPU is left out: this torch") == 1
+    assert StoredModel.open(cli.lake, "m").card.trained_on == "1 CPU worker(s)"
+    assert "that torch can use" in cli.refuses("annotate", "reference", "--model=m", "--device=gpu", "--force")

@@ -1,0 +1,150 @@
+"""A third family, whole: points on a plane, and a linear model of them. No other package knows of it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from lakeloc.contracts import Summary
+from lakeloc.evaluation.plan import FamilyRules
+from lakeloc.evaluation.splits import TRAIN
+from lakeloc.families import Family
+from lakeloc.lake import storage
+from lakeloc.lake.datasets import LABEL, read_index, rows_by_part
+from lakeloc.lake.drafts import require_files
+from lakeloc.lake.records import DatasetManifest, ModelCard, Part, RunFacts
+from lakeloc.lake.root import parquet_bytes
+from lakeloc.lake.schemas import FLAG, TEXT, WHOLE, result_table
+from lakeloc.results.model import Model
+from lakeloc.spec import Ingest
+
+
+class IngestPoints(Ingest):
+    kind: Literal["ingest-points"] = "ingest-points"
+
+
+@dataclass(frozen=True)
+class PointSettings:
+    steps: int = 50
+    checkpoint_seconds: float = 60
+
+
+class PointCard(ModelCard):
+    settings: PointSettings
+
+
+class PointManifest(DatasetManifest):
+    parts: Sequence[Part]
+
+
+class PointIngestion:
+    """A file is a JSON list of [x, y, label]."""
+
+    def __init__(self, lake, spec):
+        self.inputs = require_files(map(lake.resolve, spec.sources))
+
+    def build(self, draft, map_ranges):
+        x, y, labels = zip(*json.loads(storage.read(self.inputs[0].url)), strict=True)
+        part = Part(n_rows=len(x), path=(path := f"{draft.folder}/points.parquet"), index=path)
+        draft.lake.write(path, parquet_bytes(pa.table({"x": x, "y": y, LABEL: labels})))
+        about = {"n_rows": len(x), "labels": {name: labels.count(name) for name in labels}, "columns": []}
+        sources = [file.url for file in self.inputs]
+        return PointManifest(
+            family="points", folders=[draft.folder], sources=sources, warnings=[], parts=[part], **about
+        )
+
+
+def coordinates(table):
+    return np.column_stack([table["x"], table["y"]]).astype(np.float32)
+
+
+class Objective(torch.nn.Linear):
+    def forward(self, batch):
+        return torch.nn.functional.cross_entropy(super().forward(batch["points"]), batch["labels"])
+
+
+class PointTask:
+    """It is its own only stage."""
+
+    name = "points"
+
+    def __init__(self, inputs):
+        rows, table = inputs.plan.rows(TRAIN), read_index(inputs.dataset.lake, inputs.dataset.manifest.parts[0], "xy")
+        self.batch = {"points": coordinates(table)[rows], "labels": inputs.plan.labels[rows].astype(np.int64)}
+        self.names, self.settings, self.steps = inputs.plan.names, inputs.settings, inputs.settings.steps
+
+    def build(self):
+        return Objective(2, len(self.names))
+
+    def stages(self, network, worker):
+        self.objective = network
+        yield self
+
+    def prepare(self, batch):
+        return batch
+
+    def optimiser(self):
+        return torch.optim.SGD(self.objective.parameters())
+
+    def learning_rate(self, step):
+        return 0.5
+
+    def batches(self, first_step):
+        return iter([self.batch] * (self.steps - first_step))
+
+    def validate(self):
+        return {}
+
+    def finish(self, last_stage, provenance):
+        return PointCard(**dict(provenance), settings=self.settings, labels=self.names), {}
+
+
+class PointAnnotation:
+    def __init__(self, dataset, model, splits):
+        self.facts, self.warnings, self.ranges = RunFacts(), [], rows_by_part(dataset.manifest.parts, splits)
+        self.read = lambda own: own.index(dataset.lake, "xy").append_column("row", [own.rows])
+        self.load = lambda device: partial(self.predict, model.arrays(), np.array(model.card.labels))
+
+    def predict(self, weights, labels, block):
+        best = (coordinates(block) @ weights["weight"].T + weights["bias"]).argmax(1)
+        return pa.table({"row": block["row"], "side": labels[best], "is_unknown": best < 0})
+
+    def summarise(self, read_parts):
+        facts = RunFacts(n_rows=sum(map(len, read_parts(["row"]))), unknown_fraction=0)
+        return Summary(read_parts(None), {"metrics": pa.table({})}, facts, [])
+
+
+class Points(Family):
+    name, headline, call_column = "points", ("point", None), "side"
+    ingest_spec, manifest, card = IngestPoints, PointManifest, PointCard
+    settings, presets = PointSettings, dict.fromkeys(["default"], {})  # noqa: RUF024
+    predictions = result_table("point_predictions", row=WHOLE, side=TEXT, is_unknown=FLAG)
+
+    def ingestion(self, lake, spec, held=None):
+        return PointIngestion(lake, spec)
+
+    def recognises(self, files):
+        return files[0].url.endswith(".points")
+
+    def split_rules(self, settings):
+        return FamilyRules("labels")
+
+    def training_task(self, inputs, map_ranges):
+        return PointTask(inputs)
+
+    def annotation(self, dataset, model, spec, splits):
+        return PointAnnotation(dataset, model, splits)
+
+    def in_python(self, model, device):
+        return Model(model, device)
+
+    def report_sections(self, model, predictions):
+        return "<p>A line through the plane.</p>", ""
+
+
+FAMILY = Points()

@@ -1,0 +1,1 @@
+"""Single functions and networks. Nothing here runs a job."""

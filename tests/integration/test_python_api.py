@@ -42,7 +42,7 @@ def test_training_leaves_the_callers_data_seed_and_threads_alone(cli, islets, re
     torch.set_num_threads(37)
     state = torch.get_rng_state()
     lakeloc.train(adata, model="m", lake=cli.root, preset="tiny", settings={"steps": 3})
-    assert torch.equal(torch.get_rng_state(), state) and torch.get_num_threads() == 2
+    assert torch.equal(torch.get_rng_state(), state) and torch.get_num_threads() == 37
     assert (islets.X[:100] != adata.X).nnz == 0 and adata.obs.astype(str).equals(islets.obs[:100].astype(str))
 
 

@@ -1,5 +1,6 @@
 """Errors as one message and an exit status."""
 
+import io
 import signal
 import sys
 from collections.abc import Iterator
@@ -14,6 +15,8 @@ INTERRUPTED = 130
 @contextmanager
 def exiting_cleanly() -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # how a scheduler, or `jobs stop`, interrupts
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr has it: a terminal may lack a table's lines
     try:
         yield
     except LakelocError as error:

@@ -72,6 +72,10 @@ def test_a_damaged_file_ends_the_process_with_its_message_and_status(cli, export
     assert "truncated" in finished(cli.start("annotate", "cut.h5ad", "--model", exported), status=2).err
 
 
+def test_a_terminal_without_unicode_still_gets_the_table(cli, exported):
+    assert "beta" in finished(cli.start("annotate", "Atlas 1.h5ad", "--model", exported, PYTHONIOENCODING="ascii")).out
+
+
 def test_paths_get_distinct_names_and_the_other_commands_find_them(cli, islets, exported, tmp_path):
     for folder in ("a", "b", "lake/inbox/night", "P7/outs"):
         (tmp_path / folder).mkdir(parents=True)

@@ -9,19 +9,20 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget rsync open
 ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
 
 FROM base AS cpu
-RUN pip install torch torchvision --index-url https://download.pytorch.org/whl/cpu
+RUN pip install "torch~=2.14.0" torchvision --index-url https://download.pytorch.org/whl/cpu
 
 FROM base AS gpu
-# PyPI's torch brings its own CUDA libraries; torch.compile needs a C compiler.
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
-RUN pip install torch torchvision
+# torch.compile needs a C and a C++ compiler.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+# This torch brings its own CUDA 13, which needs NVIDIA's driver 580 or later on the machine.
+RUN pip install "torch~=2.14.0" torchvision
 ENV NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
 
 FROM ${TORCH}
 COPY pyproject.toml README.md LICENSE /src/
 COPY lakeloc /src/lakeloc
 COPY jobs /src/jobs
-RUN pip install /src && rm -r /src && useradd --create-home --uid 1000 ray
+RUN pip install "/src[delta]" && rm -r /src && useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray
 # The default backbone, so that training needs no way out to the model hub.

@@ -1,5 +1,6 @@
 # For Ray's cluster launcher: ray up infra/aws-cluster.yaml, then ray dashboard infra/aws-cluster.yaml.
-# Set the region, the images and the instance profile. The head's role must also be allowed to start and stop workers.
+# Set the region, the images and the instance profiles. Both roles are in bucket-policy.json. The head's role must also
+# be allowed to start and stop EC2 instances, to pass the workers' role, and to read ImageId's parameter (ssm:GetParameters).
 cluster_name: lakeloc
 max_workers: 8
 idle_timeout_minutes: 3
@@ -9,12 +10,16 @@ docker:
   container_name: lakeloc
   head_image: registry.example.com/lakeloc:0.2.0
   worker_image: registry.example.com/lakeloc:0.2.0-gpu
+  # What the node types below add up to. No autoscaler tells a job that.
+  head_run_options: [--env LAKELOC_MAX_CPUS=68, --env LAKELOC_MAX_GPUS=4]
 head_node_type: head
 available_node_types:
   head:
     resources: {}
     node_config:
       InstanceType: m7i.xlarge
+      # It has Docker, and NVIDIA's driver 580 or later, which the image's torch needs. Ray's default is Ubuntu 18.04.
+      ImageId: &image resolve:ssm:/aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
       BlockDeviceMappings: &disk
         - {DeviceName: /dev/sda1, Ebs: {VolumeSize: 200}}
       IamInstanceProfile: {Name: lakeloc-head}
@@ -22,11 +27,15 @@ available_node_types:
     min_workers: 0
     max_workers: 4
     resources: {}
-    node_config: {InstanceType: c7i.2xlarge, BlockDeviceMappings: *disk, IamInstanceProfile: {Name: lakeloc}}
+    node_config: &worker
+      InstanceType: c7i.2xlarge
+      ImageId: *image
+      BlockDeviceMappings: *disk
+      IamInstanceProfile: {Name: lakeloc}
   gpu:
     min_workers: 0
     max_workers: 4
     resources: {}
-    node_config: {InstanceType: g6.2xlarge, BlockDeviceMappings: *disk, IamInstanceProfile: {Name: lakeloc}}
+    node_config: {<<: *worker, InstanceType: g6.2xlarge}
 setup_commands: []  # the image has everything
 head_setup_commands: []

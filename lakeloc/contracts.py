@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 if TYPE_CHECKING:
@@ -28,11 +30,31 @@ class InputError(LakelocError):
     exit_status = 2
 
 
+class StorageError(LakelocError):
+    """A store or a server failed or refused. It says nothing about the data, so the same work may be tried again."""
+
+
+class WrongAddress(StorageError, InputError):
+    """The first contact with a bucket failed, which is usually a slip in its address or in the credentials."""
+
+
+class Damaged(InputError):
+    """Something that lakeloc stored is missing, or is no longer what was written."""
+
+
 def short_list(values: Iterable[object], most: int = 8) -> str:
     """The first few values, for a message."""
     listed = [str(value) for value in values]
     more = f" and {len(listed) - most:,} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more or "none"
+
+
+def require_extra(module: str, extra: str, what: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ModuleNotFoundError:
+        remedy = f"Install lakeloc with its extra: pip install '.[{extra}]'"
+        raise InputError(f"{what} needs the package {module}. {remedy}") from None
 
 
 class Map(Protocol):

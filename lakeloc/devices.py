@@ -1,8 +1,8 @@
 """The fast path on a GPU, for both models. It imports only torch, so that it runs on a bare GPU machine."""
 
-import shutil
 import warnings
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import torch
 
@@ -33,15 +33,33 @@ def mixed_precision(device: torch.device, *, wanted: bool = True) -> torch.autoc
     return torch.autocast(device.type, torch.bfloat16, enabled=wanted and has_bf16(device))
 
 
+@cache
+def why_no_compiling(device: str) -> str | None:
+    """torch.compile needs compilers and Python's headers, and fails only at the first call. So it is tried once."""
+    try:
+        torch.compile(lambda values: values.sin() + 1)(torch.zeros(8, device=device))
+    except Exception as error:  # torch, Triton and the compilers each have their own
+        cause = str(error).strip().partition("\n")[0][:200]
+        remedy = "Install a C and a C++ compiler and Python's headers."
+        return f"torch.compile does not work ({cause}), so the model runs without it, and more slowly. {remedy}"
+    return None
+
+
+def compile_parts(module: torch.nn.Module, device: torch.device) -> None:
+    """In place, those that ask for it."""
+    parts = [part for part in module.modules() if getattr(part, "worth_compiling", False)]
+    if parts and (problem := why_no_compiling(device.type)):
+        warnings.warn(problem, stacklevel=1)
+        return
+    for part in parts:
+        part.compile()
+
+
 def accelerate(module: torch.nn.Module, device: torch.device) -> None:
-    """Moves a module to the device and, on a GPU, compiles in place the parts of it that ask for that."""
     module.to(device)
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
-        if shutil.which("cc"):  # Triton builds its launchers with the C compiler
-            for part in module.modules():
-                if getattr(part, "worth_compiling", False):
-                    part.compile()
+        compile_parts(module, device)
 
 
 def on_device(arrays: Iterable[Arrays], device: torch.device) -> Iterator[Batch]:

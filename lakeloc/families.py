@@ -44,6 +44,8 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     presets: Mapping[str, Mapping[str, Any]]
     shape: Sequence[str] = ()
     """The settings that fine-tuning cannot change."""
+    file_settings: Sequence[str] = ()
+    """The settings that name a file. A run is known by that file's content."""
     predictions: Table
     """The table with a row for each row of a dataset. It has the column `is_unknown`."""
     call_column: str
@@ -67,6 +69,10 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
         """Each place in the inbox that can be ingested on its own, with the files that belong to it."""
         return {}
+
+    def read_part(self, lake: Lake, part: Any) -> None:
+        """Decodes a part that has no checksums, and raises Damaged if that fails."""
+        return
 
     @abstractmethod
     def split_rules(self, settings: Any) -> FamilyRules: ...

@@ -59,6 +59,7 @@ class Job(Strict):
     wait_for_nodes_seconds: float = Field(default=900, ge=0)
 
     NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ()
+    """Keys that do not change the result, or that a run's id counts in another way."""
 
     def as_json(self) -> str:
         return self.model_dump_json(by_alias=True)
@@ -120,6 +121,7 @@ class OnDataset(Job):
     """Without one, the name is made from the ingest's sources."""
     ingest: IngestKeys | None = None
     to: str | None = None
+    delta: str | None = None
 
     @property
     def existing_model(self) -> str | None:
@@ -149,7 +151,7 @@ class Train(OnDataset):
     per: str | None = None
     from_model: ModelReference | None = Field(default=None, alias="from")
 
-    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "preset", "settings", "per", "from_model")  # or counted otherwise
+    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "delta", "preset", "settings", "per", "from_model")
 
     @property
     def existing_model(self) -> str | None:
@@ -165,6 +167,7 @@ class Train(OnDataset):
 class AnnotateOptions(Strict):
     model: ModelReference
     vote_by: str | None = None
+    shared_clusters: bool = False
     group_by: Commas = []
     label_map: str | None = None
     gene_map: str | None = None
@@ -178,7 +181,7 @@ class Annotate(OnDataset, AnnotateOptions):
     where: Texts = []
     allow_other_species: bool = True
 
-    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "model", "batch_size")  # or counted otherwise
+    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "delta", "model", "batch_size")
 
     @property
     def existing_model(self) -> str | None:
@@ -190,6 +193,7 @@ class Route(AnnotateOptions):
     allow_other_species: bool = False
     skip_bad: bool = False
     ingest: IngestKeys = {}
+    delta: str | None = None
 
 
 class AnnotateNew(Job):
@@ -198,6 +202,7 @@ class AnnotateNew(Job):
     routes: list[Route] = []
     settle_seconds: float = Field(default=300, ge=0)
     reannotate: bool = False
+    delta: str | None = None
 
 
 class Sweep(Job):
@@ -220,8 +225,8 @@ class Sweep(Job):
     def _varies_something(self) -> Self:
         if empty := [key for key, values in self.vary.items() if not values]:
             raise ValueError(f"vary gives no values for {short_list(empty)}")
-        if self.train.to:
-            raise ValueError("a sweep keeps no predictions, so its training takes no to")
+        if self.train.to or self.train.delta:
+            raise ValueError("a sweep keeps no predictions, so its training takes no to and no delta")
         return self
 
 

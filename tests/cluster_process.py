@@ -1,20 +1,50 @@
-"""Holds the test cluster, and changes it as the lines on stdin say: `add N_GPUS`, `lose POSITION`."""
+"""Holds a test cluster: `PORT [head|autoscaling]`. Lines on stdin change its nodes: `add N_GPUS`, `lose POSITION`."""
 
+import ctypes
+import os
+import subprocess
 import sys
+from unittest.mock import patch
 
-from ray.cluster_utils import Cluster
+from ray.cluster_utils import AutoscalingCluster, Cluster
 
-SMALL = {"object_store_memory": 300 << 20, "node_ip_address": "127.0.0.1"}
+STORE = {"object_store_memory": 300 << 20}
+SMALL = STORE | {"node_ip_address": "127.0.0.1", "dashboard_agent_listen_port": 0}
+PR_SET_CHILD_SUBREAPER = 36
+
+
+def autoscaling(port):
+    """Ray's own autoscaler, with nodes on this machine."""
+    types = {
+        name: {"resources": resources | STORE, "node_config": {}, "min_workers": 0, "max_workers": 2}
+        for name, resources in (("cpu", {"CPU": 1}), ("gpu", {"CPU": 1, "GPU": 1}))
+    }
+    cluster = AutoscalingCluster({"CPU": 0} | STORE, types, autoscaler_v2=True, idle_timeout_minutes=0.25)
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # so that the daemons stay this process's, to be ended with it
+
+    def only_start(command, **options):
+        if "start" in command:  # it would begin with `ray stop`, which ends every Ray on the machine
+            subprocess.run([*command, "--port=0", f"--dashboard-port={port}"], check=True, **options)
+
+    with patch("subprocess.check_call", only_start):
+        cluster.start()
+    return cluster
+
 
 if __name__ == "__main__":
-    head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": int(sys.argv[1])}
-    cluster = Cluster(initialize_head=True, head_node_args=SMALL | head | {"dashboard_agent_listen_port": 0})
-    nodes = [cluster.add_node(num_cpus=1, dashboard_agent_listen_port=0, **SMALL) for _ in range(2)]
+    port, kind = int(sys.argv[1]), sys.argv[2:]
+    if kind == ["autoscaling"]:
+        cluster = autoscaling(port)
+    else:
+        head = {"num_cpus": 0, "include_dashboard": True, "dashboard_host": "127.0.0.1", "dashboard_port": port}
+        with_tokens = os.environ["RAY_AUTH_MODE"] == "token"
+        cluster = Cluster(initialize_head=True, head_node_args=SMALL | head, enable_token_auth=with_tokens)
+        nodes = [cluster.add_node(num_cpus=1, **SMALL) for _ in range(0 if kind else 2)]
     print("done", flush=True)
     for line in sys.stdin:
         order, number = line.split()
         if order == "add":
-            nodes.append(cluster.add_node(num_cpus=1, num_gpus=int(number), dashboard_agent_listen_port=0, **SMALL))
+            nodes.append(cluster.add_node(num_cpus=1, num_gpus=int(number), **SMALL))
         else:
             cluster.remove_node(nodes.pop(int(number)), allow_graceful=False)
         print("done", flush=True)

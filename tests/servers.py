@@ -1,5 +1,6 @@
 """Real servers for the tests, all on loopback: S3, and a Ray cluster of several nodes."""
 
+import json
 import os
 import secrets
 import shutil
@@ -10,7 +11,9 @@ import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import boto3
 import psutil
+import pytest
 import requests
 
 from tests.support import wait_until
@@ -19,6 +22,11 @@ from tests.support import wait_until
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as server:
         return server.getsockname()[1]
+
+
+def require_namespaces():
+    if not all(map(shutil.which, ("unshare", "ip"))) or subprocess.run(["unshare", "--net", "true"]).returncode:
+        pytest.skip("it needs root, unshare and ip")
 
 
 def s3_settings(port):
@@ -69,6 +77,20 @@ class S3Server:
         self.process.kill()
         self.process.wait()
 
+    def credentials(self, statements):
+        """The environment of a user whom the server allows only what these statements of a policy do."""
+        if not self.is_minio:
+            pytest.skip("moto checks no policy")
+        own = [{key: value for key, value in each.items() if key != "Principal"} for each in statements]
+        policy, role = json.dumps({"Version": "2012-10-17", "Statement": own}), "arn:aws:iam::111122223333:role/test"
+        given = boto3.client("sts").assume_role(RoleArn=role, RoleSessionName="test", Policy=policy)["Credentials"]
+        names = {
+            "ACCESS_KEY_ID": "AccessKeyId",
+            "SECRET_ACCESS_KEY": "SecretAccessKey",
+            "SESSION_TOKEN": "SessionToken",
+        }
+        return {f"AWS_{name}": given[key] for name, key in names.items()}
+
 
 @contextmanager
 def silent_ray():
@@ -88,12 +110,15 @@ def silent_ray():
 class RayCluster:
     """A head that runs no task, and two worker nodes, with token authentication. It lives in a process of its own."""
 
+    def __init__(self, *arguments, **environment):
+        self.arguments, self.environment = arguments, environment
+
     def __enter__(self):
         self.stack = ExitStack()
         self.token = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         self.address = f"http://127.0.0.1:{(port := free_port())}"
-        command = [sys.executable, Path(__file__).with_name("cluster_process.py"), str(port)]
-        environment = self.stack.enter_context(silent_ray()) | self.token
+        command = [sys.executable, Path(__file__).with_name("cluster_process.py"), str(port), *self.arguments]
+        environment = self.stack.enter_context(silent_ray()) | self.token | self.environment
         self.process = subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -113,6 +138,14 @@ class RayCluster:
             with suppress(psutil.Error):
                 found += [child] if text in " ".join(child.cmdline()) else []
         return found
+
+    def workers(self):
+        """The resources of each living node but the head."""
+        headers = {"Authorization": f"Bearer {self.token['RAY_AUTH_TOKEN']}"}
+        nodes = requests.get(f"{self.address}/api/v0/nodes?detail=1", headers=headers).json()["data"]["result"][
+            "result"
+        ]
+        return [node["resources_total"] for node in nodes if node["state"] == "ALIVE" and not node["is_head_node"]]
 
     def start(self, cli, *arguments):
         return cli.start(*arguments, "--address", self.address, **self.token)

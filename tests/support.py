@@ -35,6 +35,10 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
+def bucket_policy():
+    return json.loads((ROOT / "infra/bucket-policy.json").read_text())["Statement"]
+
+
 @dataclass
 class Outcome:
     out: str

@@ -17,8 +17,8 @@ from lakeloc.families import Family
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import LABEL, read_index, rows_by_part
 from lakeloc.lake.drafts import require_files
+from lakeloc.lake.parquet import parquet_bytes
 from lakeloc.lake.records import DatasetManifest, ModelCard, Part, RunFacts
-from lakeloc.lake.root import parquet_bytes
 from lakeloc.lake.schemas import FLAG, TEXT, WHOLE, result_table
 from lakeloc.results.model import Model
 from lakeloc.spec import Ingest

@@ -42,6 +42,7 @@ class CellModel(Model[CellCard]):
         gene_map: Mapping[str, str] | None = None,
         min_genes: int = 50,
         progress: bool = True,
+        shared_clusters: bool = False,
     ) -> pd.DataFrame:
         """Labels cells in this process, as `lakeloc annotate` would, and stores nothing.
 
@@ -55,6 +56,7 @@ class CellModel(Model[CellCard]):
             gene_map: New names for genes, such as the human ortholog of each mouse gene.
             min_genes: Refuse data that has fewer of the model's genes than this.
             progress: Show how many cells are done.
+            shared_clusters: If a folder holds several matrices, vote over all of them, and not within each.
 
         Returns:
             A row for each cell, indexed by its name, with `cell_type`, `cell_type_id`, `confidence`, `is_unknown`,
@@ -81,7 +83,8 @@ class CellModel(Model[CellCard]):
                     tables.append(predict.rows(block, found))
                     scores += [found] if probabilities else []
                     update(stop, spans[-1][1])
-        frame = as_frame(voting.voted(voting.majority_types(tables), pa.concat_tables(tables)))
+        within = [] if shared_clusters else ["source"]
+        frame = as_frame(voting.voted(voting.majority_types(tables, within), within, pa.concat_tables(tables)))
         ids, unknown = pd.Index(frame[CELL_ID]).rename(None), frame["is_unknown"][frame["cell_type"].notna()]
         frame = frame.drop(columns=[CELL_ID, voting.CLUSTER, *(["source"] if frame["source"].nunique() == 1 else [])])
         warn(messages + compatibility.check_unknown(model, name, unknown.sum() / max(1, len(unknown))))

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from lakeloc.cells.model.settings import PRESETS, SHAPE, CellSettings
 from lakeloc.cells.reading.options import IngestCells
-from lakeloc.cells.store.records import EMPTY, MARKERS, PREDICTIONS, CellCard, CellManifest
+from lakeloc.cells.store.records import CELL_ID, EMPTY, MARKERS, PREDICTIONS, CellCard, CellManifest, CellPart
 from lakeloc.contracts import Annotation, Map, TrainingTask
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.families import Family
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.datasets import Dataset, read_index
 from lakeloc.lake.drafts import Ingestion
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
@@ -61,6 +61,13 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         from lakeloc.cells.reading.sources import inbox_items
 
         return inbox_items(files, inbox)
+
+    def read_part(self, lake: Lake, part: CellPart) -> None:
+        from lakeloc.cells.store import parts
+
+        read_index(lake, part, [CELL_ID])
+        parts.read_genes(lake, part)
+        parts.read_cells(lake, part, np.arange(part.n_rows))
 
     def split_rules(self, settings: CellSettings) -> FamilyRules:
         return FamilyRules("--label-column or --labels", fewest_of_a_label=settings.min_cells, unusable=EMPTY)

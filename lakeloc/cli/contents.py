@@ -85,3 +85,24 @@ def clean(dry_run: DryRun = False, lake: LakeUri = None) -> None:
         print(f"{'Would remove' if dry_run else 'Removed'} {path}")
     if not paths:
         console.say("Nothing to remove")
+
+
+def verify(lake: LakeUri = None) -> None:
+    """Read every dataset, model and table, and say what to redo about any that is damaged.
+
+    Example: lakeloc verify --lake s3://bucket/lake
+    """
+    from lakeloc.contracts import LakelocError, short_list
+    from lakeloc.lake.root import Lake
+    from lakeloc.results.verification import Verification
+
+    checked, n_problems = Verification(Lake.at(lake)), 0
+    for problem in checked.problems():
+        print(problem, flush=True)
+        n_problems += 1
+    if old := checked.without_checksums:
+        console.warn(f"lakeloc 0.1 stored no checksums, so these could only be decoded: {short_list(old)}.")
+    read = "{dataset:,} dataset version(s), {model:,} model version(s) and {table:,} file(s) of tables"
+    if n_problems:
+        raise LakelocError(f"{n_problems:,} problem(s) in {read.format(**checked.counts)}.")
+    print(f"No damage in {read.format(**checked.counts)}")

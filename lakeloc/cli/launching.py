@@ -88,7 +88,7 @@ def _located(lake: Lake, key: str, value: Any) -> Any:
         return [_located(lake, key, each) for each in value]
     if not isinstance(value, str) or storage.SECRET_IN_URL.search(value):
         return value
-    if key == "to":
+    if key in ("to", "delta"):
         return storage.resolve(value, os.getcwd())
     is_file = (key in PATH_KEYS and value != "hpa18") or (key in MODEL_KEYS and is_location(value))
     return typed_path(lake, value) if is_file or (key in DATASET_KEYS and is_path(value)) else value

@@ -20,7 +20,7 @@ jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")  # type: 
 for command in (
     work.demo, work.train, work.annotate, work.submit,
     results.query, results.composition, results.export, results.report,
-    contents.ls, contents.show, contents.rm, contents.clean,
+    contents.ls, contents.show, contents.rm, contents.clean, contents.verify,
 ):  # fmt: skip
     app.command()(command)
 ingest.command("cells")(work.ingest_cells)

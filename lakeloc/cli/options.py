@@ -22,7 +22,9 @@ DatasetName = Annotated[str, Argument(metavar="DATASET", help="NAME, NAME@vN, or
 DatasetOrPaths = Annotated[
     list[str] | None, Argument(metavar="DATASET|PATH...", help="NAME or NAME@vN, or files to ingest first.")
 ]
-To = Annotated[str | None, option("FILE", "Write the result: .h5ad, .csv, .parquet, or .html for the report.", "--to")]
+To = Annotated[
+    str | None, option("FILE", "Write the result: .h5ad, .csv, .parquet, .delta, or .html for the report.", "--to")
+]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images, and go on.")]
 ModelName = Annotated[str, option("MODEL", "NAME, NAME@vN, or an exported model's path or URL.", "--model")]
 Format = Literal["table", "csv", "json"]

@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 
 from lakeloc.cli.options import Format
-from lakeloc.lake.root import Lake, read_parquet
+from lakeloc.lake.parquet import read_parquet
+from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
 from lakeloc.lake.tables import current_path
 from lakeloc.results.overview import HEADLINES, headline, most_common_calls

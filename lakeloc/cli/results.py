@@ -58,7 +58,7 @@ def composition(
 
 def export(
     model: ModelName,
-    to: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv or .h5ad file; without a dataset, a new folder.")],
+    to: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv, .h5ad or .delta; for a model, a new folder.")],
     dataset: Annotated[str | None, Argument(metavar="[DATASET]", help="Leave it out to export the model.")] = None,
     onto: Annotated[str | None, Option(metavar="MINE.h5ad", help="Add the labels to a copy of this file.")] = None,
     lake: LakeUri = None,

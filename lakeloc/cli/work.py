@@ -99,6 +99,7 @@ def annotate(
     to: options.To = None,
     where: options.Where = None,
     vote_by: Annotated[str | None, option("COL", "Cells: add the majority label of each cluster.")] = None,
+    shared_clusters: Annotated[bool, Option("--shared-clusters", help="Vote over all files, not within each.")] = False,
     group_by: Annotated[str | None, option("COLS", "Images: what makes a protein's row. [default: protein]")] = None,
     label_map: Annotated[str | None, option("TABLE", "Two columns: a name, and the name to score it as.")] = None,
     unknown_below: Annotated[float | None, option("P", "The confidence under which a call is unknown.")] = None,
@@ -110,8 +111,8 @@ def annotate(
 
     Example: lakeloc annotate atlas.h5ad --model pancreas --to labelled.h5ad
     """
-    keys = {"model": model, "to": to, "where": where, "vote_by": vote_by, "group_by": group_by}
-    keys |= _data_keys(data or [], reading, how)
+    keys: dict[str, Any] = {"model": model, "to": to, "where": where, "vote_by": vote_by, "group_by": group_by}
+    keys |= _data_keys(data or [], reading, how) | {"shared_clusters": shared_clusters or None}
     _launch("annotate", how, keys | {"label_map": label_map, "unknown_below": unknown_below, **vars(hardware)})
 
 

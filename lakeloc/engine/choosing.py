@@ -7,7 +7,7 @@ import pyarrow as pa
 from lakeloc.contracts import InputError, Range
 from lakeloc.engine.executor import Executor, gpus_in_use
 from lakeloc.engine.local import LocalExecutor
-from lakeloc.engine.ray import session
+from lakeloc.engine.ray import resources, session
 from lakeloc.engine.ray.executor import RayExecutor
 from lakeloc.spec import Job
 
@@ -21,6 +21,15 @@ def executor_for(job: Job, *, training: bool = False) -> Executor:
     if local.placement.gpu and (job.workers or (gpus_in_use() if job.engine == "auto" else 1)) > 1:
         return _several_processes(job)
     return local
+
+
+def training_workers(job: Job) -> int:
+    """How many will train, which changes the result. It waits for no node, and starts no Ray of its own."""
+    if job.workers or job.device == "cpu" or job.engine == "local":
+        return job.workers or 1
+    if session.is_provided():
+        return resources.choose(job).workers
+    return gpus_in_use() if LocalExecutor(job).placement.gpu else 1
 
 
 def _several_processes(job: Job) -> Executor:

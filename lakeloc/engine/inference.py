@@ -9,7 +9,8 @@ import pyarrow as pa
 from lakeloc import console
 from lakeloc.contracts import Annotation, LoadPredictor, ReadParts
 from lakeloc.engine.choosing import executor_for
-from lakeloc.lake.root import Lake, parquet_bytes, read_parquet
+from lakeloc.lake.parquet import parquet_bytes, read_parquet
+from lakeloc.lake.root import Lake
 from lakeloc.spec import Job
 
 PATH = "lakeloc:path"

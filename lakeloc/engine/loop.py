@@ -14,9 +14,11 @@ from safetensors.torch import save
 from lakeloc.contracts import LakelocError, Stage, TrainingTask, Worker
 from lakeloc.devices import accelerate, on_device, train_step
 from lakeloc.engine.threads import in_threads
-from lakeloc.lake.models import CARD, WEIGHTS
+from lakeloc.lake.checksums import checksum
+from lakeloc.lake.models import CARD, WEIGHTS, sha256
+from lakeloc.lake.parquet import parquet_bytes
 from lakeloc.lake.records import Provenance
-from lakeloc.lake.root import Lake, parquet_bytes
+from lakeloc.lake.root import Lake
 
 POINTS_ON_A_CURVE = 10
 SECONDS_BETWEEN_REPORTS = 1
@@ -69,7 +71,9 @@ def run_worker(run: TrainingRun, worker: Worker, report: Report) -> None:
         tables["curves"] = pa.Table.from_pylist(position.curves)
         files = {f"{name}.parquet": parquet_bytes(table) for name, table in tables.items()}
         files[WEIGHTS] = save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()})
-        files[CARD] = card.model_copy(update={"tables": list(tables)}).encoded()
+        checksums = {name: checksum(content) for name, content in files.items()}
+        facts = {"tables": list(tables), "checksums": checksums, "weights_sha256": sha256(files[WEIGHTS])}
+        files[CARD] = card.model_copy(update=facts).encoded()
         run.lake.write_new({f"{run.folder}/{name}": content for name, content in files.items()})
 
 

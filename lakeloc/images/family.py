@@ -12,7 +12,7 @@ from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.families import Family
 from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
 from lakeloc.images.reading.options import IngestImages
-from lakeloc.images.store.records import BLANK, PREDICTIONS, PROTEINS, ImageCard, ImageManifest
+from lakeloc.images.store.records import BLANK, PREDICTIONS, PROTEINS, ImageCard, ImageManifest, ImagePart
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import Ingestion
 from lakeloc.lake.models import StoredModel
@@ -33,7 +33,7 @@ DEMO_QUERY = (
 class Images(Family[IngestImages, ImageManifest, ImageCard]):
     name, headline = "images", ("image", "d+p")
     ingest_spec, manifest, card = IngestImages, ImageManifest, ImageCard
-    settings, presets, shape = ImageSettings, PRESETS, SHAPE
+    settings, presets, shape, file_settings = ImageSettings, PRESETS, SHAPE, ("weights",)
     predictions, call_column, other_tables = PREDICTIONS, "locations", (PROTEINS,)
 
     def ingestion(self, lake: Lake, spec: IngestImages, held: Any = None) -> Ingestion:
@@ -52,6 +52,11 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         from lakeloc.images.reading.manifest import inbox_items
 
         return inbox_items(files, inbox)
+
+    def read_part(self, lake: Lake, part: ImagePart) -> None:
+        from lakeloc.images.store.parts import decode_all
+
+        decode_all(lake, part)
 
     def split_rules(self, settings: ImageSettings) -> FamilyRules:
         """A protein's images look alike, so a score speaks for new proteins only if each stays on one side."""

@@ -8,8 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.contracts import InputError, short_list
+from lakeloc.lake.checksums import read_checked
+from lakeloc.lake.parquet import parse_parquet
 from lakeloc.lake.records import DatasetManifest, Part
-from lakeloc.lake.root import Lake, read_parquet
+from lakeloc.lake.root import Lake
 from lakeloc.lake.versions import DATASET, Version, require
 
 M = TypeVar("M", bound=DatasetManifest)
@@ -64,7 +66,7 @@ def rows_by_part(parts: Sequence[P], codes: np.ndarray) -> list[PartRows[P]]:
 def read_index(lake: Lake, part: Part, columns: Sequence[str]) -> pa.Table:
     """Columns of one part's index. One that the part's file never had is null."""
     columns = list(dict.fromkeys(columns))
-    stored = read_parquet(lake.url(part.index), columns)
+    stored = parse_parquet(read_checked(url := lake.url(part.index), part.checksums.get(part.index)), url, columns)
     absent = pa.nulls(part.n_rows, pa.string())
     return pa.table({name: stored[name] if name in stored.column_names else absent for name in columns})
 

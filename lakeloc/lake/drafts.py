@@ -6,7 +6,7 @@ from typing import Protocol, TypeVar
 
 from lakeloc.contracts import InputError, Map
 from lakeloc.lake import storage
-from lakeloc.lake.records import DatasetManifest, Record
+from lakeloc.lake.records import DatasetManifest, Record, with_defaults
 from lakeloc.lake.root import Lake
 
 
@@ -31,6 +31,8 @@ def stamps(files: Iterable[storage.File]) -> list[tuple[str, int, str]]:
 
 
 class Receipt(Record):
+    UPGRADES = (with_defaults,)
+
     needs: list[str]
     """It holds only while these files are there."""
 

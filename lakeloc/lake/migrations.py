@@ -1,9 +1,7 @@
 """Bringing a lake's tables up to this release's format, so that one glob reads old and new results alike."""
 
-import pyarrow.parquet as pq
-
 from lakeloc import console
-from lakeloc.lake import storage
+from lakeloc.lake import parquet, storage
 from lakeloc.lake.records import Record, check_format
 from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import FORMAT_KEY, Table, all_tables
@@ -45,13 +43,12 @@ class _Replaced(Exception):
 
 def _upgrade_file(lake: Lake, table: Table, file: storage.File) -> None:
     try:
-        with storage.filesystem(file.url).open(file.url) as source:
-            old = pq.ParquetFile(source)
+        with parquet.open_parquet(file.url) as old:
             if int(old.schema_arrow.metadata[FORMAT_KEY]) >= table.version:
                 return
             schema = table.schema.with_metadata(old.schema_arrow.metadata | table.schema.metadata)
             with lake.replacing(file.url.removeprefix(f"{lake.root}/")) as draft:
-                with pq.ParquetWriter(draft, schema) as writer:
+                with parquet.writer(draft, schema) as writer:
                     for group in range(old.num_row_groups):
                         writer.write_table(table.conform(old.read_row_group(group)))
                 if [now.stamp for now in storage.files(file.url)] != [file.stamp]:

@@ -1,6 +1,10 @@
 """A stored model: a folder with `weights.safetensors` and `model.json`, in the lake or exported from it."""
 
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -8,15 +12,21 @@ import pyarrow as pa
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from lakeloc.contracts import InputError
+from lakeloc.contracts import Damaged, InputError
 from lakeloc.lake import storage
+from lakeloc.lake.checksums import read_checked
 from lakeloc.lake.names import check_name, is_location
-from lakeloc.lake.records import ModelCard
-from lakeloc.lake.root import Lake, read_parquet
-from lakeloc.lake.versions import MODEL, require
+from lakeloc.lake.parquet import parse_parquet
+from lakeloc.lake.records import ModelCard, ModelManifest
+from lakeloc.lake.root import Lake
+from lakeloc.lake.versions import MODEL, Version, Versions, require
 
 WEIGHTS, CARD, SPLITS = "weights.safetensors", "model.json", "splits"
 Card = TypeVar("Card", bound=ModelCard)
+
+
+def sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -25,31 +35,64 @@ class StoredModel(Generic[Card]):
     card: Card
     number: int | None = None
     """Its version in the lake; None for an exported model."""
+    more_checksums: Mapping[str, int] = field(default_factory=dict)
 
     @staticmethod
     def open(lake: Lake, reference: str) -> "StoredModel[ModelCard]":
-        if is_location(reference):
-            return StoredModel.at(lake.resolve(reference))
-        version = require(lake, MODEL, reference)
-        return StoredModel.at(lake.url(version.manifest.folders[0]), version.number)
+        """An exported copy of one of the lake's models is that model."""
+        if not is_location(reference):
+            return StoredModel.of(lake, require(lake, MODEL, reference))
+        exported = StoredModel.at(lake.resolve(reference))
+        for version in Versions(lake, MODEL, exported.card.name).newest_first():
+            if version.manifest.run == exported.card.run:
+                with suppress(Damaged):
+                    if (own := StoredModel.of(lake, version)).weights_sha256 == exported.weights_sha256:
+                        return own
+        return exported
 
     @staticmethod
-    def at(folder: str, number: int | None = None) -> "StoredModel[ModelCard]":
+    def of(lake: Lake, version: Version[ModelManifest]) -> "StoredModel[ModelCard]":
+        folder = lake.url(version.manifest.folders[0])
+        card = ModelCard.parse(read_checked(f"{folder}/{CARD}", None), f"{folder}/{CARD}")
+        return StoredModel(folder, card, version.number, version.manifest.checksums)
+
+    @staticmethod
+    def at(folder: str) -> "StoredModel[ModelCard]":
         folder = folder.rstrip("/")
         storage.check_reachable(folder)
         try:
             card = ModelCard.parse(storage.read(f"{folder}/{CARD}"), f"{folder}/{CARD}")
-        except OSError:
+        except (FileNotFoundError, NotADirectoryError):
             remedy = "Give the folder that `lakeloc export --model NAME --to FOLDER` wrote."
             raise InputError(f"{folder} has no readable {CARD}. {remedy}") from None
         check_name(card.name)
-        return StoredModel(folder, card, number)
+        return StoredModel(folder, card)
 
     def __str__(self) -> str:
         return f"{self.card.name}@v{self.number}" if self.number else self.folder
 
+    @cached_property
+    def weights_sha256(self) -> str:
+        """What a model is known by. Names and runs repeat from lake to lake."""
+        return self.card.weights_sha256 or sha256(self.read(WEIGHTS))
+
+    @property
+    def identity(self) -> str:
+        """What stands for it in the id of a run. Within one lake, its own run is enough."""
+        return self.card.run if self.number else self.weights_sha256
+
+    def read(self, name: str) -> bytes:
+        try:
+            return read_checked(f"{self.folder}/{name}", {**self.card.checksums, **self.more_checksums}.get(name))
+        except Damaged:
+            raise self._damaged(name) from None
+
+    def _damaged(self, name: str) -> Damaged:
+        remedy = "`lakeloc verify` tells what to redo." if self.number else "Copy the model's folder again."
+        return Damaged(f"{self.folder}/{name} is missing or damaged. {remedy}")
+
     def table(self, name: str) -> pa.Table:
-        return read_parquet(f"{self.folder}/{name}.parquet")
+        return parse_parquet(self.read(f"{name}.parquet"), f"{self.folder}/{name}.parquet")
 
     def weights(self) -> dict[str, Any]:
         import torch
@@ -58,9 +101,9 @@ class StoredModel(Generic[Card]):
 
     def arrays(self) -> dict[str, np.ndarray]:
         try:
-            return load(storage.read(f"{self.folder}/{WEIGHTS}"))
-        except (FileNotFoundError, SafetensorError):
-            raise InputError(f"{self.folder}/{WEIGHTS} is missing or damaged. Copy the model's folder again.") from None
+            return load(self.read(WEIGHTS))
+        except SafetensorError:
+            raise self._damaged(WEIGHTS) from None
 
     def load_into(self, network: Any) -> None:
         """For fine-tuning. The network may have more genes or labels, which come last and keep their fresh weights."""

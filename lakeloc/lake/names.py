@@ -20,6 +20,11 @@ def slug(text: str) -> str:
     return name if is_name(name) else f"data-{name}"[:LONGEST].rstrip("-")
 
 
+def set_apart(name: str, hashed: str) -> str:
+    """For the second thing that wants a name."""
+    return f"{name[: LONGEST - 7]}-{hashed[:6]}"
+
+
 def check_name(text: str) -> str:
     if not is_name(text):
         raise InputError(

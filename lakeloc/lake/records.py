@@ -8,8 +8,9 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lakeloc import __version__
-from lakeloc.contracts import InputError, short_list
+from lakeloc.contracts import Damaged, InputError, short_list
 from lakeloc.families import family
+from lakeloc.lake.checksums import checksum
 
 NEW_TO_THIS_RELEASE = ("extra_forbidden", "unexpected_keyword_argument", "literal_error")
 
@@ -19,6 +20,15 @@ def check_format(found: int, known: int, what: str) -> None:
         raise InputError(f"{what} has format version {found}, and this lakeloc reads up to {known}. Upgrade lakeloc.")
 
 
+def _checksum(fields: Mapping[str, Any]) -> int:
+    return checksum(json.dumps(fields, sort_keys=True).encode())
+
+
+def with_defaults(fields: dict[str, Any]) -> dict[str, Any]:
+    """The upgrade to a format whose new fields all have defaults."""
+    return fields
+
+
 class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, protected_namespaces=())
 
@@ -26,6 +36,9 @@ class Fields(BaseModel):
 class Record(Fields):
     UPGRADES: ClassVar[Sequence[Callable[[dict[str, Any]], dict[str, Any]]]] = ()
     """The first turns format 1 into format 2, and so on. A record gains or changes a field only by one more."""
+
+    HAS_CHECKSUM: ClassVar[bool] = False
+    """Whether it is stored with a checksum of its own fields."""
 
     @classmethod
     def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
@@ -37,6 +50,8 @@ class Record(Fields):
             fields = dict(json.loads(content))
             found, kind = int(fields.pop("format_version", 1)), cls.class_for(fields)
             check_format(found, 1 + len(kind.UPGRADES), what)
+            if fields.pop("checksum", None) not in (None, _checksum(fields)):
+                raise ValueError("the checksum differs")
             for upgrade in kind.UPGRADES[found - 1 :]:
                 fields = upgrade(fields)
             return kind.model_validate(fields)
@@ -45,10 +60,12 @@ class Record(Fields):
             new = [problem["loc"][-1] for problem in problems if problem["type"] in NEW_TO_THIS_RELEASE]
             if new and all(problem["type"] != "missing" for problem in problems):
                 raise InputError(f"{what} has {short_list(new)} from a later release. Upgrade lakeloc.") from None
-            raise InputError(f"{what} is damaged, or is not lakeloc's. Copy it again.") from error
+            raise Damaged(f"{what} is damaged, has been edited, or is not lakeloc's. Copy it again.") from error
 
     def encoded(self) -> bytes:
-        return json.dumps({"format_version": 1 + len(self.UPGRADES), **self.model_dump(mode="json")}).encode()
+        fields = self.model_dump(mode="json")
+        check = {"checksum": _checksum(fields)} if self.HAS_CHECKSUM else {}
+        return json.dumps({"format_version": 1 + len(self.UPGRADES), **fields, **check}).encode()
 
 
 class RemovedVersion(Record):
@@ -60,6 +77,8 @@ class RemovedVersion(Record):
 
 class Manifest(Record):
     """A version of a dataset or a model. The commit fills in the run and its fingerprint."""
+
+    UPGRADES, HAS_CHECKSUM = (with_defaults,), True
 
     family: str
     folders: list[str]
@@ -81,6 +100,8 @@ class Part(Fields):
     n_rows: int
     path: str
     index: str
+    checksums: dict[str, int] = {}
+    """By path in the lake."""
 
 
 class DatasetManifest(Manifest):
@@ -110,6 +131,8 @@ class ModelManifest(Manifest):
     ancestors: list[str]
     dataset: TrainedOn
     n_rows: dict[str, int]
+    checksums: dict[str, int] = {}
+    """Of the files that are added after the card is written."""
 
 
 class ParentModel(Fields):
@@ -135,9 +158,14 @@ class Provenance(Record):
 
 
 class ModelCard(Provenance):
+    UPGRADES, HAS_CHECKSUM = (with_defaults,), True
+
     settings: Any
     labels: list[str]
     tables: list[str] = []
+    checksums: dict[str, int] = {}
+    """By file name."""
+    weights_sha256: str | None = None
 
     @classmethod
     def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
@@ -161,10 +189,13 @@ class RunFacts(Fields):
 class Footer(Record):
     """What a published file says of its run. The last three are filled in the table of predictions."""
 
+    UPGRADES = (with_defaults,)
+
     run: str
     dataset_version: int
     model_version: int | None
     tables: list[str] = []
+    weights_sha256: str | None = None
     row: RunFacts = Field(default_factory=RunFacts)
     warnings: list[str] = []
 

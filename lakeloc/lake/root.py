@@ -1,41 +1,34 @@
 """The lake itself: paths under one root, and writes that appear whole or not at all."""
 
+import errno
 import os
 import shutil
 import tempfile
+import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
-from lakeloc.contracts import InputError
+from lakeloc import console
+from lakeloc.contracts import InputError, StorageError, WrongAddress
 from lakeloc.lake import storage
 from lakeloc.lake.records import Record
 
 SCRATCH = "work/scratch"
+CREATED_ONCE = "seen/created-once"
+NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV, errno.EMLINK, errno.EACCES)
+SECONDS_TO_FILL_A_CLAIM = 5
 R = TypeVar("R", bound=Record)
-
-
-def parquet_bytes(table: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(table, sink, compression="zstd")
-    return sink.getvalue().to_pybytes()
-
-
-def read_parquet(url: str, columns: Sequence[str] | None = None) -> pa.Table:
-    """The file's rows, with those of `columns` that it has."""
-    file = pq.ParquetFile(pa.BufferReader(storage.read(url)))
-    return file.read(None if columns is None else [name for name in columns if name in file.schema_arrow.names])
 
 
 @dataclass(frozen=True)
 class Lake:
     root: str
+    redirects: Mapping[str, str | None] = field(default_factory=dict, compare=False)
+    """For a reader that may not finish an interrupted commit: where each changed path's content is, if anywhere."""
 
     @staticmethod
     def locate(uri: str | os.PathLike[str] | None) -> str:
@@ -49,12 +42,15 @@ class Lake:
 
     @classmethod
     def at(cls, uri: str | os.PathLike[str] | None = None) -> "Lake":
+        """Opens a lake, and finishes any commit that was interrupted."""
+        from lakeloc.lake.commits import caught_up
+
         root = cls.locate(uri)
         storage.check_reachable(root)
-        return cls(root)
+        return caught_up(cls(root))
 
     def url(self, path: str) -> str:
-        return f"{self.root}/{path}"
+        return f"{self.root}/{self.redirects.get(path) or path}"
 
     def resolve(self, path: str) -> str:
         """A path from a job spec, where relative means inside the lake."""
@@ -67,10 +63,20 @@ class Lake:
         return storage.children(self.url(path))
 
     def files(self, path: str) -> list[str]:
-        return [file.url.removeprefix(f"{self.root}/") for file in storage.files(self.url(path))]
+        found = {file.url.removeprefix(f"{self.root}/") for file in storage.files(f"{self.root}/{path}")}
+        found |= {target for target in self.redirects if target.startswith(f"{path}/")}
+        return sorted(each for each in found if self.redirects.get(each, each))
 
     def remove(self, path: str) -> None:
         storage.remove(self.url(path))
+
+    def tidy(self, *paths: str) -> None:
+        """Removes what a finished job no longer needs. A store that refuses does not make the job fail."""
+        try:
+            for path in paths:
+                self.remove(path)
+        except (StorageError, OSError) as error:
+            console.warn(f"{error} `lakeloc clean` removes what is left, later.")
 
     def read(self, path: str) -> bytes | None:
         """The file's content, or None if it is absent."""
@@ -80,7 +86,8 @@ class Lake:
             return None
 
     def read_record(self, path: str, kind: type[R]) -> R | None:
-        return None if (content := self.read(path)) is None else kind.parse(content, self.url(path))
+        """An empty file is the claim of a `create` that has not finished."""
+        return kind.parse(content, self.url(path)) if (content := self.read(path)) else None
 
     def write(self, path: str, content: bytes) -> None:
         with self.replacing(path) as draft:
@@ -113,18 +120,37 @@ class Lake:
 
     def create(self, path: str, content: bytes) -> bool:
         """Writes only if nothing is there, and tells whether this call won."""
-        try:
-            if storage.is_local(self.root):
-                with self._draft() as draft:
-                    draft.write_bytes(content)
-                    os.link(draft, self._target(path))
+        if storage.is_s3(self.root):
+            # A request that is sent again loses to itself.
+            return storage.s3().create(self.url(path), content) or self.read(path) == content
+        with self._draft() as draft:
+            draft.write_bytes(content)
+            try:
+                os.link(draft, self._target(path))
+            except FileExistsError:
+                pass
+            except OSError as error:
+                if error.errno not in NO_HARD_LINKS:
+                    raise
             else:
-                storage.filesystem(self.root).pipe_file(self.url(path), content, mode="create")
-        except OSError:  # S3 servers disagree on the error for a lost race
-            if not self.exists(path):
+                return True
+            return _claim_and_fill(draft, self._target(path))
+
+    def require_create_only_writes(self) -> None:
+        """A store that overwrites in silence would let two jobs commit the same version."""
+        if not storage.is_s3(self.root):
+            return
+        s3 = storage.s3()
+        try:
+            if not all(s3.create(self.url(CREATED_ONCE), b"lakeloc") for _ in range(2)):
+                return
+        except s3.Refused as error:
+            if error.status != 501:
                 raise
-            return storage.read(self.url(path)) == content  # a retried request loses to itself
-        return True
+        raise WrongAddress(
+            f"{self.root} cannot be a lake: its server does not honour If-None-Match, so two jobs could overwrite "
+            "each other's versions. Upgrade the server to one with conditional writes, or use a folder."
+        )
 
     def _target(self, path: str) -> Path:
         target = Path(self.url(path))
@@ -140,3 +166,17 @@ class Lake:
             yield draft
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _claim_and_fill(draft: Path, target: Path) -> bool:
+    """Without hard links, an empty file claims the name. A claim that stays empty is of a job that was killed."""
+    try:
+        target.touch(exist_ok=False)
+    except FileExistsError:
+        deadline = time.monotonic() + SECONDS_TO_FILL_A_CLAIM
+        while not target.stat().st_size and time.monotonic() < deadline:
+            time.sleep(0.05)
+        if target.stat().st_size:
+            return False
+    os.replace(draft, target)
+    return True

@@ -4,6 +4,7 @@ import hashlib
 import json
 import uuid
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from types import TracebackType
 from typing import Any, Self
@@ -11,9 +12,13 @@ from typing import Any, Self
 import pyarrow as pa
 
 from lakeloc import __version__, console
+from lakeloc.contracts import StorageError
+from lakeloc.lake import commits
+from lakeloc.lake.commits import Commit
 from lakeloc.lake.migrations import upgrade_tables
+from lakeloc.lake.parquet import parquet_bytes
 from lakeloc.lake.records import RunFacts, WorkOwners
-from lakeloc.lake.root import Lake, parquet_bytes
+from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import RUNS
 
 REVISION = 1  # a release that corrects a result raises it, so that reruns compute afresh
@@ -56,6 +61,10 @@ def runs_table(rows: Iterable[RunRow]) -> pa.Table:
     return pa.Table.from_pylist([row.model_dump() for row in rows], RUNS.schema)
 
 
+def _encoded(row: RunRow) -> bytes:
+    return parquet_bytes(runs_table([row]))
+
+
 class Attempt:
     """Work in its `with` block ends by `succeed`. If it raises, the failure is recorded with what was noted so far."""
 
@@ -64,6 +73,7 @@ class Attempt:
         self.lake, self.kind = lake, kind
         self.id = f"{started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
         self.fingerprint = self.run = digest(kind, spec)  # until the inputs are known
+        self._path, self._is_committed = f"tables/runs/{self.id}.parquet", False
         self._warnings: list[str] = []
         self._noted = {"spec": spec, "started_at": started, "parent_run": parent and parent.run, **columns}
 
@@ -89,20 +99,30 @@ class Attempt:
                 console.warn(message)
                 self._warnings.append(message)
 
-    def succeed(self, **columns: Any) -> RunRow:
-        return self._record(status="succeeded", **columns)
-
-    def _record(self, **columns: Any) -> RunRow:
-        own = {"run": self.run, "attempt": self.id, "kind": self.kind, "warnings": self._warnings}
-        row = RunRow.model_validate(self._noted | own | columns | {"finished_at": datetime.now(UTC)})
-        self.lake.write(f"tables/runs/{self.id}.parquet", parquet_bytes(runs_table([row])))
+    def succeed(self, commit: Commit | None = None, **columns: Any) -> RunRow:
+        """With a commit, the row in `runs` is a part of it."""
+        row = self._row(status="succeeded", **columns)
+        if commit is None:
+            self.lake.write(self._path, _encoded(row))
+            return row
+        staged = commits.stage(self.lake, _encoded(row))
+        commit = commit.model_copy(update={"copies": [*commit.copies, (staged, self._path)]})
+        recorded, self._is_committed = commits.record(self.lake, commit), True
+        commits.finish(self.lake, recorded, commit)
         return row
 
+    def _row(self, **columns: Any) -> RunRow:
+        own = {"run": self.run, "attempt": self.id, "kind": self.kind, "warnings": self._warnings}
+        return RunRow.model_validate(self._noted | own | columns | {"finished_at": datetime.now(UTC)})
+
     def __enter__(self) -> Self:
+        commits.require_caught_up(self.lake)
+        self.lake.require_create_only_writes()
         upgrade_tables(self.lake)
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
-        if error:
+        if error and not self._is_committed:
             cause = "interrupted" if isinstance(error, KeyboardInterrupt) else str(error) or repr(error)
-            self._record(status="failed", error=cause)
+            with suppress(StorageError, OSError):  # the first fault is the one to tell
+                self.lake.write(self._path, _encoded(self._row(status="failed", error=cause)))

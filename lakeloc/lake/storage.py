@@ -1,6 +1,7 @@
 """Files by URL: an absolute path, `s3://` or, for reading, `http(s)://`.
 
-Only single-file calls of fsspec are used, because the others read `[` and `*` in a user's path as a pattern.
+An absent file raises FileNotFoundError. Any other fault of a bucket raises StorageError, and of a disk OSError.
+No call reads `[` or `*` in a user's path as a pattern.
 """
 
 import os
@@ -10,16 +11,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import fsspec
 
-from lakeloc.contracts import InputError
+from lakeloc.contracts import InputError, StorageError
 
-# With botocore's doubling waits, twelve attempts outlast an outage of a minute or so.
-WITH_RETRIES = {"retries": {"total_max_attempts": 12, "mode": "standard"}}
-NO_RETRIES = {"retries": {"total_max_attempts": 1}, "connect_timeout": 4, "read_timeout": 4}
+BYTES_PER_REQUEST = 64 << 20
 SECRET_IN_URL = re.compile(r"://[^/\s]+@|[?&](x-amz-[\w-]+|awsaccesskeyid|signature|sig|\w*token)=", re.IGNORECASE)
 
 
@@ -66,10 +66,17 @@ def parent(url: str) -> str:
     return url.rpartition("/")[0]
 
 
-def filesystem(url: str, config: dict[str, Any] = WITH_RETRIES) -> Any:
-    if url.startswith("s3://"):
-        return fsspec.filesystem("s3", use_listings_cache=False, config_kwargs=config)
-    return fsspec.filesystem("http" if is_web(url) else "file")
+def is_s3(url: str) -> bool:
+    return url.startswith("s3://")
+
+
+def s3() -> Any:
+    """Imported late, since it takes half a second."""
+    return import_module("lakeloc.lake.s3")
+
+
+def filesystem(url: str) -> Any:
+    return s3().bucket() if is_s3(url) else fsspec.filesystem("http" if is_web(url) else "file")
 
 
 def exists(url: str) -> bool:
@@ -77,15 +84,28 @@ def exists(url: str) -> bool:
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
-    return filesystem(url).cat_file(url, start=start, end=end)
+    if is_s3(url):
+        return s3().read(url, start, end)
+    try:
+        return filesystem(url).cat_file(url, start=start, end=end)
+    except Exception as error:
+        if is_local(url) or isinstance(error, FileNotFoundError):
+            raise
+        raise StorageError(f"{url} could not be downloaded ({error}). Check the address, or try again.") from error
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    """os.walk would pass over a folder that fails, as if it were empty."""
+    if not isinstance(error, FileNotFoundError | NotADirectoryError) and basename(error.filename) != "lost+found":
+        raise error
 
 
 def files(url: str) -> list[File]:
     """The file at `url`, or every file under it; nothing if it is absent."""
     if is_local(url):
-        under = (f"{folder}/{name}" for folder, _, names in os.walk(url, followlinks=True) for name in names)
+        folders = os.walk(url, onerror=_raise_unless_gone, followlinks=True)
         found = []
-        for path in [url] if os.path.isfile(url) else under:
+        for path in [url] if os.path.isfile(url) else (f"{at}/{name}" for at, _, names in folders for name in names):
             with suppress(FileNotFoundError):
                 status = os.stat(path)
                 # ctime too: a copy that preserves an old mtime has only just arrived.
@@ -93,31 +113,35 @@ def files(url: str) -> list[File]:
         return sorted(found)
     if is_web(url):
         raise InputError(f"{url}: a web address cannot be listed. Download it into the lake or a folder first.")
+    name, key = s3().address(url := url.rstrip("/"))
+    listed = [entry for page in s3().pages(f"{url}/") for entry in page.get("Contents", [])]
+    if key and not listed:
+        listed = [entry for entry in next(s3().pages(url, MaxKeys=1)).get("Contents", []) if entry["Key"] == key]
     return sorted(
-        File(f"s3://{key}", info["size"], info["ETag"], info["LastModified"].timestamp())
-        for key, info in filesystem(url).find(url, detail=True).items()
-        if info["type"] == "file" and not key.endswith("/")
+        File(f"s3://{name}/{entry['Key']}", entry["Size"], entry["ETag"], entry["LastModified"].timestamp())
+        for entry in listed
+        if not entry["Key"].endswith("/")
     )
 
 
 def children(url: str) -> list[str]:
     """The names directly under a folder."""
-    try:
-        return sorted(basename(path.rstrip("/")) for path in filesystem(url).ls(url, detail=False))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+    if is_local(url):
+        return sorted(os.listdir(url)) if os.path.isdir(url) else []
+    keys = []
+    for page in s3().pages(f"{url.rstrip('/')}/", Delimiter="/"):
+        keys += [entry["Prefix"].rstrip("/") for entry in page.get("CommonPrefixes", [])]
+        keys += [entry["Key"] for entry in page.get("Contents", [])]
+    return sorted(set(filter(None, map(basename, keys))))
 
 
 def remove(url: str) -> None:
     """Removes a file or a whole folder of lakeloc's own, if it is there."""
-    with suppress(FileNotFoundError):
-        if not is_local(url):
-            if found := files(url):
-                filesystem(url).rm([file.url for file in found])
-        elif os.path.isdir(url):
-            shutil.rmtree(url)
-        else:
-            os.remove(url)
+    if is_s3(url):
+        s3().delete([file.url for file in files(url)])
+    while is_local(url) and os.path.lexists(url):
+        with suppress(FileNotFoundError):  # another job is removing it too
+            (shutil.rmtree if os.path.isdir(url) else os.remove)(url)
 
 
 @contextmanager
@@ -132,7 +156,9 @@ def local_copy(url: str) -> Iterator[Path]:
             path = Path(str(target) + file.url.removeprefix(url))
             if path.resolve().is_relative_to(target.resolve()):  # an S3 key may hold `..`
                 path.parent.mkdir(parents=True, exist_ok=True)
-                filesystem(url).get_file(file.url, str(path))
+                with open(path, "wb") as copy:
+                    for start in range(0, file.size, BYTES_PER_REQUEST):
+                        copy.write(read(file.url, start, start + BYTES_PER_REQUEST))
         yield target
 
 
@@ -151,22 +177,5 @@ def creating(url: str) -> Iterator[Path]:
 
 
 def check_reachable(url: str) -> None:
-    """Fails at once, with the cause, where ordinary calls would keep retrying."""
-    if not url.startswith("s3://"):
-        return
-    from botocore.exceptions import BotoCoreError
-
-    bucket, _, prefix = url.removeprefix("s3://").partition("/")
-    try:
-        filesystem(url, NO_RETRIES).call_s3("list_objects_v2", Bucket=bucket, Prefix=prefix and f"{prefix}/", MaxKeys=1)
-    except FileNotFoundError:
-        raise InputError(f"{url}: the bucket {bucket} does not exist. Create it, or correct the address.") from None
-    except PermissionError as error:
-        # The server's own words can quote the key, so only its code is repeated.
-        code = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code", "AccessDenied")
-        raise InputError(
-            f"{url}: the server refused the credentials ({code}). "
-            "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, and the bucket's policy."
-        ) from None
-    except (BotoCoreError, OSError) as error:
-        raise InputError(f"{url}: {error}. Check AWS_ENDPOINT_URL, the AWS credentials and the network.") from None
+    if is_s3(url):
+        s3().check_reachable(url)

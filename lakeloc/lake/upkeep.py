@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from lakeloc.contracts import InputError
-from lakeloc.lake import storage
+from lakeloc.lake import commits, storage
 from lakeloc.lake.names import split_reference
-from lakeloc.lake.records import DatasetManifest, Footer, WorkOwners
+from lakeloc.lake.records import DatasetManifest, Footer, RemovedVersion, WorkOwners
 from lakeloc.lake.root import SCRATCH, Lake
-from lakeloc.lake.tables import read_footer
+from lakeloc.lake.tables import published_files, read_footer
 from lakeloc.lake.versions import KINDS, MODEL, Version, Versions, all_versions, find
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
@@ -24,11 +24,19 @@ class Removal:
     left: list[str]
 
     def carry_out(self) -> None:
-        # The markers come last, so that an interrupted removal can be asked for again.
-        for path in self.paths:
-            self.out_of.lake.remove(path)
-        for version in self.versions:
-            self.out_of.mark_removed(version)
+        """One commit, whose markers come first: no reader ever finds a version without its data."""
+        lake = self.out_of.lake
+        commits.require_caught_up(lake)
+        _require_deleting(lake, self.paths)
+        markers = {each.number: RemovedVersion(fingerprint=each.manifest.fingerprint) for each in self.versions}
+        copies = [(commits.stage(lake, each.encoded()), self.out_of.manifest_path(n)) for n, each in markers.items()]
+        commits.carry_out(lake, commits.Commit(copies=copies, removals=self.paths))
+
+
+def _require_deleting(lake: Lake, paths: list[str]) -> None:
+    """S3 checks its policy for an absent key too, so a refusal can come while nothing has changed yet."""
+    if storage.is_s3(lake.root):
+        storage.s3().delete([lake.url(f"{path}.absent") for path in paths])
 
 
 def plan_removal(lake: Lake, reference: str, wanted: str | None) -> Removal:
@@ -43,17 +51,19 @@ def plan_removal(lake: Lake, reference: str, wanted: str | None) -> Removal:
     going = [version for version in versions.newest_first() if number in (None, version.number)]
 
     def goes(record: Footer | WorkOwners | None) -> bool:
-        return number is None or getattr(record, f"{kind}_version", None) == number
+        return getattr(record, f"{kind}_version", None) in {version.number for version in going}
 
-    published = lake.files("tables") + lake.files("history")
-    paths = [path for path in published if f"/{kind}={name}/" in path and goes(read_footer(lake, path))]
+    paths = [path for path in published_files(lake, kind.name, name) if not number or goes(read_footer(lake, path))]
+    left = _left_behind(lake, going)
     for run in lake.children("work"):
         owners = lake.read_record(f"work/{run}/owners.json", WorkOwners)
-        if getattr(owners, kind.name, None) == name and goes(owners):
-            paths.append(f"work/{run}")
-    staying = (version for version in versions.newest_first() if version.number != number)
-    paths += [f"{versions.path}/data"] if number is None else sorted(_folders(going) - _folders(staying))
-    return Removal(versions, going, paths, _left_behind(lake, going))
+        if owners and getattr(owners, kind.name) == name:
+            if goes(owners):
+                paths.append(f"work/{run}")
+            elif getattr(owners, f"{kind}_version") is None:
+                left.append(f"work/{run}, of a job that may be running; if it is not, `lakeloc clean` removes it")
+    staying = (version for version in versions.newest_first() if version not in going)
+    return Removal(versions, going, paths + sorted(_folders(going) - _folders(staying)), left)
 
 
 def _folders(versions: Iterable[Version[Any]]) -> set[str]:
@@ -67,18 +77,20 @@ def _left_behind(lake: Lake, going: list[Version[Any]]) -> list[str]:
     for model in (model for versions in all_versions(lake, MODEL) for model in versions.newest_first()):
         if gone.intersection(model.manifest.ancestors) and model not in going:
             left.append(f"model {model}, which learned from it")
-    return [*left, "the rows of the runs table, which hold no cell or image"]
+    return [*left, "exported files and Delta tables", "the rows of the runs table, which hold no cell or image"]
 
 
 def abandoned(lake: Lake) -> list[str]:
     """Work folders, and data folders of no version, in which nothing has changed for a day."""
 
+    commits.require_caught_up(lake)
+
     def is_stale(path: str) -> bool:
         changed = max((file.modified for file in storage.files(lake.url(path))), default=0)
         return time.time() - changed > ABANDONED_AFTER_SECONDS
 
-    work = [f"work/{run}" for run in lake.children("work") if f"work/{run}" != SCRATCH]
-    stale = list(filter(is_stale, work + lake.files(SCRATCH)))
+    work = [f"work/{run}" for run in lake.children("work") if f"work/{run}" not in (SCRATCH, commits.PENDING)]
+    stale = list(filter(is_stale, work + lake.files(SCRATCH) + lake.files(commits.PENDING)))
     # An ingest that has resumed builds on the folders of its earlier attempts, however old they are.
     busy = [lake.read_record(f"{path}/owners.json", WorkOwners) for path in work if path not in stale]
     for kind in KINDS:

@@ -57,8 +57,11 @@ class Versions(Generic[M]):
         matches = (re.fullmatch(r"v(\d+)\.json", name) for name in self.lake.children(self.path))
         return sorted(int(match[1]) for match in matches if match)
 
+    def manifest_path(self, number: int) -> str:
+        return f"{self.path}/v{number}.json"
+
     def _read(self, number: int) -> M | RemovedVersion | None:
-        return self.lake.read_record(f"{self.path}/v{number}.json", self.kind.manifest)
+        return self.lake.read_record(self.manifest_path(number), self.kind.manifest)
 
     def get(self, number: int) -> Version[M] | None:
         found = self._read(number)
@@ -89,17 +92,14 @@ class Versions(Generic[M]):
     def commit(self, manifest: M, run: str, fingerprint: str) -> Version[M]:
         """Publishes a version, or adopts the one that another attempt at the same run has published."""
         manifest = manifest.model_copy(update={"run": run, "fingerprint": fingerprint})
+        number = next((number for number in reversed(self.numbers()) if self._read(number)), 0)
         while True:
-            number = max(self.numbers(), default=0) + 1
+            number += 1
             for version in self.newest_first():
                 if version.manifest.run == run:
                     return version
-            if self.lake.create(f"{self.path}/v{number}.json", manifest.encoded()):
+            if self.lake.create(self.manifest_path(number), manifest.encoded()):
                 return Version(self.name, number, manifest)
-
-    def mark_removed(self, version: Version[M]) -> None:
-        marker = RemovedVersion(fingerprint=version.manifest.fingerprint)
-        self.lake.write(f"{self.path}/v{version.number}.json", marker.encoded())
 
 
 def all_versions(lake: Lake, kind: Kind[M]) -> list[Versions[M]]:

@@ -11,12 +11,16 @@ from lakeloc.evaluation.splits import OTHER
 from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import require_files, stamps
+from lakeloc.lake.model_names import published_name
 from lakeloc.lake.models import SPLITS, StoredModel
 from lakeloc.lake.records import Footer
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow
 from lakeloc.lake.schemas import result_tables
 from lakeloc.lake.tables import Publication
+from lakeloc.lake.versions import DATASET, MODEL, require
+from lakeloc.results.delta import write_delta
+from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Annotate
 from lakeloc.tabular import conditions
 
@@ -27,9 +31,16 @@ def annotate(lake: Lake, spec: Annotate, parent: Attempt | None = None) -> RunRo
         dataset, model = Dataset.open(lake, spec.dataset), StoredModel.open(lake, spec.model)
         versions = {"dataset_version": dataset.number, "model_version": model.number}
         attempt.note(model=model.card.name, **versions)
+        model.require_family(dataset.manifest.family, dataset)
         maps = stamps(require_files(lake.resolve(path) for path in (spec.label_map, spec.gene_map) if path))
-        attempt.identify(dataset.manifest.run, model.card.run, versions, spec.result_options(), maps, force=spec.force)
-        publication = Publication(lake, attempt.run, dataset.name, dataset.number, model.card.name, model.number)
+        # Format 1 pooled the clusters of all files, so its votes are computed afresh.
+        options = spec.result_options() | ({"shared_clusters": spec.shared_clusters} if spec.vote_by else {})
+        attempt.identify(dataset.manifest.run, model.identity, versions, options, maps, force=spec.force)
+        attempt.note(model=(name := published_name(lake, model)))
+        if name != model.card.name:
+            attempt.warn([f"another model is called {model.card.name}, so this one's results are under {name}."])
+        weights = None if model.number else model.weights_sha256
+        publication = Publication(lake, attempt.run, dataset.name, dataset.number, name, model.number, weights)
         main = family(dataset.manifest.family).predictions.name
         if footer := publication.footer(main):
             console.say(f"{dataset} is annotated with {model} already")
@@ -40,11 +51,14 @@ def annotate(lake: Lake, spec: Annotate, parent: Attempt | None = None) -> RunRo
                 # Another attempt at the same run has finished first, and cleared the parts away.
                 if not (footer := publication.footer(main)):
                     raise
-        for table in [*footer.tables, main]:
-            publication.make_current(table)
-        lake.remove(attempt.work)
         attempt.warn(footer.warnings)
-        return attempt.succeed(**dict(footer.row))
+        require(lake, DATASET, str(dataset))  # `rm` may have taken either away in the meantime
+        if model.number:
+            require(lake, MODEL, str(model))
+        row = publication.commit(main, footer, attempt, **dict(footer.row))
+    if spec.delta:
+        write_delta(Predictions.of(dataset, publication, footer), lake.resolve(spec.delta))
+    return row
 
 
 def prepare(spec: Annotate, dataset: Dataset[Any], model: StoredModel[Any]) -> tuple[Annotation, list[str]]:
@@ -73,7 +87,7 @@ def _compute(
     if model.number and model.card.dataset.name == dataset.name:  # its curves, and the like
         tables |= {name: model.table(name) for name in model.card.tables if name in result_tables()}
     for name, table in tables.items():
-        publication.write(name, [table])
+        publication.stage(name, [table])
     main = family(model.card.family).predictions.name  # last: it marks the run as finished
     warnings += summary.warnings
-    return publication.write(main, summary.rows, tables=[*tables], row=summary.facts, warnings=warnings)
+    return publication.stage(main, summary.rows, tables=[*tables], row=summary.facts, warnings=warnings)

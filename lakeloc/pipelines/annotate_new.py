@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fsspec.utils import glob_translate
 
 from lakeloc import console
-from lakeloc.contracts import InputError, LakelocError, short_list
+from lakeloc.contracts import Damaged, InputError, LakelocError, StorageError, short_list
 from lakeloc.families import families, family
 from lakeloc.lake import storage
 from lakeloc.lake.drafts import stamps
@@ -44,7 +44,7 @@ def pending(lake: Lake, spec: AnnotateNew) -> list[InboxItem]:
     model_runs: dict[str, str | None] = dict.fromkeys(route.model for route in spec.routes)
     for reference in model_runs:
         with suppress(InputError):
-            model_runs[reference] = StoredModel.open(lake, reference).card.run
+            model_runs[reference] = StoredModel.open(lake, reference).identity
     listing = {file.url: file for file in storage.files(inbox)}
     # A later family has the last word: a manifest of images is text, as a matrix may be.
     places = {url: (each.name, files) for each in families() for url, files in each.inbox_items(listing, inbox).items()}
@@ -71,14 +71,14 @@ def annotate_new(lake: Lake, spec: AnnotateNew) -> list[RunRow]:
             rows += _take(lake, spec, item)
         except RemovedByUser as removal:
             console.say(f"{item.path} is left alone: {removal}")
-        except InputError as error:
-            console.warn(f"{item.path}: {error}")
+        except Exception as error:
+            is_bad_item = isinstance(error, InputError) and not isinstance(error, StorageError | Damaged)
+            console.warn(f"{item.path}: {error if isinstance(error, LakelocError | OSError) else repr(error)}")
+            if not is_bad_item:  # so the next run tries it again
+                failures.append(item.path)
+                continue
             is_first = lake.create(item.refused, InboxReceipt(path=item.path, at=time.time()).encoded())
             failures += [item.path] if (is_first or spec.force) and item.route else []
-            continue
-        except Exception as error:  # perhaps not the item's fault, so the next run tries it again
-            console.warn(f"{item.path}: {error!r}")
-            failures.append(item.path)
             continue
         lake.write(item.done, InboxReceipt(path=item.path).encoded())
     if failures:
@@ -102,6 +102,7 @@ def _take(lake: Lake, spec: AnnotateNew, item: InboxItem) -> list[RunRow]:
         ingested = ingest(lake, reading.model_validate(own), attempt, even_if_removed=False)
         attempt.note(dataset_version=ingested.dataset_version)
         options = route.model_dump(exclude={"match", "skip_bad", "ingest"}) | spec.placement()
+        options["delta"] = route.delta or spec.delta
         annotated = annotate(lake, Annotate(dataset=ingested.dataset_reference, force=spec.force, **options), attempt)
-        attempt.succeed()
+        attempt.succeed(model=annotated.model)
     return [ingested, annotated]

@@ -12,6 +12,7 @@ from lakeloc.lake.records import Record
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow, digest
 from lakeloc.pipelines.inputs import ingest_of
+from lakeloc.results import delta
 from lakeloc.results.export import REPORT_SUFFIXES, export_predictions, require_new_file
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import OnDataset
@@ -34,10 +35,12 @@ def check_target(lake: Lake, spec: OnDataset, to: str) -> None:
     else:
         manifest = Dataset.open(lake, spec.dataset).manifest
         kind, own_files = manifest.family, manifest.sources
-    suffixes = [*family(kind).export_suffixes, ".csv", ".parquet", *REPORT_SUFFIXES]
+    suffixes = [*family(kind).export_suffixes, ".csv", ".parquet", delta.SUFFIX, *REPORT_SUFFIXES]
     if Path(target).suffix.lower() not in suffixes or storage.is_web(target):
         raise InputError(f"{target}: for {kind}, give --to a file whose name ends in one of: {short_list(suffixes)}.")
     require_new_file(target, own_files)
+    if target.lower().endswith(delta.SUFFIX):
+        delta.check_table(target)
     if folder := next((url for url in own_files if target.startswith(f"{url}/")), None):
         raise InputError(f"{target} would become one of the inputs in {folder}. Give --to a place outside that folder.")
 

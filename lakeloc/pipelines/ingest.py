@@ -50,11 +50,8 @@ def _build(attempt: Attempt, spec: Ingest, ingestion: Ingestion, versions: Versi
     try:
         manifest = ingestion.build(draft, partial(map_on_cpus, spec))
     except InputError:
-        lake.remove(draft.work)
-        lake.remove(draft.folder)
+        lake.tidy(draft.work, draft.folder)
         raise
     version = versions.commit(manifest, attempt.run, attempt.fingerprint)
-    lake.remove(draft.work)
-    if draft.folder not in version.manifest.folders:
-        lake.remove(draft.folder)
+    lake.tidy(draft.work, *{draft.folder} - set(version.manifest.folders))
     return version

@@ -21,10 +21,12 @@ from lakeloc.pipelines.inputs import ingest_first, ingest_of
 from lakeloc.pipelines.sweep import sweep
 from lakeloc.pipelines.train import train
 from lakeloc.pipelines.training_setup import TrainingSetup
+from lakeloc.results import delta
 from lakeloc.spec import Annotate, AnnotateNew, Ingest, Job, OnDataset, Sweep, Train
 
 
 def run(lake: Lake, spec: Job) -> list[RunRow]:
+    _check_delta_tables(lake, spec)
     match spec:
         case Ingest():
             return [ingest(lake, spec)]
@@ -35,6 +37,12 @@ def run(lake: Lake, spec: Job) -> list[RunRow]:
         case Sweep():
             return sweep(lake, spec)
     raise TypeError(spec)
+
+
+def _check_delta_tables(lake: Lake, spec: Job) -> None:
+    for each in (spec, *getattr(spec, "routes", [])):
+        if table := getattr(each, "delta", None):
+            delta.check_table(lake.resolve(table))
 
 
 def _from_files_to_result(lake: Lake, spec: Train | Annotate) -> list[RunRow]:
@@ -72,6 +80,7 @@ def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
     keys = {"kind": spec.kind} | spec.model_dump(by_alias=True, exclude_defaults=True)
     yield yaml.safe_dump(keys, sort_keys=False, allow_unicode=True)
     spec = spec.train if isinstance(spec, Sweep) else spec
+    _check_delta_tables(lake, spec)
     if isinstance(spec, OnDataset) and spec.to:
         check_target(lake, spec, spec.to)
     if isinstance(spec, AnnotateNew):

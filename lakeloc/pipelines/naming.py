@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
-from lakeloc.lake.names import LONGEST, is_name, is_path, slug
+from lakeloc.lake.names import is_name, is_path, set_apart, slug
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import digest
 from lakeloc.lake.versions import DATASET, Versions, newest_of_each
@@ -29,7 +29,7 @@ def name_for(
     name = slug(FILE_SUFFIXES.sub("", path if in_inbox else _telling_end(path)))
     name = slug(f"{name}-and-{len(sources) - 1}-more") if len(sources) > 1 else name
     marker, owner = f"seen/names/{name}.json", json.dumps(source).encode()
-    if not lake.exists(marker):
+    if not lake.read(marker):
         versions = list(Versions(lake, DATASET, name).newest_first())
         has_these = all(set(sources) <= set(version.manifest.sources) for version in versions)
         if has_these and (not versions or is_same is None or is_same(name)):
@@ -38,7 +38,7 @@ def name_for(
             lake.create(marker, owner)
     if lake.read(marker) == owner:
         return name
-    return f"{name[: LONGEST - 7]}-{digest(path if in_inbox and len(sources) == 1 else source)[:6]}"
+    return set_apart(name, digest(path if in_inbox and len(sources) == 1 else source))
 
 
 def typed_path(lake: Lake, path: str) -> str:

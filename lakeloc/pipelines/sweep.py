@@ -47,7 +47,7 @@ def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
         identities = [(varied, setup.identity()) for varied, setup in planned]
         attempt.identify(identities, [other.manifest.run for other in others], label_map, force=spec.force)
         publication = Publication(lake, attempt.run, dataset.name, dataset.number, spec.name, None)
-        if publication.footer("sweeps") is None:
+        if (footer := publication.footer("sweeps")) is None:
             attempt.begin_work()
             values = defaultdict(list)
             for number, (varied, setup) in enumerate(planned, start=1):
@@ -62,10 +62,9 @@ def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
             if not rows:
                 remedy = "Give it a test_fraction above 0, or labelled test_on datasets."
                 raise InputError(f"The sweep {spec.name} scored nothing. {remedy}")
-            publication.write("sweeps", [pa.Table.from_pylist(rows, result_tables()["sweeps"].schema)])
-        publication.make_current("sweeps")
-        lake.remove(attempt.work)
-        return [*ingested, *(row for rows, _ in tests for row in rows), attempt.succeed(n_rows=len(planned))]
+            footer = publication.stage("sweeps", [pa.Table.from_pylist(rows, result_tables()["sweeps"].schema)])
+        own = publication.commit("sweeps", footer, attempt, n_rows=len(planned))
+        return [*ingested, *(row for rows, _ in tests for row in rows), own]
 
 
 def _trials(spec: Sweep, dataset: Dataset[Any]) -> Iterator[tuple[dict[str, str], TrainingSetup]]:
@@ -107,5 +106,5 @@ def _scores(attempt: Attempt, spec: Sweep, setup: TrainingSetup, others: list[Da
                 where = {"tested_on": name} | {key: row[key] for key in ("level", "branch") if row.get(key)}
                 scores.append((where, row["metric"], row["value"]))
     lake.write(f"{work}-scores.json", (found := TrialScores(scores=scores)).encoded())
-    lake.remove(work)
+    lake.tidy(work)
     return found

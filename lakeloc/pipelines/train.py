@@ -7,11 +7,13 @@ import pyarrow.compute as pc
 
 from lakeloc import console
 from lakeloc.contracts import InputError, LakelocError, short_list
+from lakeloc.lake.checksums import checksum
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.models import SPLITS
 from lakeloc.lake.names import slug
+from lakeloc.lake.parquet import parquet_bytes
 from lakeloc.lake.records import ModelManifest
-from lakeloc.lake.root import Lake, parquet_bytes
+from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow
 from lakeloc.lake.versions import MODEL, Version, Versions
 from lakeloc.pipelines.annotate import annotate
@@ -63,7 +65,7 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
         n_rows, species = version.manifest.n_rows["train"], dataset.manifest.species
         trained = attempt.succeed(model_version=version.number, n_rows=n_rows, species=species)
     scoring = Annotate(dataset=str(dataset), model=str(version), where=annotate_where, **spec.placement())
-    return [trained, annotate(lake, scoring.with_keys(workers=None), attempt)]
+    return [trained, annotate(lake, scoring.with_keys(workers=None, delta=spec.delta), attempt)]
 
 
 def _fit(attempt: Attempt, setup: TrainingSetup, versions: Versions[ModelManifest]) -> Version[ModelManifest]:
@@ -73,10 +75,12 @@ def _fit(attempt: Attempt, setup: TrainingSetup, versions: Versions[ModelManifes
     try:
         card = setup.fit(plan, attempt.run, attempt.work, folder).card
     except LakelocError:
-        lake.remove(folder)
+        lake.tidy(folder)
         raise
-    lake.write_new({f"{folder}/{SPLITS}.parquet": parquet_bytes(pa.table({"split": plan.splits}))})
-    manifest = ModelManifest(folders=[folder], **card.model_dump(include={"family", "ancestors", "dataset", "n_rows"}))
+    name, splits = f"{SPLITS}.parquet", parquet_bytes(pa.table({"split": plan.splits}))
+    lake.write_new({f"{folder}/{name}": splits})
+    facts = card.model_dump(include={"family", "ancestors", "dataset", "n_rows"})
+    manifest = ModelManifest(folders=[folder], checksums={name: checksum(splits)}, **facts)
     version = versions.commit(manifest, attempt.run, attempt.fingerprint)
-    lake.remove(attempt.work)
+    lake.tidy(attempt.work)
     return version

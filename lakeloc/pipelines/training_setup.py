@@ -1,18 +1,21 @@
 """A training job checked against its dataset: its settings, its identity, its split, and the fitting itself."""
 
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lakeloc import console
 from lakeloc.contracts import InputError, short_list
-from lakeloc.engine.choosing import executor_for
+from lakeloc.engine.choosing import executor_for, training_workers
 from lakeloc.evaluation.plan import SplitPlan, TrainingInputs, plan_splits
 from lakeloc.evaluation.splits import NAMES, TRAIN
 from lakeloc.families import family
+from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.drafts import require_files
+from lakeloc.lake.models import StoredModel, sha256
 from lakeloc.lake.records import DatasetManifest, ModelCard, ParentModel, Provenance, TrainedOn
 from lakeloc.spec import Train, parse_settings
 
@@ -41,8 +44,15 @@ class TrainingSetup:
     def identity(self) -> list[Any]:
         defaults = asdict(type(self.settings)()) | {"checkpoint_seconds": self.settings.checkpoint_seconds}
         changed = {key: value for key, value in asdict(self.settings).items() if value != defaults[key]}
-        parent = self.parent and self.parent.card.run
-        return [self.dataset.manifest.run, parent, self.spec.result_options(), changed, self.spec.workers or 1]
+        for key in changed.keys() & set(family(self.dataset.manifest.family).file_settings):
+            url = require_files([self.dataset.lake.resolve(changed[key])])[0].url
+            changed[key] = sha256(storage.read(url))
+        parent = self.parent and self.parent.identity
+        return [self.dataset.manifest.run, parent, self.spec.result_options(), changed, self.workers]
+
+    @cached_property
+    def workers(self) -> int:
+        return training_workers(self.spec)
 
     def plan(self) -> SplitPlan:
         return plan_splits(self.dataset, self.spec, family(self.dataset.manifest.family).split_rules(self.settings))
@@ -51,7 +61,10 @@ class TrainingSetup:
         from lakeloc.engine.loop import TrainingRun  # a dry run needs no torch
 
         spec, dataset, parent, lake = self.spec, self.dataset, self.parent, self.dataset.lake
-        executor, kind = executor_for(spec, training=True), family(dataset.manifest.family)
+        executor, kind = (
+            executor_for(spec.with_keys(workers=self.workers), training=True),
+            family(dataset.manifest.family),
+        )
         if (workers := executor.placement.workers) > len(plan.rows(TRAIN)):
             raise InputError(f"{dataset} has fewer training rows than the {workers} workers. Lower --workers.")
         task = kind.training_task(TrainingInputs(dataset, plan, self.settings, spec.seed, parent), executor.map)

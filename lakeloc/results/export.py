@@ -11,6 +11,7 @@ from lakeloc.contracts import InputError, short_list
 from lakeloc.families import families, family
 from lakeloc.lake import storage
 from lakeloc.lake.models import CARD, WEIGHTS, StoredModel
+from lakeloc.results import delta
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import write_csv
 
@@ -20,7 +21,7 @@ REPORT_SUFFIXES = (".html", ".htm")
 def export_formats() -> dict[str, str | None]:
     """Each suffix, with the family that it is for if it is not for all."""
     own = {suffix: each.name for each in families() for suffix in each.export_suffixes}
-    return own | dict.fromkeys([".csv", ".parquet"])
+    return own | dict.fromkeys([".csv", ".parquet", delta.SUFFIX])
 
 
 def require_new_file(target: str, own_files: Sequence[str]) -> None:
@@ -38,6 +39,9 @@ def export_predictions(predictions: Predictions[Any], target: str, onto: str | N
         raise InputError(f"{target}: give --to a name that ends in one of: {short_list(formats)}.")
     predictions.require_family(formats[suffix] or kind.name, suffix)
     require_new_file(target, [*filter(None, [onto]), *predictions.dataset.manifest.sources])
+    if suffix == delta.SUFFIX:
+        delta.write_delta(predictions, target)
+        return
     with storage.creating(target) as draft:
         if suffix == ".parquet":
             with pq.ParquetWriter(draft, predictions.table.with_partitions) as writer:
@@ -59,4 +63,4 @@ def export_model(model: StoredModel[Any], folder: str) -> None:
         raise InputError(f"{folder} is not empty. Give --to a new folder.")
     for name in [WEIGHTS, *(f"{table}.parquet" for table in model.card.tables), CARD]:
         with storage.creating(f"{folder}/{name}") as draft:
-            draft.write_bytes(storage.read(f"{model.folder}/{name}"))
+            draft.write_bytes(model.read(name))

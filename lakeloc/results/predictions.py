@@ -1,22 +1,22 @@
 """One model's published result on one dataset."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, TypeGuard
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from lakeloc.contracts import InputError
 from lakeloc.families import family
-from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset, M
 from lakeloc.lake.models import StoredModel
-from lakeloc.lake.names import is_location, split_reference
+from lakeloc.lake.names import is_location, set_apart, split_reference
+from lakeloc.lake.parquet import open_parquet, read_parquet
 from lakeloc.lake.records import DatasetManifest, Footer
-from lakeloc.lake.root import Lake, read_parquet
+from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import Table, result_tables
 from lakeloc.lake.tables import Publication, current_path, history_folder, read_footer
+from lakeloc.lake.versions import MODEL, find
 
 
 @dataclass(frozen=True)
@@ -32,22 +32,24 @@ class Predictions(Generic[M]):
         """Bare names mean the current result. With versions, it is the latest result of those."""
         table = family(Dataset.open(lake, dataset).manifest.family).predictions
         name, version = split_reference(dataset)
-        named = StoredModel.open(lake, model).card.name if is_location(model) else model
-        model_name, model_version = split_reference(named)
+        for model_name, is_its_own in _published_as(lake, model):
 
-        def fits(footer: Footer) -> bool:
-            return version in (None, footer.dataset_version) and model_version in (None, footer.model_version)
+            def fits(footer: Footer | None, is_its_own: Callable[[Footer], bool] = is_its_own) -> TypeGuard[Footer]:
+                return footer is not None and version in (None, footer.dataset_version) and is_its_own(footer)
 
-        footer = read_footer(lake, current_path(table.name, name, model_name))
-        if not (footer and fits(footer)):
-            past = (read_footer(lake, path) for path in lake.files(history_folder(table.name, name, model_name)))
-            footer = _latest(lake, [each for each in past if each and fits(each)])
-        if footer is None:
-            command = f"lakeloc annotate {dataset} --model {model}"
-            raise InputError(f"{dataset} is not annotated with {model}. Run `{command}` first.")
-        found = Dataset.open(lake, f"{name}@v{footer.dataset_version}")
-        publication = Publication(lake, footer.run, name, found.number, model_name, footer.model_version)
-        return Predictions(found, table, publication, footer)
+            if not fits(footer := read_footer(lake, current_path(table.name, name, model_name))):
+                past = (read_footer(lake, path) for path in lake.files(history_folder(table.name, name, model_name)))
+                footer = _latest(lake, list(filter(fits, past)))
+            if footer:
+                found = Dataset.open(lake, f"{name}@v{footer.dataset_version}")
+                publication = Publication(lake, footer.run, name, found.number, model_name, footer.model_version)
+                return Predictions.of(found, publication, footer)
+        command = f"lakeloc annotate {dataset} --model {model}"
+        raise InputError(f"{dataset} is not annotated with {model}. Run `{command}` first.")
+
+    @staticmethod
+    def of(dataset: Dataset[M], publication: Publication, footer: Footer) -> "Predictions[M]":
+        return Predictions(dataset, family(dataset.manifest.family).predictions, publication, footer)
 
     def require_family(self, wanted: str, what: str) -> None:
         if (found := self.dataset.manifest.family) != wanted:
@@ -61,8 +63,8 @@ class Predictions(Generic[M]):
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         url = self.dataset.lake.url(self.publication.history_path(self.table.name))
-        with storage.filesystem(url).open(url) as file:
-            for batch in pq.ParquetFile(file).iter_batches(columns=columns):
+        with open_parquet(url) as file:
+            for batch in file.iter_batches(columns=columns):
                 yield self.table.conform(pa.table(batch), columns)
 
     def with_partitions(self) -> Iterator[pa.Table]:
@@ -71,6 +73,23 @@ class Predictions(Generic[M]):
             for column in ("dataset", "model"):
                 rows = rows.append_column(column, pa.repeat(getattr(self.publication, column), rows.num_rows))
             yield rows
+
+
+def _published_as(lake: Lake, reference: str) -> list[tuple[str, Callable[[Footer], bool]]]:
+    """The names under which a model's results may be, each with the test that a result there is this model's."""
+    if is_location(reference):
+        model = StoredModel.open(lake, reference)
+        name, weights = model.card.name, model.weights_sha256
+
+        def is_of_the_export(footer: Footer) -> bool:  # format 1 did not record the weights
+            return footer.model_version is None and footer.weights_sha256 in (weights, None)
+
+        in_the_lake = _published_as(lake, str(model)) if model.number else []
+        return [*in_the_lake, (set_apart(name, weights), is_of_the_export), (name, is_of_the_export)]
+    name, number = split_reference(reference)
+    if number or not find(lake, MODEL, name):
+        return [(name, lambda footer: number in (None, footer.model_version))]
+    return [(name, lambda footer: footer.model_version is not None)]
 
 
 def _latest(lake: Lake, footers: list[Footer]) -> Footer | None:

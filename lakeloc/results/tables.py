@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.dataset as ds
+from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 
 from lakeloc.contracts import InputError
 from lakeloc.families import families
@@ -19,10 +20,15 @@ def open_table(lake: Lake, name: str, *, history: bool = False) -> ds.Dataset:
     if name not in (tables := result_tables() if history else all_tables()):
         raise InputError(f"There is no table {name!r}. Use one of: {', '.join(tables)}.")
     stored_formats(lake)
-    folder = lake.url(f"{'history' if history else 'tables'}/{name}")
-    files = [file.url.removeprefix("s3://") for file in storage.files(folder) if file.url.endswith(".parquet")]
-    layout = {"partitioning": ds.partitioning(PARTITIONS, flavor="hive"), "filesystem": storage.filesystem(folder)}
-    return ds.dataset(files, tables[name].with_partitions, partition_base_dir=folder.removeprefix("s3://"), **layout)
+    paths = [path for path in lake.files(f"{'history' if history else 'tables'}/{name}") if path.endswith(".parquet")]
+    partitioning = ds.partitioning(PARTITIONS, flavor="hive")
+    return ds.FileSystemDataset.from_paths(
+        [lake.url(path).removeprefix("s3://") for path in paths],
+        tables[name].with_partitions,
+        ds.ParquetFileFormat(page_checksum_verification=True),
+        PyFileSystem(FSSpecHandler(storage.filesystem(lake.root))) if storage.is_s3(lake.root) else LocalFileSystem(),
+        partitions=[partitioning.parse(path) for path in paths],
+    )
 
 
 def read(lake: Lake, name: str, *, history: bool = False, **equal_to: Any) -> pa.Table:

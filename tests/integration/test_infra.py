@@ -5,14 +5,16 @@ import json
 from pathlib import Path
 
 import jsonschema
+import moto
 import pytest
 import ray
 import yaml
 
+from lakeloc.engine.ray.resources import STATED_MAXIMUM
 from lakeloc.engine.ray.submission import read_order
 from lakeloc.pipelines.jobfile import shipped_names
 from lakeloc.spec import parse_spec
-from tests.support import ROOT, Cli
+from tests.support import ROOT, Cli, bucket_policy
 
 INFRA = ROOT / "infra"
 EXAMPLE = Cli("s3://example-bucket/lake")  # never contacted
@@ -76,9 +78,15 @@ def test_the_launcher_file_fits_rays_schema():
     assert list(jsonschema.Draft7Validator(schema).iter_errors(launcher)) == []
 
 
-def test_the_bucket_policy_covers_what_lakeloc_writes_and_not_the_users_files(pancreas):
-    statements = json.loads((INFRA / "bucket-policy.json").read_text())["Statement"]
-    writable = {
-        name.split("/")[-2] for each in statements if "s3:PutObject" in each["Action"] for name in each["Resource"]
-    }
-    assert {"datasets", "models", "tables", "history", "work", "seen"} == writable >= set(pancreas.lake.children(""))
+def test_the_launcher_states_what_its_nodes_add_up_to_and_the_policy_covers_their_roles():
+    launcher = yaml.safe_load((INFRA / "aws-cluster.yaml").read_text())
+    types = json.loads((Path(moto.__file__).parent / "ec2/resources/instance_types.json").read_text())
+    cpus = gpus = 0
+    for node in launcher["available_node_types"].values():
+        machine, n = types[node["node_config"]["InstanceType"]], node.get("max_workers", 1)
+        cpus += n * machine["VCpuInfo"]["DefaultVCpus"]
+        gpus += n * sum(gpu["Count"] for gpu in machine.get("GpuInfo", {}).get("Gpus", []))
+        role = f"arn:aws:iam::111122223333:role/{node['node_config']['IamInstanceProfile']['Name']}"
+        assert all(role in statement["Principal"]["AWS"] for statement in bucket_policy())
+    stated = [f"--env {STATED_MAXIMUM['CPU']}={cpus}", f"--env {STATED_MAXIMUM['GPU']}={gpus}"]
+    assert launcher["docker"]["head_run_options"] == stated

@@ -66,7 +66,7 @@ def test_an_interrupted_ingest_shows_nothing_and_resumes_from_its_parts(cli, tmp
     def until_the_third(lake, path, *rest):
         if "00002" in path.rpartition("/")[2]:
             raise KeyboardInterrupt
-        write(lake, path, *rest)
+        return write(lake, path, *rest)
 
     with patch.object(store, "write_part", until_the_third):
         assert "Interrupted" in cli(*ingest, status=130).err

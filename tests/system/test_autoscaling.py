@@ -1,41 +1,37 @@
-"""A cluster that has no GPU yet, and whose autoscaler may add some."""
+"""A cluster that starts as a head alone, under Ray's own autoscaler."""
 
-import subprocess
 import sys
+from pathlib import Path
 
-from tests.servers import silent_ray
+import pytest
+import torch
 
-# The autoscaler's part is played here: it declares its maximum to Ray, as it does at start-up, and later adds a node.
-SCRIPT = """
-import time, pytest, ray
-from concurrent.futures import ThreadPoolExecutor
-from ray.cluster_utils import Cluster
-from ray.core.generated.autoscaler_pb2 import ClusterConfig
-from lakeloc import InputError, LakelocError
-from lakeloc.engine.ray.resources import Placement, place
-from lakeloc.spec import Job
+from lakeloc.lake.models import StoredModel
+from tests.servers import RayCluster
+from tests.support import finished, wait_until
 
-head = {"num_cpus": 1, "include_dashboard": False, "object_store_memory": 100 << 20}
-cluster = Cluster(initialize_head=True, head_node_args=head)
-ray.init(address=cluster.address)
-config = ClusterConfig()
-config.node_group_configs.add(name="gpu", resources={"CPU": 1, "GPU": 1}, max_count=2)
-ray._private.worker.global_worker.gcs_client.report_cluster_config(config.SerializeToString())
-with pytest.raises(InputError, match="at most 2"):
-    place(Job(kind="train", workers=3))
-with pytest.raises(LakelocError, match="within 1 s"):
-    place(Job(kind="train", wait_for_nodes_seconds=1))
-placing = ThreadPoolExecutor().submit(place, Job(kind="train", wait_for_nodes_seconds=60))
-time.sleep(1)
-cluster.add_node(num_gpus=1, object_store_memory=100 << 20)  # here, since a node ends with the thread that started it
-assert placing.result() == Placement(gpu=True, workers=1)
-ray.shutdown()
-cluster.shutdown()
-"""
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 
 
-def test_a_job_counts_the_maximum_waits_for_nodes_and_gives_up_in_time():
-    with silent_ray() as environment:
-        outcome = subprocess.run([sys.executable, "-c", SCRIPT], env=environment, capture_output=True, text=True)
-    assert outcome.returncode == 0, outcome.stderr
-    assert "Waiting up to 60 s for nodes with 1 GPU" in outcome.stderr
+@pytest.fixture(scope="module")
+def head_alone():
+    with RayCluster("autoscaling", LAKELOC_MAX_CPUS="4", LAKELOC_MAX_GPUS="2") as cluster:
+        yield cluster
+
+
+def test_a_job_gets_its_workers_and_they_go_when_it_has_finished(head_alone, cli, pancreas):
+    train = "train", Path(pancreas.root).with_name("reference.h5ad"), "--model=m", "--preset=tiny", "--device=cpu"
+    assert "at most 4" in finished(head_alone.start(cli, *train, "--workers=5"), status=2).err
+    assert head_alone.workers() == []
+    assert "Waiting up to 900 s for nodes with 2 CPU" in finished(head_alone.start(cli, *train, "--workers=2")).err
+    assert StoredModel.open(cli.lake, "m").card.trained_on == "2 CPU worker(s)" and cli.metric("accuracy", "test") > 0.9
+    assert head_alone.workers()
+    wait_until(lambda: head_alone.workers() == [])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
+def test_auto_asks_for_a_gpu_and_fails_on_one_that_cannot_be_used(head_alone, cli, pancreas, exported):
+    annotate = "annotate", Path(pancreas.root).with_name("atlas.h5ad"), "--model", exported
+    err = finished(head_alone.start(cli, *annotate), status=1).err
+    assert "1 GPU(s)" in err and "The cluster's GPU cannot be used: this torch" in err
+    assert any("GPU" in node for node in head_alone.workers()) and cli.table("cell_predictions").empty

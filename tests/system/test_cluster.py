@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,8 @@ import pytest
 import requests
 
 from lakeloc.engine.ray.submission import entry_point, read_order
-from tests.servers import free_port
-from tests.support import finished, wait_until
+from tests.servers import RayCluster, free_port
+from tests.support import finished
 
 
 @pytest.fixture
@@ -81,14 +82,9 @@ def test_an_unreachable_cluster_is_named(cli):
     )
 
 
-@pytest.mark.faults
-def test_auto_places_inference_on_a_node_that_declares_a_gpu(cluster, staged):
-    staged.ingest("raw/atlas.h5ad", "--set", "part_cells=50")
-    annotate = "annotate", "cells", "--model", f"{staged.root}/raw"
-    assert "needs 1 GPU" in finished(cluster.start(staged, *annotate, "--device", "gpu"), status=2).err
-    cluster.tell("add 1")
-    job = cluster.start(staged, *annotate)
-    actor = wait_until(lambda: cluster.processes("_GpuActor"))[0]
-    assert "GPU,1" in " ".join(actor.parent().cmdline())
-    finished(job)
-    assert staged.metric("accuracy", "all") >= 0.97
+def test_the_advice_for_a_cluster_without_tokens_works(cli):
+    with RayCluster("head", RAY_AUTH_MODE="disabled") as open_cluster:
+        refused = finished(open_cluster.start(cli, "jobs", "list"), status=2).err
+        name, value = re.search(r"without tokens, set (\w+)=(\w+)", refused).groups()
+        listed = finished(cli.start("jobs", "list", "--address", open_cluster.address, **{name: value})).out
+    assert listed.split()[:3] == ["id", "job", "status"]

@@ -26,6 +26,17 @@ with patch("ray._private.node.Node.start_api_server"):
     ray.init(address="local", include_dashboard=False, num_cpus=1, object_store_memory=100 << 20)
 print(type(executor_for(Job(kind="annotate"))).__name__)
 """
+ON_A_DECLARED_GPU = """
+import pyarrow as pa, ray
+from unittest.mock import patch
+from lakeloc.engine.ray.streaming import map_ranges
+with patch("ray._private.node.Node.start_api_server"):
+    ray.init(address="local", include_dashboard=False, num_cpus=1, num_gpus=1, object_store_memory=100 << 20)
+def load(device):
+    return lambda block: pa.table({"seen": [" ".join([device, *map(str, block["n"].to_pylist())])]})
+for block in map_ranges(lambda n: pa.table({"n": range(n)}), [1, 3, 2], then=load, gpus=1):
+    print(block["seen"][0])
+"""
 # What Ray's own detection asks of NVIDIA's management library, as a driver that is too old for this torch answers.
 OLD_DRIVER = """
 int nvmlInitWithFlags(unsigned flags) { return 0; }
@@ -75,6 +86,12 @@ def test_bad_input_in_a_task_and_too_many_workers_are_plain_errors_on_ray(cli, p
     (tmp_path / "cut.jpg").write_bytes(b"not an image")
     assert "not a JPEG" in cli.refuses("ingest", "images", tmp_path / "cut.jpg", "--name=x", "--engine=ray")
     assert "needs 999 CPU" in pancreas.refuses("train", "reference", "--model=m", "--workers=999")
+
+
+def test_the_actors_for_gpus_get_each_range_whole_and_in_order():
+    with silent_ray() as environment:
+        out = subprocess.check_output([sys.executable, "-c", ON_A_DECLARED_GPU], env=environment, text=True)
+    assert out.splitlines() == ["cuda 0", "cuda 0 1 2", "cuda 0 1"]
 
 
 def test_auto_takes_the_ray_that_the_caller_has_started():

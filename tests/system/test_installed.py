@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.servers import require_namespaces
 from tests.support import ROOT, Cli
 
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
@@ -55,11 +56,9 @@ def test_the_wheel_and_the_git_url_give_one_package_with_its_jobs(installed, tmp
 
 
 def test_the_demo_contacts_nothing_and_listens_on_loopback_only(installed, tmp_path):
-    if (
-        not all(map(shutil.which, ("unshare", "strace", "ip")))
-        or subprocess.run(["unshare", "--net", "true"]).returncode
-    ):
-        pytest.skip("it needs root, unshare, strace and ip")
+    require_namespaces()
+    if not shutil.which("strace"):
+        pytest.skip("it needs strace")
     trace = "strace -f -qq -yy --seccomp-bpf -e trace=connect,listen -e signal=none -o trace"
     trace += f" {installed[0]}/bin/lakeloc demo"
     outcome = as_a_user(installed[0], tmp_path, "unshare", "--net", "sh", "-c", f"ip link set lo up && {trace}")

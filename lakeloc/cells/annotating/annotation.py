@@ -52,11 +52,11 @@ class CellAnnotation(Annotation):
         self.label_map = read_map(lake.resolve(spec.label_map)) if spec.label_map else {}
         gene_map = read_map(lake.resolve(spec.gene_map)) if spec.gene_map else {}
         species, positions, self.warnings = {file.source: file.species for file in manifest.files}, {}, []
-        for path, source in {own.part.genes: own.part.source for own in self.ranges}.items():
-            genes, query = read_genes(lake.url(path)), source if len(species) > 1 else str(dataset)
+        for path, part in {own.part.genes: own.part for own in self.ranges}.items():
+            genes, query = read_genes(lake, part), part.source if len(species) > 1 else str(dataset)
             renamed = genes.renamed(gene_map) if gene_map else genes
             self.warnings += unused_map(spec.gene_map, gene_map, renamed != genes)
-            self.warnings += compatibility.check_species(model, query, species[source], spec.allow_other_species)
+            self.warnings += compatibility.check_species(model, query, species[part.source], spec.allow_other_species)
             positions[path], few = compatibility.match_genes(model, query, renamed, spec.min_genes)
             self.warnings += few
         names = {*manifest.labels, *model.card.labels}
@@ -64,6 +64,7 @@ class CellAnnotation(Annotation):
         found = min(map(compatibility.count_found, positions.values()))
         self.facts = RunFacts(species=manifest.species, genes_found=found, genes_expected=width)
         self.vote_by = dataset.column(spec.vote_by, "--vote-by") if spec.vote_by else None
+        self.vote_within = [] if spec.shared_clusters else ["source"]
         self.read = partial(_read, lake, positions, width, manifest.map_columns, self.vote_by)
         self.load = partial(CellPredictor, model, spec.unknown_below, spec.batch_size)
 
@@ -75,7 +76,8 @@ class CellAnnotation(Annotation):
             scorer.add(part)
         fraction, rows = (n_unknown - n_empty) / max(1, n_rows - n_empty), read_parts(None)
         if self.vote_by:
-            rows = map(partial(voted, majority_types(read_parts([CLUSTER, "cell_type"]))), rows)
+            winners = majority_types(read_parts([CLUSTER, "cell_type", *self.vote_within]), self.vote_within)
+            rows = map(partial(voted, winners, self.vote_within), rows)
         tables, left_out = scorer.tables()
         warnings = compatibility.check_unknown(self.model, str(self.dataset), fraction) + left_out
         facts = self.facts.model_copy(update={"n_rows": n_rows, "unknown_fraction": fraction})

@@ -20,7 +20,8 @@ from lakeloc.cells.store.records import CellManifest, CellPart, FileFacts
 from lakeloc.contracts import InputError, Map, short_list
 from lakeloc.lake import storage
 from lakeloc.lake.drafts import Draft, Receipt
-from lakeloc.lake.root import Lake, parquet_bytes, read_parquet
+from lakeloc.lake.parquet import read_parquet
+from lakeloc.lake.root import Lake
 from lakeloc.tabular import conditions
 from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
@@ -90,14 +91,14 @@ class CellIngestion:
 def _ingest_file(file: FileReader, key: str, draft: Draft | None) -> FileReceipt:
     spans, tally, before_where, parts = file.spans(), Tally(), Tally(), []
     genes = f"{draft.folder}/genes-{key}.parquet" if draft else ""
-    if draft:
-        store.write_genes(draft.lake, genes, file.features.names, file.genes)
+    of_genes = store.write_genes(draft.lake, genes, file.features.names, file.genes) if draft else {}
     with console.progress(f"Reading {storage.basename(file.item.name)} (cells)", quiet=len(spans) == 1) as update:
         for number, (start, stop) in enumerate(spans):
             step = f"{key}-{number:05}"
             if draft and (done := draft.finished(step, PartReceipt)):
                 for part in done.parts:
-                    parts.append(part.model_copy(update={"genes": genes}))
+                    checksums = {path: value for path, value in part.checksums.items() if path != part.genes}
+                    parts.append(part.model_copy(update={"genes": genes, "checksums": checksums | of_genes}))
                     tally.add(read_parquet(draft.lake.url(part.index)))
             else:
                 cells, obs, obsm, index, unfiltered = file.read(start, stop)
@@ -106,11 +107,12 @@ def _ingest_file(file: FileReader, key: str, draft: Draft | None) -> FileReceipt
                 if draft and index.num_rows:
                     path = f"{draft.folder}/part-{step}"
                     var = pd.DataFrame({"symbol": file.genes.symbols}, file.features.names)
-                    store.write_part(draft.lake, f"{path}.zarr", cells, var, obs, obsm, file.choice.values.kind)
-                    draft.lake.write_new({f"{path}.parquet": parquet_bytes(index)})
+                    kind = file.choice.values.kind
+                    checksums = store.write_part(draft.lake, f"{path}.zarr", cells, var, obs, obsm, kind)
+                    checksums |= store.write_table(draft.lake, f"{path}.parquet", index) | of_genes
                     parts.append(CellPart(
                         n_rows=index.num_rows, path=f"{path}.zarr", index=f"{path}.parquet", genes=genes,
-                        n_genes=len(file.genes), log_base=cells.log_base, source=file.item.name,
+                        n_genes=len(file.genes), log_base=cells.log_base, source=file.item.name, checksums=checksums,
                     ))  # fmt: skip
                     draft.record(step, PartReceipt(parts=parts[-1:], needs=[parts[-1].index]))
             update(stop, spans[-1][1])

@@ -1,5 +1,6 @@
 """From a file to its reader, and from a reader's failure to a message."""
 
+import errno
 import tempfile
 import zipfile
 from collections.abc import Iterator
@@ -41,6 +42,8 @@ def errors_naming(name: str) -> Iterator[None]:
         except (UnicodeDecodeError, FileNotFoundError):
             raise
         except (OSError, ValueError, KeyError, IndexError, RuntimeError) as error:
+            if getattr(error, "errno", None) not in (None, errno.EINVAL):  # the disk's fault, and not the file's
+                raise
             raise InputError(f"{name} is truncated or damaged ({error}). Copy or save it again.") from error
 
 

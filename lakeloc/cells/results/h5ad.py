@@ -49,7 +49,7 @@ def _with_predictions(obs: pd.DataFrame, predictions: Predictions[CellManifest],
 def write_dataset(predictions: Predictions[CellManifest], path: Path) -> None:
     """The matrix is written a part at a time; only the metadata and embeddings are held whole."""
     dataset, lake = predictions.dataset, predictions.dataset.lake
-    genes = {part.genes: store.read_genes(lake.url(part.genes)) for part in dataset.manifest.parts}
+    genes = {part.genes: store.read_genes(lake, part) for part in dataset.manifest.parts}
     union = None
     if any(own != genes[dataset.manifest.parts[0].genes] for own in genes.values()):
         union = reduce(Genes.union, genes.values(), Genes([], []))

@@ -30,7 +30,7 @@ def cell_columns(cells: Cells, positions: np.ndarray, width: int) -> dict[str, p
 
 def read_block(lake: Lake, genes: Genes, chosen: PartRows[CellPart]) -> pa.Table:
     """With the rows' codes as `label`."""
-    positions = read_genes(lake.url(chosen.part.genes)).positions_in(genes)
+    positions = read_genes(lake, chosen.part).positions_in(genes)
     cells = read_cells(lake, chosen.part, chosen.rows)
     return pa.table(cell_columns(cells, positions, len(genes)) | {"label": chosen.codes})
 

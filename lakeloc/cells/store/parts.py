@@ -15,10 +15,12 @@ from scipy import sparse
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.records import CellPart
 from lakeloc.cells.store.shards import read_vector, write_vector
-from lakeloc.lake import storage
-from lakeloc.lake.root import Lake, parquet_bytes, read_parquet
+from lakeloc.lake.checksums import Contents, checksum, damaged, of_folder, read_checked, read_folder
+from lakeloc.lake.parquet import parquet_bytes, parse_parquet
+from lakeloc.lake.root import Lake
 
 FORMAT_VERSION = 1
+VECTORS = {"data": np.float32, "indices": np.int32, "indptr": np.int32}
 
 
 @dataclass(frozen=True)
@@ -57,19 +59,30 @@ def storable_key(name: str) -> str:
     return f"{key}_" if key.strip(".") in ("", "_index", "zarr.json") else key
 
 
-def write_genes(lake: Lake, path: str, names: list[str], genes: Genes) -> None:
-    lake.write_new({path: parquet_bytes(pa.table({"name": names, "symbol": genes.symbols, "alias": genes.aliases}))})
+def write_table(lake: Lake, path: str, table: pa.Table) -> dict[str, int]:
+    """Returns its checksum, by its path."""
+    lake.write_new({path: (content := parquet_bytes(table))})
+    return {path: checksum(content)}
+
+
+def write_genes(lake: Lake, path: str, names: list[str], genes: Genes) -> dict[str, int]:
+    return write_table(lake, path, pa.table({"name": names, "symbol": genes.symbols, "alias": genes.aliases}))
+
+
+def read_genes(lake: Lake, part: CellPart) -> Genes:
+    return _read_genes(lake.url(part.genes), part.checksums.get(part.genes))
 
 
 @lru_cache(8)
-def read_genes(url: str) -> Genes:
-    table = read_parquet(url)
+def _read_genes(url: str, expected: int | None) -> Genes:
+    table = parse_parquet(read_checked(url, expected), url)
     return Genes(table["symbol"].to_pylist(), table["alias"].to_pylist())
 
 
 def write_part(
     lake: Lake, path: str, cells: Cells, var: pd.DataFrame, obs: pd.DataFrame, obsm: dict[str, np.ndarray], kind: str
-) -> None:
+) -> dict[str, int]:
+    """Returns the checksums of the folders that are read as a whole."""
     import zarr
     from anndata.io import write_elem
 
@@ -79,38 +92,53 @@ def write_part(
     matrix = cells.matrix
     group = root.create_group("X")
     group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": list(matrix.shape)})
-    for name, kind_of_number in (("data", np.float32), ("indices", np.int32), ("indptr", np.int32)):
+    for name, kind_of_number in VECTORS.items():
         write_vector(group, name, np.asarray(getattr(matrix, name), kind_of_number))
     facts = {"format_version": FORMAT_VERSION, "values": kind, "log_base": cells.log_base or 0}
     elements = {"obs": storable(obs), "var": var, "obsm": {storable_key(name): array for name, array in obsm.items()}}
     with warnings.catch_warnings(action="ignore"):  # of Zarr's defaults to come
         for name, element in (elements | {"uns": {"lakeloc": facts}}).items():
             write_elem(root, name, element)
-    lake.write_new({f"{path}/{key}": content.to_bytes() for key, content in files.items()})
+    contents = {f"{path}/{key}": content.to_bytes() for key, content in files.items()}
+    lake.write_new(contents)
+    folders = [path, *(f"{path}/X/{name}" for name in VECTORS), *(f"{path}/obsm/{key}" for key in elements["obsm"])]
+    return {folder: of_folder(_within(folder, contents)) for folder in folders}
+
+
+def _within(folder: str, contents: Contents) -> Contents:
+    return {path.removeprefix(f"{folder}/"): each for path, each in contents.items() if path.startswith(f"{folder}/")}
+
+
+def _vector(lake: Lake, part: CellPart, name: str) -> np.ndarray:
+    return read_vector(lake.url(path := f"{part.path}/X/{name}"), part.checksums.get(path))
 
 
 def read_cells(lake: Lake, part: CellPart, rows: np.ndarray) -> Cells:
-    data, indices, indptr = (read_vector(lake.url(f"{part.path}/X/{name}")) for name in ("data", "indices", "indptr"))
-    matrix = sparse.csr_matrix((data, indices, indptr), (part.n_rows, part.n_genes))
+    matrix = sparse.csr_matrix(tuple(_vector(lake, part, name) for name in VECTORS), (part.n_rows, part.n_genes))
+    if not part.checksums:
+        try:
+            matrix.check_format()  # scipy would crash on a gene that is out of range
+        except ValueError:
+            raise damaged(lake.url(part.path)) from None
     return Cells(matrix if len(rows) == part.n_rows else matrix[rows], part.log_base)
 
 
 def count_values(lake: Lake, part: CellPart) -> int:
-    return int(read_vector(lake.url(f"{part.path}/X/indptr"))[-1])
+    return int(_vector(lake, part, "indptr")[-1])
 
 
 def read_embedding(lake: Lake, part: CellPart, key: str) -> np.ndarray:
     import zarr
 
-    return zarr.open_array(_whole(lake.url(f"{part.path}/obsm/{key}")), mode="r")[:]
+    return zarr.open_array(_whole(lake, part, f"{part.path}/obsm/{key}"), mode="r")[:]
 
 
-def _whole(url: str) -> Any:
+def _whole(lake: Lake, part: CellPart, path: str) -> Any:
     """A Zarr store in memory, so that a folder and S3 are read alike."""
     from zarr.core.buffer.cpu import Buffer
     from zarr.storage import MemoryStore
 
-    contents = {file.url.removeprefix(f"{url}/"): storage.read(file.url) for file in storage.files(url)}
+    contents = read_folder(lake.url(path), part.checksums.get(path))
     return MemoryStore({key: Buffer.from_bytes(content) for key, content in contents.items()})
 
 
@@ -118,4 +146,4 @@ def read_anndata_part(lake: Lake, part: CellPart) -> Any:
     import anndata
 
     with warnings.catch_warnings(action="ignore"):  # repeated ids and genes are kept as the file had them
-        return anndata.read_zarr(_whole(lake.url(part.path)))
+        return anndata.read_zarr(_whole(lake, part, part.path))

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numcodecs import blosc
 
-from lakeloc.lake import storage
+from lakeloc.contracts import Damaged
+from lakeloc.lake.checksums import checksum, damaged, read_folder
 
 VALUES_PER_CHUNK = 1 << 20
 CHECKSUM_BYTES = 4
@@ -22,15 +23,27 @@ def write_vector(group: Any, name: str, values: np.ndarray) -> None:
     group.create_array(name, data=values, compressors=codec, config={"write_empty_chunks": True}, **layout)
 
 
-def read_vector(url: str) -> np.ndarray:
+def read_vector(url: str, expected: int | None) -> np.ndarray:
     """Decompresses each chunk straight into place. zarr's own reader copies it, and is slow to import."""
-    layout = json.loads(storage.read(f"{url}/zarr.json"))
-    (length,), (chunk,) = layout["shape"], layout["codecs"][0]["configuration"]["chunk_shape"]
-    values = np.empty((math.ceil(length / chunk), chunk), layout["data_type"])
-    if length:
-        shard = memoryview(storage.read(f"{url}/c/0"))
-        # A shard ends with each chunk's offset and size, and a checksum of those.
-        spans = np.frombuffer(shard[-16 * len(values) - CHECKSUM_BYTES : -CHECKSUM_BYTES], "<u8").reshape(-1, 2)
-        for target, (offset, size) in zip(values, spans.tolist(), strict=True):
-            blosc.decompress(shard[offset : offset + size], target)
+    try:
+        contents = read_folder(url, expected, ["zarr.json", "c/0"])
+    except Damaged:
+        contents = read_folder(url, expected)  # an empty vector has no shard
+    try:
+        layout = json.loads(contents["zarr.json"])
+        (length,), (chunk,) = layout["shape"], layout["codecs"][0]["configuration"]["chunk_shape"]
+        values = np.empty((math.ceil(length / chunk), chunk), layout["data_type"])
+        if length:
+            _decompress(contents["c/0"], values)
+    except (ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise damaged(url) from error
     return values.ravel()[:length]
+
+
+def _decompress(shard: bytes, chunks: np.ndarray) -> None:
+    # A shard ends with each chunk's offset and size, and a checksum of those.
+    spans = shard[-16 * len(chunks) - CHECKSUM_BYTES : -CHECKSUM_BYTES]
+    if checksum(spans) != int.from_bytes(shard[-CHECKSUM_BYTES:], "little"):
+        raise ValueError("the checksum of the shard's index differs")
+    for target, (offset, size) in zip(chunks, np.frombuffer(spans, "<u8").reshape(-1, 2).tolist(), strict=True):
+        blosc.decompress(memoryview(shard)[offset : offset + size], target)

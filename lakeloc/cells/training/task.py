@@ -48,8 +48,9 @@ class CellTask:
             columns = ((cell_columns(cells, own.positions_in(genes), len(genes)), types) for cells, types, own in old)
             return [pa.table(each | {"label": types}) for each, types in columns]
 
-        gene_files = dict.fromkeys(dataset.lake.url(part.genes) for part in dataset.manifest.parts)
-        everything = reduce(Genes.union, [*(genes for _, _, genes in old), *map(read_genes, gene_files)], known)
+        gene_files = {part.genes: part for part in dataset.manifest.parts}.values()
+        own = (read_genes(dataset.lake, part) for part in gene_files)
+        everything = reduce(Genes.union, [*(genes for _, _, genes in old), *own], known)
         sample = self.cells.sample(self.cells.train_rows, self.settings.cells_in_memory, 0)
         profiles = Profiles(len(self.types), len(everything))
         for sums in map_ranges(partial(_sums, partial(read_block, dataset.lake, everything), len(self.types)), sample):

@@ -39,9 +39,7 @@ class _Ranges(ray.data.Datasource):
 
 class _GpuActor:
     def __init__(self, load: LoadPredictor) -> None:
-        import torch
-
-        self.predict = load("cuda" if torch.cuda.is_available() else "cpu")
+        self.predict = load("cuda")
 
     def __call__(self, row: pa.Table) -> pa.Table:
         return self.predict(pa.table({name: row[name][0].values for name in row.column_names}))

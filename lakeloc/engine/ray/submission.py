@@ -50,8 +50,10 @@ class Cluster:
         try:
             yield
         except AuthenticationError:
-            remedy = "Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH."
-            raise InputError(f"{self.address} refused the request: its token is missing or wrong. {remedy}") from None
+            raise InputError(
+                f"{self.address} refused the request. If it asks for a token, set RAY_AUTH_MODE=token, and give the "
+                "token as RAY_AUTH_TOKEN or RAY_AUTH_TOKEN_PATH. If it runs without tokens, set RAY_AUTH_MODE=disabled."
+            ) from None
         except OSError as error:
             cause = f"The cluster at {self.address} cannot be reached ({type(error).__name__})."
             raise LakelocError(f"{cause} Check the address, and that it and any port forward are up.") from None

@@ -3,6 +3,7 @@
 import math
 import os
 import time
+from email.utils import mktime_tz, parsedate_tz
 from http.client import HTTPException, IncompleteRead
 from urllib.error import HTTPError
 from urllib.parse import quote
@@ -10,17 +11,14 @@ from urllib.request import Request, urlopen
 
 from PIL import Image
 
-from lakeloc.contracts import InputError
+from lakeloc.contracts import InputError, StorageError
 from lakeloc.images.store import stain, tiles
 from lakeloc.images.store.parts import EncodedImage
 from lakeloc.lake import storage
 
-ATTEMPTS, FIRST_WAIT_SECONDS, TIMEOUT_SECONDS = 4, 0.5, 30
+ATTEMPTS, FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS, TIMEOUT_SECONDS = 7, 0.5, 300, 30
+PASSING_STATUSES = (403, 408, 429)  # and all from 500 on. Servers that limit their rate answer 403 too
 MOST_BYTES = 2**30
-
-
-class Unreachable(InputError):
-    """The server kept failing, which may pass."""
 
 
 def _request(url: str, method: str = "GET", **headers: str) -> Request:
@@ -29,9 +27,9 @@ def _request(url: str, method: str = "GET", **headers: str) -> Request:
 
 def download(url: str) -> bytes:
     """A broken transfer goes on from the byte that it had reached."""
-    content, failure = bytearray(), None
+    content, wait = bytearray(), 0.0
     for attempt in range(ATTEMPTS):
-        time.sleep(attempt and FIRST_WAIT_SECONDS * 2 ** (attempt - 1))
+        time.sleep(wait)
         try:
             rest = {"Range": f"bytes={len(content)}-"} if content else {}
             with urlopen(_request(url, **rest), timeout=TIMEOUT_SECONDS) as response:
@@ -45,10 +43,21 @@ def download(url: str) -> bytes:
                     raise IncompleteRead(b"")
             return bytes(content)
         except (OSError, HTTPException) as error:
-            if isinstance(error, HTTPError) and error.code < 500 and error.code not in (408, 429):
+            if isinstance(error, HTTPError) and error.code < 500 and error.code not in PASSING_STATUSES:
                 raise InputError(f"the link is dead (HTTP {error.code}). Correct it, or remove it.") from None
-            failure = error
-    raise Unreachable(f"the download failed {ATTEMPTS} times ({failure}). Check the server and the network.")
+            failure, wait = str(error), max(FIRST_WAIT_SECONDS * 2**attempt, _wait_asked_for(error))
+            if wait > LONGEST_WAIT_SECONDS:
+                failure += f", with a request to wait {wait:,.0f} s"
+                break
+    raise StorageError(f"{url}: the download keeps failing ({failure}). The same command resumes it later.")
+
+
+def _wait_asked_for(error: Exception) -> float:
+    """Retry-After holds seconds or a date."""
+    asked = error.headers.get("Retry-After", "").strip() if isinstance(error, HTTPError) else ""
+    if date := parsedate_tz(asked):
+        return mktime_tz(date) - time.time()
+    return int(asked) if asked.isdecimal() else 0
 
 
 def stated_size(url: str) -> int | None:

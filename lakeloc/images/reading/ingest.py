@@ -9,7 +9,7 @@ from statistics import mean
 import pyarrow as pa
 
 from lakeloc import console
-from lakeloc.contracts import InputError, LakelocError, Map, short_list
+from lakeloc.contracts import InputError, Map, short_list
 from lakeloc.images.reading import fetching
 from lakeloc.images.reading.catalogue import catalogue
 from lakeloc.images.reading.manifest import Entry
@@ -97,9 +97,6 @@ def _tile(draft: Draft, skip_bad: bool, n_threads: int, key_and_entries: tuple[s
     with ThreadPoolExecutor(n_threads) as threads:
         outcomes = [(entry, threads.submit(fetching.fetch, entry.url)) for entry in entries]
     failures = {entry.id: error for entry, outcome in outcomes if (error := outcome.exception())}
-    unreachable = [error for error in failures.values() if isinstance(error, fetching.Unreachable)]
-    if unreachable and (not skip_bad or len(unreachable) == IMAGES_PER_PART):
-        raise LakelocError(f"{unreachable[0]} The same command resumes the download.")
     for error in failures.values():
         if not isinstance(error, InputError):
             raise error

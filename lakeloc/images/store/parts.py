@@ -3,16 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from lakeloc.images.store.records import BLANK, ImagePart
 from lakeloc.images.store.stain import LEAST_STAINED
 from lakeloc.images.store.tiles import TiledImage
 from lakeloc.lake import storage
+from lakeloc.lake.checksums import checksum, damaged
 from lakeloc.lake.datasets import PartRows
-from lakeloc.lake.root import Lake, parquet_bytes
+from lakeloc.lake.parquet import parquet_bytes
+from lakeloc.lake.root import Lake
 
-PLACE = ("lakeloc:offset", "lakeloc:bytes", "lakeloc:width", "lakeloc:height", "lakeloc:stained")
+PLACE = tuple(f"lakeloc:{name}" for name in ("offset", "bytes", "width", "height", "stained", "checksums"))
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,12 @@ class EncodedImage:
     def open(self) -> TiledImage:
         return TiledImage(self.width, self.height, lambda start, end: self.content[start:end])
 
+    def checksums(self) -> bytes:
+        """Of every range that a reader may fetch: the whole record, its table of spans, and each picture."""
+        spans = self.open().spans
+        ranges = {(0, len(self.content)), (0, spans.nbytes), *map(tuple, spans.tolist())}
+        return np.array(sorted(checksum(self.content[start:end]) for start, end in ranges), "<u4").tobytes()
+
 
 @dataclass(frozen=True)
 class StoredImage:
@@ -40,31 +49,51 @@ class StoredImage:
     width: int
     height: int
     stained_fraction: float
+    checksums: bytes | None
+
+    def _fetch(self, start: int, end: int) -> bytes:
+        try:
+            content = storage.read(self.url, self.offset + start, self.offset + end)
+        except FileNotFoundError:
+            raise damaged(self.url, "missing") from None
+        if self.checksums and checksum(content) not in np.frombuffer(self.checksums, "<u4"):
+            raise damaged(self.url)
+        return content
 
     def open(self) -> TiledImage:
         """Fetches only what is looked at: for a patch or two."""
-        url, offset = self.url, self.offset
-        return TiledImage(self.width, self.height, lambda start, end: storage.read(url, offset + start, offset + end))
+        return TiledImage(self.width, self.height, self._fetch)
 
     def load(self) -> EncodedImage:
         """Fetches the whole record in one request: for many patches."""
-        content = storage.read(self.url, self.offset, self.offset + self.n_bytes)
-        return EncodedImage(self.width, self.height, self.stained_fraction, content)
+        return EncodedImage(self.width, self.height, self.stained_fraction, self._fetch(0, self.n_bytes))
 
 
 def stored_images(lake: Lake, own: PartRows[ImagePart]) -> list[StoredImage]:
     return [StoredImage(lake.url(own.part.path), *row.values()) for row in own.index(lake, PLACE).to_pylist()]
 
 
+def decode_all(lake: Lake, part: ImagePart) -> None:
+    rows = np.arange(part.n_rows)
+    for image in stored_images(lake, PartRows(part, 0, rows, rows)):
+        whole = image.load().open()
+        try:
+            for number in range(len(whole.spans)):
+                whole.picture(number).load()
+        except (OSError, ValueError) as error:
+            raise damaged(image.url) from error
+
+
 def write_part(lake: Lake, path: str, images: Sequence[tuple[Mapping[str, str | None], EncodedImage]]) -> ImagePart:
     """Each image comes with its metadata."""
     rows, offset = [], 0
     for columns, image in images:
-        place = offset, len(image.content), image.width, image.height, image.stained_fraction
+        place = offset, len(image.content), image.width, image.height, image.stained_fraction, image.checksums()
         rows.append({**columns, BLANK: "blank" if image.is_blank else None, **dict(zip(PLACE, place, strict=True))})
         offset += len(image.content)
     types = {name: None if name in PLACE else pa.string() for row in rows for name in row}
     index = pa.table({name: pa.array([row.get(name) for row in rows], kind) for name, kind in types.items()})
-    part = ImagePart(n_rows=len(rows), n_bytes=offset, path=f"{path}.tiles", index=f"{path}.parquet")
-    lake.write_new({part.path: b"".join(image.content for _, image in images), part.index: parquet_bytes(index)})
-    return part
+    tiles, table = f"{path}.tiles", f"{path}.parquet"
+    lake.write_new(files := {tiles: b"".join(image.content for _, image in images), table: parquet_bytes(index)})
+    checksums = {name: checksum(content) for name, content in files.items()}
+    return ImagePart(n_rows=len(rows), n_bytes=offset, path=tiles, index=table, checksums=checksums)

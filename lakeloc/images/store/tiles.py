@@ -89,16 +89,16 @@ class TiledImage:
     """The record's bytes from one offset to another."""
 
     @cached_property
-    def _spans(self) -> np.ndarray:
+    def spans(self) -> np.ndarray:
         n_pictures = 1 + math.ceil(self.width / TILE) * math.ceil(self.height / TILE)
         return np.frombuffer(self.fetch(0, n_pictures * SPAN.itemsize), SPAN)
 
-    def _picture(self, number: int) -> Image.Image:
-        return Image.open(io.BytesIO(self.fetch(*self._spans[number].tolist())), formats=["JPEG"])
+    def picture(self, number: int) -> Image.Image:
+        return Image.open(io.BytesIO(self.fetch(*self.spans[number].tolist())), formats=["JPEG"])
 
     @cached_property
     def overview(self) -> Image.Image:
-        return self._picture(0).convert("RGB")
+        return self.picture(0).convert("RGB")
 
     def view(self, share: float, side: int) -> Image.Image:
         """The central share of each side, resized to a square."""
@@ -112,5 +112,5 @@ class TiledImage:
         patch, across = Image.new("RGB", (side, side)), math.ceil(self.width / TILE)
         for row in range(y // TILE, (y + side - 1) // TILE + 1):
             for column in range(x // TILE, (x + side - 1) // TILE + 1):
-                patch.paste(self._picture(1 + row * across + column), (column * TILE - x, row * TILE - y))
+                patch.paste(self.picture(1 + row * across + column), (column * TILE - x, row * TILE - y))
         return patch

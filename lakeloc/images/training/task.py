@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from lakeloc.contracts import InputError, Worker
+from lakeloc.contracts import InputError, StorageError, Worker
 from lakeloc.evaluation.plan import TrainingInputs
 from lakeloc.evaluation.splits import TRAIN, VALIDATION, capped_sample
 from lakeloc.images.model.network import DeePSLoc, make_backbone
@@ -81,6 +81,8 @@ def _backbone_weights(lake: Lake, settings: ImageSettings) -> dict[str, torch.Te
         with torch.no_grad():
             for side in (settings.view_size, settings.patch_size):
                 backbone.eval()(torch.zeros(1, 3, side, side))
+    except StorageError:
+        raise
     except Exception as error:  # timm, the hub and the weights' readers each have their own
         raise InputError(
             f"The backbone {settings.backbone} cannot be used: {str(error).splitlines()[0][:200]}. "

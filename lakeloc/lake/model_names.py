@@ -1,0 +1,44 @@
+"""The name under which a model's results are published.
+
+A model in the lake has its own name. An exported one has the name on its card only while no other model has it, and
+otherwise the start of its weights' hash is added.
+"""
+
+from typing import Any
+
+from lakeloc import console
+from lakeloc.lake import commits
+from lakeloc.lake.models import StoredModel
+from lakeloc.lake.names import set_apart
+from lakeloc.lake.root import Lake
+from lakeloc.lake.tables import published_files, read_footer
+from lakeloc.lake.versions import MODEL, Versions
+
+
+def _marker(name: str) -> str:
+    return f"seen/models/{name}.sha256"
+
+
+def published_name(lake: Lake, model: StoredModel[Any]) -> str:
+    """For a job that is about to publish, so it takes the name if that is free."""
+    name = model.card.name
+    if model.number:
+        _take_over(lake, name)
+        return name
+    if not Versions(lake, MODEL, name).newest():
+        owner = model.weights_sha256.encode()
+        if lake.create(_marker(name), owner) or lake.read(_marker(name)) == owner:
+            return name
+    return set_apart(name, model.weights_sha256)
+
+
+def _take_over(lake: Lake, name: str) -> None:
+    """Moves aside the results of an exported model that had the name before the lake's own model was trained."""
+    if not (owner := (lake.read(_marker(name)) or b"").decode()):
+        return
+    footers = {path: read_footer(lake, path) for path in published_files(lake, "model", name)}
+    paths = [path for path, footer in footers.items() if footer and footer.weights_sha256 == owner]
+    copies = [(path, path.replace(f"/model={name}/", f"/model={set_apart(name, owner)}/")) for path in paths]
+    commits.carry_out(lake, commits.Commit(copies=copies, removals=[*paths, _marker(name)]))
+    if paths:
+        console.warn(f"the results of the exported model {name} are now under the name {set_apart(name, owner)}.")

@@ -19,7 +19,7 @@ jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")  # type: 
 
 for command in (
     work.demo, work.train, work.annotate, work.submit,
-    results.query, results.composition, results.export, results.report,
+    results.query, results.composition, results.export, results.report, results.athena,
     contents.ls, contents.show, contents.rm, contents.clean, contents.verify,
 ):  # fmt: skip
     app.command()(command)

@@ -82,6 +82,23 @@ def export(
     print(target)
 
 
+def athena(
+    tables: Annotated[list[str] | None, Argument(metavar="[TABLE]...", help="[default: every table]")] = None,
+    lake: LakeUri = None,
+) -> None:
+    """Print the statements that define the lake's tables in Amazon Athena.
+
+    Example: lakeloc athena cell_predictions --lake s3://bucket/lake
+    """
+    from lakeloc.lake.root import Lake
+    from lakeloc.lake.schemas import all_tables
+    from lakeloc.results.athena import statements
+    from lakeloc.spec import check_keys
+
+    check_keys(tables or [], list(known := all_tables()), "table")
+    print(*(statements(known[name], Lake.locate(lake)) for name in tables or known), sep="\n\n")
+
+
 def report(
     model: Annotated[str, Argument(metavar="MODEL", help="NAME, NAME@vN, or an exported model's path or URL.")],
     to: Annotated[str, Option(metavar="FILE.html", help="One file, which needs no network.")],

@@ -69,6 +69,9 @@ class Bucket(S3FileSystem):
                     raise Refused(f"{url}: the server refused the request ({code}). {remedy}", status) from None
         raise StorageError(f"{url}: the store kept failing for {PATIENCE_SECONDS} s ({code}). Run the command again.")
 
+    def request(self, method: str, **request: Any) -> Any:
+        return sync(self.loop, self._call_s3, method, **request)
+
     def once(self, method: str, **request: Any) -> Any:
         return sync(self.loop, super()._call_s3, method, **request)
 
@@ -107,7 +110,7 @@ def read(url: str, start: int | None, end: int | None) -> bytes:
     name, key = address(url)
     span = {} if end is None else {"Range": f"bytes={start or 0}-{end - 1}"}
     try:
-        return bucket().call_s3("get_object", Bucket=name, Key=key, **span)["Body"].content
+        return bucket().request("get_object", Bucket=name, Key=key, **span)["Body"].content
     except Refused as error:
         if error.status == 416:  # it starts past the end
             return b""
@@ -118,7 +121,7 @@ def pages(url: str, **options: Any) -> Iterator[dict[str, Any]]:
     """The listing of the keys that start with `url`."""
     name, prefix = address(url)
     while True:
-        yield (page := bucket().call_s3("list_objects_v2", Bucket=name, Prefix=prefix, **options))
+        yield (page := bucket().request("list_objects_v2", Bucket=name, Prefix=prefix, **options))
         if not page.get("IsTruncated"):
             return
         options["ContinuationToken"] = page["NextContinuationToken"]
@@ -128,7 +131,7 @@ def create(url: str, content: bytes) -> bool:
     """Whether the server took a create-only write."""
     name, key = address(url)
     try:
-        bucket().call_s3("put_object", Bucket=name, Key=key, Body=content, IfNoneMatch="*")
+        bucket().request("put_object", Bucket=name, Key=key, Body=content, IfNoneMatch="*")
     except Refused as error:
         if error.status == 412:
             return False
@@ -143,7 +146,7 @@ def delete(urls: list[str]) -> None:
         for wait in _waits():
             time.sleep(wait)
             request = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
-            failures = bucket().call_s3("delete_objects", Bucket=name, Delete=request).get("Errors", [])
+            failures = bucket().request("delete_objects", Bucket=name, Delete=request).get("Errors", [])
             keys = [failure["Key"] for failure in failures]
             if not failures or any(failure["Code"] not in PASSING_CODES for failure in failures):
                 break

@@ -1,6 +1,5 @@
 """The manual's commands and recipes, run as they are printed."""
 
-import re
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -35,11 +34,7 @@ def test_the_readme_answers_its_question_and_writes_its_files(after_the_readme, 
     assert "beta" in Path("report.html").read_text()
 
 
-@pytest.mark.parametrize(
-    "recipe",
-    [*blocks("docs/tables.md", "python"), *blocks("docs/python.md", "python")],
-    ids=lambda code: code.split()[1],
-)
+@pytest.mark.parametrize("recipe", blocks("docs/python.md", "python"), ids=lambda code: code.split()[1])
 def test_python_recipes_find_each_cell_once(after_the_readme, recipe):
     exec(recipe, names := {})
     assert sorted(names["cells"]["row"]) == list(range(700))
@@ -87,7 +82,3 @@ def test_the_manual_names_every_key_setting_job_and_column():
     assert {name for name in named if f"`{name}`" not in jobs} == set()
     columns = {name for table in all_tables().values() for name in table.schema.names}
     assert {name for name in columns if f"`{name}`" not in tables} == set()
-    assert (
-        re.findall(r"(\w+)`? (?:bigint|string|double|boolean|map)\b", blocks("docs/tables.md", "hive")[0])[:-2]
-        == all_tables()["cell_predictions"].schema.names
-    )

@@ -3,12 +3,16 @@
 import io
 import shutil
 import threading
+import time
 from collections import Counter
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
 
+from lakeloc.images.reading import fetching
 from lakeloc.images.reading.locations import read_labels
 from lakeloc.lake.datasets import LABEL, Dataset
 from tests.support import BARELY_TRAINED_ON_IMAGES, column, drawn
@@ -78,6 +82,11 @@ class Images(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.requests[self.path] += 1
+        if self.server.refusals:
+            status, retry_after = self.server.refusals.pop()
+            self.send_response(status)
+            self.send_header("Retry-After", retry_after)
+            return self.end_headers()
         if sum(self.path.encode()) % 7 == 0:
             return self.send_error(404)
         drawn(["Vesicles" if "/mito" in self.path else "Nucleus"], seed=sum(self.path.encode())).save(
@@ -98,10 +107,22 @@ class Images(BaseHTTPRequestHandler):
 @pytest.fixture
 def image_server():
     with ThreadingHTTPServer(("127.0.0.1", 0), Images) as server:
-        server.requests, server.resumed = Counter(), 0
+        server.requests, server.resumed, server.refusals = Counter(), 0, []
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.mark.parametrize("status", [403, 429, 503])
+def test_a_busy_server_is_waited_for_and_its_images_are_never_skipped(cli, tmp_path, image_server, monkeypatch, status):
+    monkeypatch.setattr(fetching, "time", SimpleNamespace(sleep=(waits := []).append, time=time.time))
+    (tmp_path / "m.csv").write_text(f"path\nhttp://127.0.0.1:{image_server.server_port}/b.jpg\n")
+    ingest = "ingest", "images", tmp_path / "m.csv", "--name=x", "--skip-bad"
+    image_server.refusals += [(status, "1")] * fetching.ATTEMPTS
+    assert f"HTTP Error {status}" in cli(*ingest, status=1).err and cli.lake.children("datasets") == []
+    waits.clear()
+    image_server.refusals += [(status, formatdate(time.time() + 200, usegmt=True)), (status, "90")]
+    assert "1 images" in cli(*ingest).out and waits[1] == 90 and 150 < waits[2] <= 200
 
 
 def test_train_hpa_from_xml_to_a_model(cli, data, tmp_path, image_server):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,9 +11,11 @@ from unittest.mock import patch
 
 import pyarrow.parquet as pq
 
+import lakeloc
 from lakeloc.cells.store import parts as store
+from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import result_tables
-from tests.support import small_cells, stored_cells
+from tests.support import Cli, small_cells, stored_cells
 
 WITHOUT_LAKELOC = """
 import json, sys
@@ -91,3 +94,48 @@ def test_clean_removes_only_work_abandoned_for_a_day(cli, tmp_path):
     with patch("time.time", lambda: later):
         cli("clean")
     assert set(cli.lake.files("")) == {*kept, "work/recent/part"}
+
+
+def test_rm_leaves_the_parts_of_an_ingest_that_is_running(cli, tmp_path):
+    for name, n_cells in (("old", 10), ("new", 40)):
+        small_cells(n_cells).write_h5ad(tmp_path / f"{name}.h5ad")
+    cli.ingest(tmp_path / "old.h5ad")
+    write, said = store.write_part, []
+
+    def with_a_removal_in_between(lake, path, *rest):
+        if path.endswith("00002.zarr"):
+            said.append(cli("rm", "cells", "--yes").out)
+        return write(lake, path, *rest)
+
+    with patch.object(store, "write_part", with_a_removal_in_between):
+        dataset = cli.ingest(tmp_path / "new.h5ad", "--set", "part_cells=10")
+    assert "may be running" in said[0] and (stored_cells(dataset).X != small_cells(40).X).nnz == 0
+
+
+def test_of_two_runs_that_publish_at_once_one_gets_all_the_current_tables(pancreas, tmp_path):
+    cli, copy, others = Cli(shutil.copytree(pancreas.root, tmp_path / "lake")), Lake.copy, ["0.9"]
+
+    def overtaken(lake, source, target):
+        if target.startswith("tables/metrics") and others:
+            cli("annotate", "atlas", "--model=pancreas", "--unknown-below", others.pop())
+        copy(lake, source, target)
+
+    with patch.object(Lake, "copy", overtaken):
+        cli("annotate", "atlas", "--model=pancreas", "--unknown-below=0.5")
+    runs = {
+        run for name in ("cell_predictions", "metrics", "confusion") for run in cli.table(name, dataset="atlas").run
+    }
+    assert len(runs) == 1 and not others
+
+
+def test_clusters_vote_within_their_own_file_unless_they_are_shared(cli, islets, exported, tmp_path):
+    (folder := tmp_path / "study").mkdir()
+    for name, n_cells in (("alpha", 30), ("beta", 20)):
+        cells = islets[islets.obs["cell_type"] == name][:n_cells].copy()
+        cells.obs["leiden"] = "0"
+        cells.write_h5ad(folder / f"{name}.h5ad")
+    model = lakeloc.load_model(exported)
+    for flags, votes in (((), ["alpha"] * 30 + ["beta"] * 20), (("--shared-clusters",), ["alpha"] * 50)):
+        cli("annotate", folder, "--model", exported, "--vote-by=leiden", *flags)
+        assert cli.table("cell_predictions")["voted_type"].tolist() == votes
+        assert model.predict(folder, vote_by="leiden", shared_clusters=bool(flags))["voted_type"].tolist() == votes

@@ -60,7 +60,7 @@ def kubectl(data, tmp_path_factory):
     try:
         wait_until(lambda: run("get", "--raw=/readyz", check=False).returncode == 0, 90)
         run("create", "--filename=-", given=json.dumps(ray_job_definition(data)))
-        run("wait", "crd/rayjobs.ray.io", "--for=condition=Established")
+        wait_until(lambda: run("get", "rayjobs", check=False).returncode == 0, 30)
         for name in ("service-account", "cronjob", "rayjob"):
             assert run("apply", "--validate=strict", "--filename", ROOT / f"infra/{name}.yaml").stderr == ""
         yield run

@@ -57,6 +57,8 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     """The level and the branch of the metrics that stand for a model."""
     export_suffixes: Sequence[str] = ()
     """Of the formats that `export` writes. Every family has Parquet and CSV."""
+    onto_suffixes: Sequence[str] = ()
+    """Of those in which it can add the results to a copy of the user's own file."""
 
     @abstractmethod
     def ingestion(self, lake: Lake, spec: Spec, held: Any = None) -> Ingestion:

@@ -1,10 +1,11 @@
 """Holds a test cluster: `PORT [head|autoscaling]`. Lines on stdin change its nodes: `add N_GPUS`, `lose POSITION`."""
 
 import ctypes
+import json
 import os
 import subprocess
 import sys
-from unittest.mock import patch
+from unittest.mock import mock_open, patch
 
 from ray.cluster_utils import AutoscalingCluster, Cluster
 
@@ -13,13 +14,26 @@ SMALL = STORE | {"node_ip_address": "127.0.0.1", "dashboard_agent_listen_port": 
 PR_SET_CHILD_SUBREAPER = 36
 
 
+class FromTheWheel(AutoscalingCluster):
+    def _generate_config(self, *arguments, **options):
+        """Ray's wheel lacks the example that its configuration starts from."""
+        provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
+        provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
+        example = {"cluster_name": "test", "provider": provider, "head_node_type": "ray.head.default", "auth": {}}
+        example |= {"max_workers": 4, "docker": {}, "file_mounts": {}, "cluster_synced_files": []}
+        steps = "initialization", "setup", "head_setup", "worker_setup", "head_start_ray", "worker_start_ray"
+        example |= {f"{step}_commands": [] for step in steps}
+        with patch("builtins.open", mock_open(read_data=json.dumps(example))):
+            return super()._generate_config(*arguments, **options)
+
+
 def autoscaling(port):
     """Ray's own autoscaler, with nodes on this machine."""
     types = {
         name: {"resources": resources | STORE, "node_config": {}, "min_workers": 0, "max_workers": 2}
         for name, resources in (("cpu", {"CPU": 1}), ("gpu", {"CPU": 1, "GPU": 1}))
     }
-    cluster = AutoscalingCluster({"CPU": 0} | STORE, types, autoscaler_v2=True, idle_timeout_minutes=0.25)
+    cluster = FromTheWheel({"CPU": 0} | STORE, types, autoscaler_v2=True, idle_timeout_minutes=0.25)
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)  # so that the daemons stay this process's, to be ended with it
 
     def only_start(command, **options):

@@ -9,9 +9,11 @@ import secrets
 import subprocess
 import sys
 
+import psutil
 import yaml
 
 HEAD, DASHBOARD = "127.0.0.1:6379", "http://127.0.0.1:8265"
+MAY_JOIN = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}  # as it is by default on Linux
 BYTES = {"Gi": 2**30, "Mi": 2**20}
 
 
@@ -31,6 +33,7 @@ def start_pod(group, defaults, environment):
 
 
 def main(manifest):
+    assert {name for name, state in psutil.net_if_stats().items() if state.isup} == {"lo"}, "this network is not closed"
     job = yaml.safe_load(manifest)["spec"]
     cluster, token = job["rayClusterSpec"], {}
     if cluster.get("authOptions", {}).get("mode") == "token":
@@ -41,7 +44,7 @@ def main(manifest):
     while shell(f"ray health-check --address {HEAD} 2>/dev/null", token).wait():  # the worker's init container
         assert head.poll() is None, "the head did not start"
     beside_the_head = {key: port + 1 for key, port in ports.items()}
-    start_pod(cluster["workerGroupSpecs"][0], beside_the_head | {"address": HEAD}, token)
+    start_pod(cluster["workerGroupSpecs"][0], beside_the_head | {"address": HEAD}, token | MAY_JOIN)
     healthy = f"python -c \"import urllib.request as u; u.urlopen('{DASHBOARD}/api/gcs_healthz', timeout=10)\""
     submitter = f"""
         until {healthy} >/dev/null 2>&1; do sleep 2; done

@@ -156,8 +156,8 @@ def _text(name, transposed=True, **options):
     return write
 
 
-def write_mtx(adata, folder):
-    (folder := folder / "filtered_feature_bc_matrix").mkdir(parents=True)
+def write_mtx(adata, folder, name="filtered_feature_bc_matrix"):
+    (folder := folder / name).mkdir(parents=True)
     with gzip.open(folder / "matrix.mtx.gz", "wb", compresslevel=1) as file:
         scipy_io.mmwrite(file, sparse.coo_matrix(adata.X.T), symmetry="general")
     features = pd.DataFrame({"id": adata.var_names, "name": adata.var_names, "type": "Gene Expression"})
@@ -174,6 +174,7 @@ def write_10x_h5(adata, folder, name="cells.h5"):
         "indptr": matrix.indptr,
         "barcodes": adata.obs_names.to_numpy("S"),
     }
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
     with h5py.File(folder / name, "w") as file:
         for key, array in (arrays | {"features/id": genes, "features/name": genes}).items():
             file[f"matrix/{key}"] = array

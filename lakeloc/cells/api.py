@@ -67,22 +67,29 @@ class CellModel(Model[CellCard]):
         from lakeloc.cells.store.blocks import cell_columns
 
         model, tables, scores, messages = self._stored, [], [], []
+        rows, n_before = [], 0
         predict = predictor.CellPredictor(model, unknown_below, None, self._device)
         for file in _files(adata, vote_by, {"layer": layer, "values": values}, dict(gene_map or {})):
             name, spans = file.item.name, file.spans()
-            positions, few = compatibility.match_genes(model, name, file.genes, min_genes)
-            messages += file.warnings + compatibility.check_species(model, name, file.features.species, True) + few
-            column = vote_by and require_column(vote_by, file.columns, name, "vote_by")
+            messages += file.warnings + compatibility.check_species(model, name, file.features.species, True)
+            column, matches = vote_by and require_column(vote_by, file.columns, name, "vote_by"), {}
             with console.progress(f"Labelling {os.path.basename(name)} (cells)", quiet=not progress) as update:
                 for start, stop in spans:
-                    cells, _, _, index, _ = file.read(start, stop)
-                    clusters = index[column] if column else pa.nulls(len(index), pa.string())
-                    own = {CELL_ID: index[CELL_ID], "source": pa.repeat(name, len(index)), voting.CLUSTER: clusters}
-                    block = pa.table(own | cell_columns(cells, positions, len(model.card.genes)))
-                    found = predict.probabilities(block)
-                    tables.append(predict.rows(block, found))
-                    scores += [found] if probabilities else []
+                    for each in file.read(start, stop)[0]:
+                        if (panel := each.measured is not None and each.measured.tobytes()) not in matches:
+                            genes, species = file.genes_of(each)[1], file.features.species
+                            matches[panel], few = compatibility.match_genes(model, name, genes, species, min_genes)
+                            messages += few
+                        index = each.stored_index
+                        clusters = index[column] if column else pa.nulls(len(index), pa.string())
+                        own = {CELL_ID: index[CELL_ID], "source": pa.repeat(name, len(index)), voting.CLUSTER: clusters}
+                        block = pa.table(own | cell_columns(each.cells, matches[panel], len(model.card.genes)))
+                        found = predict.probabilities(block)
+                        tables.append(predict.rows(block, found))
+                        scores += [found] if probabilities else []
+                        rows.append(n_before + each.rows)
                     update(stop, spans[-1][1])
+            n_before += spans[-1][1]
         within = [] if shared_clusters else ["source"]
         frame = as_frame(voting.voted(voting.majority_types(tables, within), within, pa.concat_tables(tables)))
         ids, unknown = pd.Index(frame[CELL_ID]).rename(None), frame["is_unknown"][frame["cell_type"].notna()]
@@ -93,7 +100,8 @@ class CellModel(Model[CellCard]):
         frame = frame.astype(dict.fromkeys(empty, "category"))
         if probabilities:
             frame = frame.join(pd.DataFrame(np.concatenate(scores), columns=[f"p_{label}" for label in self.labels]))
-        return frame.set_axis(adata.obs_names if is_anndata(adata) else ids)
+        order = np.argsort(np.concatenate(rows))  # cells that lack the same genes were labelled together
+        return frame.iloc[order].set_axis(adata.obs_names if is_anndata(adata) else ids[order])
 
 
 def _files(data: Any, vote_by: str | None, keys: dict[str, Any], gene_map: dict[str, str]) -> Iterator[FileReader]:

@@ -41,7 +41,7 @@ DEMO_QUERY = (
 
 
 class Cells(Family[IngestCells, CellManifest, CellCard]):
-    name, headline, export_suffixes = "cells", ("cell", None), (".h5ad",)
+    name, headline, export_suffixes, onto_suffixes = "cells", ("cell", None), (".h5ad", ".rds"), (".h5ad",)
     ingest_spec, manifest, card = IngestCells, CellManifest, CellCard
     settings, presets, shape = CellSettings, PRESETS, SHAPE
     predictions, call_column, other_tables, views = PREDICTIONS, "cell_type", (MARKERS,), VIEWS
@@ -97,8 +97,10 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
             yield rows.drop_columns("obs").add_column(0, "cell", names.take(rows["row"]))
 
     def export(self, predictions: Predictions[CellManifest], path: Path, onto: str | None) -> None:
-        from lakeloc.cells.results import h5ad
+        from lakeloc.cells.results import for_r, h5ad
 
+        if path.suffix.lower() == ".rds":
+            return for_r.write_table(predictions, path)
         return h5ad.write_onto(predictions, onto, path) if onto else h5ad.write_dataset(predictions, path)
 
     def report_sections(

@@ -21,15 +21,17 @@ from lakeloc.lake.records import RunFacts, WorkOwners
 from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import RUNS
 
-REVISION = 1  # a release that corrects a result raises it, so that reruns compute afresh
+REVISIONS = {"ingest-cells": 2, "ingest-images": 2, "annotate": 2}
+"""By kind of job, and 1 for the rest. A release that corrects a result raises it, so that reruns compute afresh."""
 
 
 def digest(*inputs: Any) -> str:
     return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:20]
 
 
-def fingerprint(kind: str, *inputs: Any) -> str:
-    return digest(kind, REVISION, inputs)
+def fingerprints(kind: str, *inputs: Any) -> list[str]:
+    """This release's, and then those that earlier ones gave to the same inputs."""
+    return [digest(kind, revision, inputs) for revision in range(REVISIONS.get(kind, 1), 0, -1)]
 
 
 class RunRow(RunFacts):
@@ -79,7 +81,7 @@ class Attempt:
 
     def identify(self, *inputs: Any, force: bool = False) -> None:
         """Names the run after everything that decides its result. A forced run shares nothing with earlier ones."""
-        self.fingerprint = fingerprint(self.kind, *inputs)
+        self.fingerprint = fingerprints(self.kind, *inputs)[0]
         self.run = digest(self.fingerprint, self.id) if force else self.fingerprint
 
     @property

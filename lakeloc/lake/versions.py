@@ -73,9 +73,9 @@ class Versions(Generic[M]):
     def newest(self) -> Version[M] | None:
         return next(self.newest_first(), None)
 
-    def ever_made_from(self, fingerprint: str) -> bool:
-        """Removed versions count too."""
-        return any(found and found.fingerprint == fingerprint for found in map(self._read, self.numbers()))
+    def was_removed(self, fingerprints: list[str]) -> bool:
+        markers = (found for found in map(self._read, self.numbers()) if isinstance(found, RemovedVersion))
+        return any(marker.fingerprint in fingerprints for marker in markers)
 
     def made_by(self, attempt: Attempt) -> Version[M] | None:
         """The version that an earlier attempt made from the same inputs, unless this one is forced."""

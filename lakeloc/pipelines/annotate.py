@@ -33,9 +33,7 @@ def annotate(lake: Lake, spec: Annotate, parent: Attempt | None = None) -> RunRo
         attempt.note(model=model.card.name, **versions)
         model.require_family(dataset.manifest.family, dataset)
         maps = stamps(require_files(lake.resolve(path) for path in (spec.label_map, spec.gene_map) if path))
-        # Format 1 pooled the clusters of all files, so its votes are computed afresh.
-        options = spec.result_options() | ({"shared_clusters": spec.shared_clusters} if spec.vote_by else {})
-        attempt.identify(dataset.manifest.run, model.identity, versions, options, maps, force=spec.force)
+        attempt.identify(dataset.manifest.run, model.identity, versions, spec.result_options(), maps, force=spec.force)
         attempt.note(model=(name := published_name(lake, model)))
         if name != model.card.name:
             attempt.warn([f"another model is called {model.card.name}, so this one's results are under {name}."])

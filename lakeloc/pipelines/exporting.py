@@ -67,7 +67,7 @@ def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow, model
 def _copied(lake: Lake, spec: OnDataset, to: str) -> str | None:
     """The user's own file, if the result can be that very file with the labels added, and so lose nothing."""
     reading, suffix = ingest_of(lake, spec), Path(to).suffix.lower()
-    if not reading or reading.tables() or reading.where or suffix not in family(reading.family).export_suffixes:
+    if not reading or reading.tables() or reading.where or suffix not in family(reading.family).onto_suffixes:
         return None
     source, *others = map(lake.resolve, reading.sources)
     return source if not others and source.lower().endswith(suffix) and storage.exists(source) else None

@@ -9,7 +9,7 @@ from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.families import family
 from lakeloc.lake.drafts import Draft, Ingestion, stamps
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow, fingerprint
+from lakeloc.lake.runs import Attempt, RunRow, fingerprints
 from lakeloc.lake.versions import DATASET, Version, Versions
 from lakeloc.spec import Ingest
 
@@ -29,7 +29,7 @@ def ingest(
         attempt.identify(spec.result_options(), stamps(ingestion.inputs), force=spec.force)
         if version := versions.made_by(attempt):
             console.say(f"These files are stored already, as {version}")
-        elif not even_if_removed and versions.ever_made_from(attempt.fingerprint):
+        elif not even_if_removed and versions.was_removed(_fingerprints(spec, ingestion)):
             raise RemovedByUser(f"{spec.name} was removed from the lake")
         else:
             version = _build(attempt, spec, ingestion, versions)
@@ -40,8 +40,12 @@ def ingest(
 
 def is_newest_version(lake: Lake, spec: Ingest) -> bool:
     """Whether this very ingest made the newest version of its dataset."""
-    newest, inputs = Versions(lake, DATASET, spec.name).newest(), family(spec.family).ingestion(lake, spec).inputs
-    return bool(newest and newest.manifest.fingerprint == fingerprint(spec.kind, spec.result_options(), stamps(inputs)))
+    newest, ingestion = Versions(lake, DATASET, spec.name).newest(), family(spec.family).ingestion(lake, spec)
+    return bool(newest and newest.manifest.fingerprint in _fingerprints(spec, ingestion))
+
+
+def _fingerprints(spec: Ingest, ingestion: Ingestion) -> list[str]:
+    return fingerprints(spec.kind, spec.result_options(), stamps(ingestion.inputs))
 
 
 def _build(attempt: Attempt, spec: Ingest, ingestion: Ingestion, versions: Versions[Any]) -> Version[Any]:

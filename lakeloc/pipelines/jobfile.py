@@ -7,8 +7,9 @@ import yaml
 
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
-from lakeloc.tabular.sheets import reading
+from lakeloc.tabular.errors import errors_naming
 
+MOST_BYTES, MOST_VALUES, DEEPEST = 8 << 20, 100_000, 30
 _PACKAGE = Path(__file__).parents[1]
 SHIPPED = next(folder for folder in (_PACKAGE / "jobs", _PACKAGE.parent / "jobs") if folder.is_dir())  # wheel, checkout
 
@@ -29,8 +30,31 @@ class _TextLoader(yaml.BaseLoader):
         return {**own.pop("<<", {}), **own}
 
 
+def _check_size(text: str, origin: str) -> None:
+    """Aliases multiply, so a short file can stand for billions of values. They are counted without being built."""
+    sizes: dict[str, int] = {}
+    unclosed: list[tuple[str | None, int]] = []
+    total = 0
+    for event in yaml.parse(text, _TextLoader):
+        if isinstance(event, yaml.AliasEvent):
+            total += sizes.get(event.anchor or "", MOST_VALUES if event.anchor in dict(unclosed) else 0)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = unclosed.pop()
+            sizes[anchor or ""] = total - before
+        elif isinstance(event, yaml.NodeEvent):
+            unclosed += [(event.anchor, total)] if isinstance(event, yaml.CollectionStartEvent) else []
+            total += 1
+            sizes |= {event.anchor or "": 1} if isinstance(event, yaml.ScalarEvent) else {}
+        if len(unclosed) > DEEPEST:
+            raise InputError(f"{origin} is over the limit of {DEEPEST} levels of nesting. Check its brackets.")
+        if total > MOST_VALUES:
+            remedy = "List many files in a sample sheet, or name their folder."
+            raise InputError(f"{origin} is over the limit of {MOST_VALUES:,} values, with its aliases. {remedy}")
+
+
 def parse_yaml(text: str, origin: str) -> Any:
     try:
+        _check_size(text, origin)
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
@@ -47,8 +71,10 @@ def read_job(job: str) -> dict[str, Any]:
     if not storage.exists(url):
         shipped = short_list(shipped_names(), 30)
         raise InputError(f"{job} is neither a file nor a job's name. Give a YAML file, or one of: {shipped}.")
-    with reading(url):
-        content = parse_yaml(storage.read(url).decode("utf-8-sig"), job)
+    with errors_naming(url):
+        if len(text := storage.read(url, 0, MOST_BYTES + 1)) > MOST_BYTES:
+            raise InputError(f"it is over the limit of {MOST_BYTES >> 20} MiB for a job file. Is it the right file?")
+        content = parse_yaml(text.decode("utf-8-sig"), job)
     if not isinstance(content, dict):
         raise InputError(f"{job} holds no keys. Start it with a line such as `kind: train`.")
     return content

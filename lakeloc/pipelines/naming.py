@@ -13,7 +13,9 @@ from lakeloc.lake.runs import digest
 from lakeloc.lake.versions import DATASET, Versions, newest_of_each
 from lakeloc.spec import INBOX
 
-FILE_SUFFIXES = re.compile(r"(\.(gz|tar|tgz|zip|zarr|h5ad|h5|loom|mtx|csv|tsv|txt|xlsx))+$", re.IGNORECASE)
+FILE_SUFFIXES = re.compile(
+    r"(\.(gz|tar|tgz|zip|zarr|h5ad|h5mu|h5|loom|rds|rda|rdata|mtx|csv|tsv|txt|xlsx))+$", re.IGNORECASE
+)
 SAYS_NOTHING = re.compile(r"outs|count|manifest|samples|matrix|(sample_)?(filtered|raw)_\w+_matri\w+", re.IGNORECASE)
 
 

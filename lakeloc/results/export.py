@@ -34,7 +34,11 @@ def require_new_file(target: str, own_files: Sequence[str]) -> None:
 
 def export_predictions(predictions: Predictions[Any], target: str, onto: str | None) -> None:
     suffix, kind = Path(target).suffix.lower(), family(predictions.dataset.manifest.family)
-    formats = {ending: owner for ending, owner in export_formats().items() if owner or not onto}
+    formats = {
+        ending: owner
+        for ending, owner in export_formats().items()
+        if not onto or (owner and ending in family(owner).onto_suffixes)
+    }
     if suffix not in formats:
         raise InputError(f"{target}: give --to a name that ends in one of: {short_list(formats)}.")
     predictions.require_family(formats[suffix] or kind.name, suffix)

@@ -1,26 +1,29 @@
 """Label tables, sample sheets and manifests as spreadsheets save them. Every value stays text."""
 
 import csv
-import gzip
 import io
 import re
 import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import accumulate
+from unicodedata import normalize
 
 import pandas as pd
 
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import column_key, match_column
+from lakeloc.tabular.errors import errors_naming
+from lakeloc.tabular.streams import limited
 
 DELIMITERS = "\t,;|"
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".csv.gz", ".tsv.gz", ".txt.gz")
 MISSING = {"", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "<NA>"}
 MOST_BYTES = 4 * 2**30
+OLD_NAMES = ("from", "old", "oldname", "oldlabel", "original", "originallabel", "source", "sourcelabel")
+NEW_NAMES = ("to", "new", "newname", "newlabel", "target", "targetlabel", "mapped", "mappedlabel", "mergedinto")
 
 
 @dataclass(frozen=True)
@@ -41,44 +44,37 @@ class Sheet:
         return self.rows[column]
 
 
-@contextmanager
-def reading(url: object) -> Iterator[None]:
-    """Words the errors of opening, unpacking and decoding a user's text file."""
-    try:
-        yield
-    except (FileNotFoundError, IsADirectoryError):
-        raise InputError(f"{url}: no such file. Check the path.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{url} is not UTF-8 text. Save it as “CSV UTF-8”.") from None
-    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{url} is truncated or damaged ({error}). Copy or download it again.") from None
-
-
 def tidy(text: str) -> str:
     """Without stray spaces and line breaks."""
     return " ".join(text.replace("\0", " ").split())
 
 
-def read_rows(url: str, *, expect: str | None = None) -> list[tuple[int, list[str]]]:
+def read_rows(url: str, *, expect: str | None = None, errors: str = "strict") -> list[tuple[int, list[str]]]:
     """The rows that hold anything, with their line numbers. `expect` names a column that helps to find the table."""
-    if any(file.size > MOST_BYTES for file in storage.files(url)):
-        raise InputError(f"{url} is over the limit of {MOST_BYTES >> 30} GiB for a table. Split it by sample.")
-    with reading(url):
+    with errors_naming(url):
+        _check_size(sum(file.size for file in storage.files(url)))
         content = storage.read(url)
         if url.lower().endswith((".xlsx", ".xlsm")):
             rows = _workbook_rows(url, content, expect)
         elif url.lower().endswith((".xls", ".ods", ".numbers")):
             raise InputError(f"{url}: this kind of spreadsheet is not read. Save it as .xlsx or CSV.")
         else:
-            text = (gzip.decompress(content) if url.lower().endswith(".gz") else content).decode("utf-8-sig")
-            rows = _text_rows(url, text, expect)
+            with limited(io.BytesIO(content), url) as file:  # first only counted, so that a refusal takes no memory
+                for n_bytes in accumulate(map(len, iter(lambda: file.read(1 << 20), b""))):
+                    _check_size(n_bytes)
+            rows = _text_rows(url, limited(io.BytesIO(content), url).read().decode("utf-8-sig", errors), expect)
     if not rows:
         raise InputError(f"{url} is empty. Give a table with a row for each entry.")
     return rows
 
 
-def read_sheet(url: str, *, expect: str | None = None) -> Sheet:
-    rows = read_rows(url, expect=expect)
+def _check_size(n_bytes: int) -> None:
+    if n_bytes > MOST_BYTES:
+        raise InputError(f"it is over the limit of {MOST_BYTES >> 30} GiB for a table. Split it by sample.")
+
+
+def read_sheet(url: str, *, expect: str | None = None, errors: str = "strict") -> Sheet:
+    rows = read_rows(url, expect=expect, errors=errors)
     start = _header_position([row for _, row in rows[:30]], expect)
     header = rows[start][1]
     body = [(line, row) for line, row in rows[start + 1 :] if row != header]  # pasted tables repeat their header
@@ -102,12 +98,22 @@ def read_sheet(url: str, *, expect: str | None = None) -> Sheet:
 
 
 def read_map(url: str) -> dict[str, str]:
-    """A two-column table. A header does no harm: it is one more pair, for a name that never occurs."""
+    """Two columns, or more under a header that names the two. Any other header is one more pair, which never occurs."""
     mapping: dict[str, str] = {}
-    for line, row in read_rows(url):
+    rows = [(line, [normalize("NFC", value) for value in row]) for line, row in read_rows(url)]
+    for start, (_, row) in enumerate(rows[:30]):
+        keys = list(map(column_key, row))
+        old, new = (next((keys.index(key) for key in names if key in keys), None) for names in (OLD_NAMES, NEW_NAMES))
+        if old is not None and new is not None:
+            padded = ((line, each + [""] * len(row)) for line, each in rows[start + 1 :])
+            rows = [(line, [each[old], each[new]]) for line, each in padded]
+            break
+    widest = max((sum(map(bool, row)) for _, row in rows[1:]), default=0)
+    for line, row in rows:
         values = [value for value in row if value]
-        if len(values) > 2 and mapping:
-            raise InputError(f"{url}, line {line}: {len(values)} values. Keep two columns: the old name, then the new.")
+        if len(values) > 2 and (mapping or widest > 2):
+            remedy = "Keep two columns, the old name and then the new; or head those two `from` and `to`."
+            raise InputError(f"{url}, line {line}: {len(values)} values. {remedy}")
         if len(values) == 2 and mapping.setdefault(values[0], values[1]) != values[1]:
             raise InputError(f"{url}, line {line}: {values[0]!r} already becomes {mapping[values[0]]!r}. Keep one row.")
     if not mapping:
@@ -171,6 +177,7 @@ def _workbook_rows(url: str, content: bytes, expect: str | None) -> list[tuple[i
             value = int(value)
         return "" if value is None else str(value).lower() if isinstance(value, bool) else tidy(str(value))
 
+    _check_size(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(content)).infolist()))
     tables = {}
     for sheet in openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True).worksheets:
         sheet.reset_dimensions()  # some writers record them wrongly

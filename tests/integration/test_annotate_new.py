@@ -60,7 +60,7 @@ def test_a_bad_item_fails_once_and_holds_up_no_other(cli, nightly, inbox, islets
         islets[:20].copy().write_h5ad(inbox / path)
     assert "2 item(s) failed" in nightly(status=1).err and counts(cli) == {"human-good@v1": 20}
     errors = cli.table("runs").query("kind == 'annotate-new' and status == 'failed'").sort_values("source")["error"]
-    assert all(cause in error for cause, error in zip(("damaged", "is mouse", "no route"), errors, strict=True))
+    assert all(cause in error for cause, error in zip(("not an HDF5", "is mouse", "no route"), errors, strict=True))
     assert "Nothing new" in nightly().out
     nightly(routes=[{"match": "**/mouse.h5ad", "model": str(exported), "allow_other_species": True}])
     assert counts(cli)["human-mouse@v1"] == 40

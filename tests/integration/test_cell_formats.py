@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support import WRITERS, column, small_cells, stored_cells, write_10x_h5, write_mtx
+from tests.support import WRITERS, column, small_cells, stored_cells, write_mtx
 
 PUBLISHED = {
     "10x/v2_mtx": (12, 343), "10x/v2.h5": (12, 343), "10x/v2_multiple_genomes.h5": (12, 343),
@@ -17,6 +17,10 @@ PUBLISHED = {
     "cellxgene/example_valid.h5ad": (2, 7), "cellxgene/small_perturbations.h5ad": (500, 2000),
     "cellxgene/example_valid_320cells.h5ad": None, "hcl/FetalThymus2_dge.txt.gz": (10000, 17657),
     "loom/L1_DRG_20_example.loom": (20, 20), "scdeepsort/mouse_Testis199_data.gz": (199, 9339),
+    "loom/SCENIC.loom": (200, 862), "loom/mouseBrain_toy.loom": (200, 862), "loom/SCope_Test.loom": (100, 100),
+    "mudata/citeseq_demo.h5mu": (500, 2000), "r/sce_pbmc_small.rds": (80, 230), "r/sce_pbmc3k_90cells.rds": (90, 10249),
+    "r/seurat_3.2_pbmc_small.rds": (80, 230), "r/seurat_4.0_pbmc_small.rds": (80, 230),
+    "r/seurat_4.1_sct_no_counts.rds": (180, 152), "r/seurat_5.3_citeseq_v3assay.rds": (500, 2000),
     "scdeepsort/human_Pancreas11_data.csv": None, "text/sc_dropseq.count.csv.gz": (225, 15127),
 }  # fmt: skip
 STUDIES = {
@@ -92,16 +96,6 @@ def test_the_store_is_sharded_zarr_3_and_keeps_obs_and_obsm(cli, tmp_path):
     assert stored.obs["age"].equals(adata.obs["age"]) and set(column(dataset, "../b")) == {"slash"}
 
 
-def test_of_cell_rangers_output_the_filtered_matrix_is_read(cli, tmp_path):
-    (outs := tmp_path / "run/outs").mkdir(parents=True)
-    write_mtx(small_cells(9), outs)
-    write_10x_h5(small_cells(9), outs, "filtered_feature_bc_matrix.h5")
-    write_10x_h5(small_cells(30), outs, "raw_feature_bc_matrix.h5")
-    (outs / "metrics_summary.csv").write_text("a,b\n1,2\n")
-    outcome = cli("ingest", "cells", outs, "--name", "run")
-    assert "the filtered matrix is read" in outcome.err and "9 cells" in outcome.out
-
-
 def test_a_sample_sheet_reaches_obs_and_keeps_repeated_barcodes_apart(cli, tmp_path):
     for name in ("a", "b"):
         write_mtx(small_cells(3), tmp_path / name)
@@ -125,7 +119,7 @@ def test_a_truncated_file_is_named_and_leaves_nothing(cli, tmp_path, writer):
     ("name", "content", "cause"),
     [
         ("a.csv", ",one,two\nINS,1,2\nGCG,1,2\nTotal,2,4\n", "Total, is neither"),
-        ("a.rds", "", "writeH5AD"),
+        ("a.rds", "", "saveRDS"),
         ("a.csv", ",c1,c2\nINS,1,NA\nGCG,1,2\n", "line 2 holds 'NA'"),
         ("a.csv", ",c1,c2\nINS,1,2\nGCG,1\n", "line 3 has 1 values"),
         ("a.csv", ",c1,c2\nINS,1,inf\nGCG,1,2\n", "infinite"),

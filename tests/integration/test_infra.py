@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import jsonschema
-import moto
+import moto.ec2.models.instance_types
 import pytest
 import ray
 import yaml
@@ -80,7 +80,7 @@ def test_the_launcher_file_fits_rays_schema():
 
 def test_the_launcher_states_what_its_nodes_add_up_to_and_the_policy_covers_their_roles():
     launcher = yaml.safe_load((INFRA / "aws-cluster.yaml").read_text())
-    types = json.loads((Path(moto.__file__).parent / "ec2/resources/instance_types.json").read_text())
+    types = moto.ec2.models.instance_types.INSTANCE_TYPES
     cpus = gpus = 0
     for node in launcher["available_node_types"].values():
         machine, n = types[node["node_config"]["InstanceType"]], node.get("max_workers", 1)

@@ -19,6 +19,7 @@ from lakeloc.results.predictions import Predictions
 from tests.support import Cli
 
 ANNOTATE = "annotate", "reference", "--model", "islets@v1"
+TRAIN_IN_VAIN = "train", "reference", "--model=m", "--where=cell_type=none"  # a job that publishes nothing
 
 
 @pytest.fixture
@@ -45,7 +46,7 @@ def test_reading_changes_nothing_and_the_first_write_upgrades_every_file(old_lak
     assert before["remark"].isna().all() and pd.read_parquet(tmp_path / "a.parquet")["remark"].isna().all()
     assert Predictions.open(old_lake.lake, "reference", "islets").read(columns=["remark"]).num_rows == 90
     assert from_outside(old_lake.root) == ([120, 120, 210, 210], {False})
-    assert "Upgrading the table cell_predictions" in (err := old_lake(*ANNOTATE).err) and "already" in err
+    assert "Upgrading the table cell_predictions" in old_lake(*TRAIN_IN_VAIN, status=2).err
     assert from_outside(old_lake.root) == ([120, 120, 210, 210], {True})
     assert len(pl.read_parquet(f"{old_lake.root}/tables/cell_predictions/")) == 120
     assert old_lake.table("cell_predictions", history=True).equals(before)
@@ -74,7 +75,7 @@ def test_a_kill_at_any_write_leaves_the_globs_working_and_the_next_job_finishes(
             break
         except Killed:
             assert from_outside(cli.root)[0] == [120, 120, 210, 210]
-            cli(*ANNOTATE)
+            cli(*TRAIN_IN_VAIN, status=2)
             assert from_outside(cli.root) == ([120, 120, 210, 210], {True})
     assert n_writes == 2 + 3 + 1
 

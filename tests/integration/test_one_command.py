@@ -189,7 +189,7 @@ def test_images_go_the_same_way(cli, synthetic, exported, tmp_path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--to", "labels.xlsx"], ".h5ad, .csv, .parquet, .delta, .html"),
+        (["--to", "labels.xlsx"], ".h5ad, .rds, .csv, .parquet, .delta, .html"),
         (["--to", "Atlas 1.h5ad"], "never changes"),
         (["--to", "link.h5ad"], "never changes"),
         (["--skip-bad"], "take no skip_bad"),

@@ -57,8 +57,7 @@ def test_an_old_lake_opens_whole(old_lake, tmp_path):
 def test_old_models_give_the_labels_that_they_gave_then(old_lake):
     cells, images = old_lake.table("cell_predictions", dataset="reference"), old_lake.table("image_predictions")
     for dataset, model in (("reference", "islets"), ("cores", "locations")):
-        assert "already" in old_lake("annotate", dataset, "--model", model).err
-        assert "already" not in old_lake("annotate", dataset, "--model", model, "--force").err
+        assert "already" not in old_lake("annotate", dataset, "--model", model).err  # that release matched fewer genes
     again = old_lake.table("cell_predictions", dataset="reference")
     same = ["cell_id", "split", "cell_type", "second_type", "is_unknown"]
     assert again[same].equals(cells[same]) and np.allclose(again["confidence"], cells["confidence"], atol=1e-5)

@@ -12,7 +12,7 @@ import lakeloc
 from benchmarks.training import trained
 from lakeloc.api import CellModel
 from lakeloc.cells.reading.values import detect_values
-from lakeloc.cells.store.genes import symbols_by_id
+from lakeloc.cells.store.gene_tables import symbols_by_id
 from tests.simulated import as_mouse
 from tests.support import WRITERS, small_cells
 

@@ -13,7 +13,7 @@ def test_the_pods_of_a_generated_manifest_run_its_job(cli, pancreas, exported, t
     require_namespaces()
     atlas = Path(pancreas.root).with_name("atlas.h5ad")
     job = {"kind": "annotate", "dataset": str(atlas), "model": str(exported), "device": "cpu"}
-    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job | {"wait_for_nodes_seconds": 120}))
     manifest = cli("submit", tmp_path / "job.yaml", "--kuberay").out
     Path(cli.root).mkdir(exist_ok=True)
     # The pods end with the first process of their own PID namespace.

@@ -57,7 +57,9 @@ class CellAnnotation(Annotation):
             renamed = genes.renamed(gene_map) if gene_map else genes
             self.warnings += unused_map(spec.gene_map, gene_map, renamed != genes)
             self.warnings += compatibility.check_species(model, query, species[part.source], spec.allow_other_species)
-            positions[path], few = compatibility.match_genes(model, query, renamed, spec.min_genes)
+            positions[path], few = compatibility.match_genes(
+                model, query, renamed, species[part.source], spec.min_genes
+            )
             self.warnings += few
         names = {*manifest.labels, *model.card.labels}
         self.warnings += unused_map(spec.label_map, self.label_map, not names.isdisjoint(self.label_map))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lakeloc.cells.store.gene_tables import SPECIES
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.records import CellCard
 from lakeloc.contracts import InputError, short_list
@@ -11,9 +12,18 @@ FEW_GENES = 500
 MOSTLY_UNKNOWN = 0.3
 
 
-def match_genes(model: StoredModel[CellCard], query: str, genes: Genes, min_genes: int) -> tuple[np.ndarray, list[str]]:
+def _has_orthologs(model: StoredModel[CellCard], species: str | None) -> bool:
+    return {species, model.card.species} == set(SPECIES)
+
+
+def match_genes(
+    model: StoredModel[CellCard], query: str, genes: Genes, species: str | None, min_genes: int
+) -> tuple[np.ndarray, list[str]]:
     """Each gene's position among the model's, or -1. The count matters, not the share: a small panel can do well."""
-    positions = genes.positions_in(Genes(model.card.genes, model.card.aliases))
+    own = Genes(model.card.genes, model.card.aliases)
+    positions = (
+        genes.orthologs_in(own, species) if species and _has_orthologs(model, species) else genes.positions_in(own)
+    )
     found, expected = count_found(positions), len(model.card.genes)
     counted = f"{query} has {found:,} of the {expected:,} genes of {model}"
     if found < min(min_genes, expected):
@@ -36,6 +46,8 @@ def check_species(model: StoredModel[CellCard], query: str, species: str | None,
     mismatch = f"{query} is {species}, and {model} was trained on {model.card.species} cells"
     if not allowed:
         raise InputError(f"{mismatch}. Choose another model, or set allow_other_species: true.")
+    if _has_orthologs(model, species):
+        return [f"{mismatch}. Genes are matched through their orthologs."]
     return [f"{mismatch}. Genes are matched by name; a gene_map of orthologs does better."]
 
 

@@ -34,7 +34,7 @@ def read_anndata(root: Any, name: str, scratch: Path) -> Expression:
             slots.append(Slot(slot, frame.rows(0, frame.length), opener))
     if not slots:
         raise InputError("it has no expression matrix in X, raw.X or a layer. Save it again with its counts.")
-    return Expression(name, obs.length, slots, obs.rows, partial(_embeddings, root))
+    return Expression(name, obs.length, slots, obs.rows, partial(embeddings, root))
 
 
 def _is_array(node: Any) -> bool:
@@ -77,7 +77,7 @@ def _main_array(group: Any) -> str:
 
 def _categorical(codes: Column, categories: Any) -> Column:
     kind = cache(lambda: pd.CategoricalDtype(categories(slice(None))))
-    return lambda span: pd.Categorical.from_codes(codes(span), dtype=kind())
+    return lambda span: pd.Categorical.from_codes(np.maximum(codes(span), -1), dtype=kind())  # R's NA is far below
 
 
 def _plain(array: Any) -> Column:
@@ -126,7 +126,7 @@ def _entries_by_gene(node: Any) -> Iterator[tuple[np.ndarray, np.ndarray, np.nda
         yield node["indices"][start:stop], genes, node["data"][start:stop]
 
 
-def _embeddings(root: Any, start: int, stop: int) -> dict[str, np.ndarray]:
+def embeddings(root: Any, start: int, stop: int) -> dict[str, np.ndarray]:
     """The dense arrays of `obsm`."""
     if "obsm" not in root:
         return {}

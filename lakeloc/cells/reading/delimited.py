@@ -1,7 +1,7 @@
 """A matrix as text, in either orientation, as R, pandas and spreadsheets write it."""
 
 import csv
-import gzip
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,14 +13,18 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.cells.reading.expression import Expression, Slot, check_size
+from lakeloc.cells.reading.gene_names import recognised_share
 from lakeloc.cells.reading.matrices import Transposed
-from lakeloc.cells.store.genes import recognised_share
 from lakeloc.contracts import InputError, short_list
+from lakeloc.lake.datasets import column_key
+from lakeloc.tabular.streams import open_limited
 
 DELIMITERS = "\t;,| "
 CHARACTERS_AT_ONCE = 8_000_000
 LINES_TO_JUDGE = 12
 RECOGNISED_AS_GENES = 0.25  # up to 16% of plate-well names are also genes, and 53% or more of real gene lists
+MOST_COLUMNS, MOST_ANNOTATIONS, MOST_EMPTY_LINES = 5_000_000, 30, 2_000_000
+ANNOTATIONS = ("chr", "start", "end", "strand", "length", "genelength", "entrezid")  # numbers, but no cells
 TOTALS = ("total", "totals", "grand total", "sum")
 NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?|NA|[Nn]a[Nn]|-?[Ii]nf")
 
@@ -34,7 +38,8 @@ class Layout:
     """The names of the columns of values."""
     n_names: int
     """How many columns of names each row starts with."""
-    width: int
+    trailing: list[str]
+    """The headers of the columns of text that follow the values."""
 
 
 def read_delimited(path: Path, scratch: Path, genes_in: str | None) -> Expression:
@@ -46,7 +51,9 @@ def read_delimited(path: Path, scratch: Path, genes_in: str | None) -> Expressio
         row_names.clear()
         swapped = ((rows, columns, values) for columns, rows, values in _entries(path, layout, row_names))
         matrix = Transposed(swapped, scratch / "by-row")
-    of_rows = pd.DataFrame(row_names).add_prefix("name_").set_index("name_0").rename_axis(None)
+    headers = [*(f"name_{number}" for number in range(layout.n_names)), *layout.trailing]
+    of_rows = pd.DataFrame(row_names, columns=headers).set_index("name_0").rename_axis(None)
+    of_rows = of_rows.loc[:, ~of_rows.columns.duplicated()]
     of_columns = pd.DataFrame(index=layout.header)
     var, obs = (of_rows, of_columns) if genes_in == "rows" else (of_columns, of_rows)
     if totals := [name for name in (row_names[-1][0], layout.header[-1]) if name.casefold() in TOTALS]:
@@ -69,10 +76,13 @@ def _orientation(row_names: list[list[str]], header: list[str]) -> str:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
+    last = 0
+    with io.TextIOWrapper(open_limited(path), "utf-8-sig") as file:
         for number, line in enumerate(file, start=1):
-            if line.strip(f'{DELIMITERS}"\n') and not line.startswith("# "):
-                yield number, line.rstrip("\n")
+            if line.strip(f'{DELIMITERS}"\n') and not line.startswith(("# ", "##")):
+                yield (last := number), line.rstrip("\n")
+            elif number - last > MOST_EMPTY_LINES:
+                raise InputError(f"it has over {MOST_EMPTY_LINES:,} empty lines in a row. Remove them.")
 
 
 def _fields(line: str, delimiter: str) -> list[str]:
@@ -82,25 +92,38 @@ def _fields(line: str, delimiter: str) -> list[str]:
     return fields
 
 
+def _delimiter(lines: list[str]) -> str | None:
+    """The one that ends the lines in numbers, or else the one that finds the most numbers before the last columns."""
+    split = {
+        each: [_fields(line, each)[1:][-MOST_ANNOTATIONS:] for line in lines if each in line] for each in DELIMITERS
+    }
+    numbers = {each: [[bool(NUMBER.fullmatch(field)) for field in row] for row in split[each]] for each in DELIMITERS}
+    at_the_end = {each: sum(row[-1] for row in rows if row) for each, rows in numbers.items()}
+    anywhere = {each: sum(map(sum, rows)) for each, rows in numbers.items()}
+    # A comma may be a decimal sign, so any delimiter before it wins if most lines bear it out.
+    ending, most = (
+        next((each for each in DELIMITERS if votes[each] > max(votes.values()) / 2), None)
+        for votes in (at_the_end, anywhere)
+    )
+    is_earlier = (
+        ending and most and DELIMITERS.index(most) < DELIMITERS.index(ending)
+    )  # a description may end in "type 1"
+    return most if is_earlier or not ending else ending
+
+
 def _layout(path: Path) -> Layout:
     lines = list(islice(_lines(path), LINES_TO_JUDGE))
     if len(lines) < 2:
         raise InputError("it has no rows of values. Give a matrix with the genes' and the cells' names.")
 
-    def splits_into_numbers(delimiter: str, line: str) -> bool:
-        fields = _fields(line, delimiter) if delimiter in line else []
-        return len(fields) > 1 and bool(NUMBER.fullmatch(fields[-1]))
-
-    votes = {delimiter: sum(splits_into_numbers(delimiter, line) for _, line in lines[1:]) for delimiter in DELIMITERS}
-    # A comma may be a decimal sign, so any delimiter before it wins if most lines bear it out.
-    delimiter = next((d for d in DELIMITERS if votes[d] > max(votes.values()) / 2), None)
-    if delimiter is None:
-        raise InputError(
-            "its rows do not end in numbers. A matrix has names in its first columns and only numbers after them; "
-            "give labels in a table of their own, as --labels."
-        )
+    if any(line.count(delimiter) > MOST_COLUMNS for _, line in lines for delimiter in DELIMITERS):
+        raise InputError(f"it is over the limit of {MOST_COLUMNS:,} columns for text. Save it as h5ad.")
+    if (delimiter := _delimiter([line for _, line in lines[1:]])) is None:
+        raise InputError("its rows hold no numbers. A matrix has names in its first columns, and numbers after them.")
     rows = [(number, _fields(line, delimiter)) for number, line in lines]
     width = max(len(fields) for _, fields in rows[1:])
+    if len(rows[0][1]) > width and all(line.count(delimiter) + 1 >= len(rows[0][1]) for _, line in lines):
+        width = len(rows[0][1])  # the last annotation is empty in these rows
     wide = (position for position, (_, fields) in enumerate(rows) if len(fields) >= max(width - 1, min(width, 2)))
     start = next(wide, len(rows) - 1)
     if start == 1 and width == 2 and len(rows[0][1]) == 1 and NUMBER.fullmatch(rows[1][1][-1]):
@@ -108,10 +131,15 @@ def _layout(path: Path) -> Layout:
     header, body = rows[start][1], rows[start + 1 :]
     if not body or len(header) > width:
         raise InputError(f"its header has {len(header):,} fields and its rows {width:,}. Save it again.")
-    n_names = 1
-    while n_names < width and not any(NUMBER.fullmatch(fields[n_names]) for _, fields in body if len(fields) > n_names):
-        n_names += 1
-    return Layout(delimiter, body[0][0], header[len(header) - (width - n_names) :], n_names, width)
+    header = [""] * (width - len(header)) + header
+
+    def is_annotation(column: int) -> bool:
+        values = [fields[column] for _, fields in body if len(fields) > column]
+        return column_key(header[column]) in ANNOTATIONS or not any(NUMBER.fullmatch(v) and v != "NA" for v in values)
+
+    first = next((column for column in range(1, width) if not is_annotation(column)), width)
+    end = next((column + 1 for column in range(width - 1, first - 1, -1) if not is_annotation(column)), width)
+    return Layout(delimiter, body[0][0], header[first:end], first, header[end:])
 
 
 def _entries(
@@ -134,7 +162,12 @@ def _entries(
                 raise InputError(f"line {number:,} holds no values: {line[:40]!r}. Remove it, or copy the file again.")
             parts = match.groups("")
             row_names.append([(quoted or bare).strip() for quoted, bare in zip(parts[::2], parts[1::2], strict=True)])
-            values = line[match.end() :].rstrip(f"{layout.delimiter} ")
+            values = line[match.end() :]
+            if layout.trailing:
+                fields, n_values = _fields(values, layout.delimiter), len(layout.header)
+                row_names[-1] += (fields[n_values:] + [""] * len(layout.trailing))[: len(layout.trailing)]
+                values = layout.delimiter.join(field.replace(",", ".") for field in fields[:n_values])
+            values = values.rstrip(f"{layout.delimiter} ")
             batch.append((number, values if layout.delimiter == "," else values.replace(",", ".")))
             if len(batch) * len(line) > CHARACTERS_AT_ONCE:
                 yield flush()

@@ -1,7 +1,8 @@
 """What every reader returns: matrices of cells × genes and the cells' metadata, all read a range of rows at a time."""
 
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,35 @@ from lakeloc.contracts import InputError
 
 MOST_CELLS = 500_000_000
 MOST_FEATURES = 2_000_000
+
+
+@dataclass(frozen=True)
+class MatrixFile:
+    """One matrix among a user's files."""
+
+    name: str
+    """Where the user has it."""
+    url: str
+    """Where it can be read: elsewhere, if it came out of an archive."""
+    columns: dict[str, str | None] = field(default_factory=dict)
+    """Metadata of all its cells."""
+    sample: str | None = None
+    """As its pipeline's layout tells it."""
+    metadata: str | None = None
+    """Its pipeline's table about the cells."""
+    labels: str | None = None
+    labels_by_position: bool = False
+    labels_are_shared: bool = False
+    known_layout: bool = False
+    one_of_many: bool = False
+
+    @property
+    def stem(self) -> str:
+        """What a person would call the sample."""
+        generic = r"[._]?((sample_)?(filtered|raw)_\w+_bc_matri\w+|matrix|outs|count)(\..*)?$|\.[a-z].*$"
+        parts = re.sub(r"(_matrices)/[^/]+/", r"\1/", self.name).split("/")
+        names = (re.sub(generic, "", part) for part in reversed(parts))
+        return self.sample or next(filter(None, names), "sample")
 
 
 @dataclass(frozen=True)
@@ -50,6 +80,7 @@ def only_ids(ids: Any) -> Callable[[int, int], pd.DataFrame]:
 def decoded(values: Any) -> np.ndarray:
     """An array from HDF5 or Zarr, with any text in it as Python strings."""
     values = np.asarray(values)
+    values = values.astype(values.dtype.newbyteorder("=")) if not values.dtype.isnative else values
     if values.dtype.kind in "SOUT":
         return np.array([item.decode() if isinstance(item, bytes) else item for item in values.tolist()], object)
     return values

@@ -8,29 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
-from lakeloc.cells.reading.expression import Expression, Slot, check_size
-from lakeloc.cells.reading.layouts import MatrixFile
-from lakeloc.cells.reading.opening import errors_naming
+from lakeloc.cells.reading.choosing import choose_slot
+from lakeloc.cells.reading.expression import Expression, MatrixFile, Slot, check_size
+from lakeloc.cells.reading.matrices import Held
 from lakeloc.cells.reading.options import IngestCells
-from lakeloc.cells.reading.values import choose_slot
 from lakeloc.contracts import InputError
 from lakeloc.lake.drafts import require_files
 from lakeloc.lake.root import Lake
 from lakeloc.lake.storage import File
+from lakeloc.tabular.errors import errors_naming
 
 CELLS_HASHED_AT_ONCE = 4096
-
-
-class _Held:
-    """Any matrix that can be sliced by rows: dense, sparse, or backed by a file."""
-
-    def __init__(self, matrix: Any) -> None:
-        self.matrix, self.shape = matrix.tocsr() if sparse.issparse(matrix) else matrix, matrix.shape
-
-    def rows(self, start: int, stop: int) -> sparse.csr_matrix:
-        return sparse.csr_matrix(self.matrix[start:stop], dtype=np.float32, copy=True)
 
 
 class HeldSource:
@@ -45,7 +34,7 @@ class HeldSource:
         """It has no time stamp, so a hash of its content tells a rerun from new data."""
         content, expression = hashlib.sha256(), self.expression
         with errors_naming(self.names[0]):
-            slot = choose_slot(expression.slots, self.spec.layer, self.spec.values).slot
+            slot = choose_slot(expression.slots, self.spec).slot
         content.update(slot.var.to_csv().encode())
         for start in range(0, expression.n_cells, CELLS_HASHED_AT_ONCE):
             span = start, min(start + CELLS_HASHED_AT_ONCE, expression.n_cells)
@@ -67,7 +56,7 @@ def _expression_of(adata: Any, columns: Sequence[str] | None) -> Expression:
     check_size(*adata.shape)
     matrices = [("X", adata.var, adata.X), *([("raw.X", adata.raw.var, adata.raw.X)] if adata.raw is not None else [])]
     matrices += [(name, adata.var, adata.layers[name]) for name in sorted(filter(None, adata.layers))]
-    slots = [Slot(name, var, cache(partial(_Held, matrix))) for name, var, matrix in matrices if matrix is not None]
+    slots = [Slot(name, var, cache(partial(Held, matrix))) for name, var, matrix in matrices if matrix is not None]
     if not slots:
         raise InputError("it has no expression matrix in X, raw.X or a layer. Add the counts.")
     obs: pd.DataFrame = (adata.obs if columns is None else adata.obs[list(columns)]).rename(index=str)

@@ -9,9 +9,9 @@ from functools import lru_cache
 import pandas as pd
 
 from lakeloc import console
-from lakeloc.cells.reading.labels import LabelTable
-from lakeloc.cells.reading.layouts import MatrixFile
-from lakeloc.cells.reading.one_file import FileReader, GeneMap
+from lakeloc.cells.reading.expression import MatrixFile
+from lakeloc.cells.reading.labels import LabelTable, alike_labels
+from lakeloc.cells.reading.one_file import Block, FileReader, GeneMap
 from lakeloc.cells.reading.options import IngestCells
 from lakeloc.cells.reading.sources import Sources
 from lakeloc.cells.reading.tally import Tally
@@ -26,10 +26,12 @@ from lakeloc.tabular import conditions
 from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
 
+GeneFiles = dict[bytes, dict[str, int]]
+"""For each set of measured genes, the path and the checksum of its list."""
+
 
 class PartReceipt(Receipt):
     parts: list[CellPart]
-    """None if `--where` keeps no cell of it."""
 
 
 class FileReceipt(PartReceipt):
@@ -46,7 +48,7 @@ class CellIngestion:
     def __init__(self, lake: Lake, spec: IngestCells, sources: Sources, gene_map: GeneMap | None = None) -> None:
         self.lake, self.spec, self.sources = lake, spec, sources
         self.gene_map = read_map(lake.resolve(spec.gene_map)) if spec.gene_map else gene_map or {}
-        self._label_table = lru_cache(1)(lambda url: LabelTable(url, spec.label_column))  # files in a row share one
+        self._label_table = lru_cache(1)(LabelTable)  # files in a row share one
 
     @property
     def inputs(self) -> list[storage.File]:
@@ -71,8 +73,14 @@ class CellIngestion:
         if labels := self.spec.labels:
             by_position = self.spec.labels_by == "position" or item.labels_by_position
             item = replace(item, labels=self.lake.resolve(labels), labels_by_position=by_position)
+            item = replace(item, labels_are_shared=item.one_of_many)
         with self.sources.open(item) as expression:
-            table = self._label_table(item.labels) if item.labels else None
+            is_published = item.known_layout and not self.spec.labels
+            table = (
+                self._label_table(item.labels, self.spec.label_column, is_published=is_published)
+                if item.labels
+                else None
+            )
             yield FileReader(item, expression, self.spec, table, self.gene_map)
 
     def _manifest(self, draft: Draft | None) -> CellManifest:
@@ -88,33 +96,41 @@ class CellIngestion:
         return _combine(self.spec, self.sources.names, receipts)
 
 
+def _store_block(draft: Draft, path: str, file: FileReader, block: Block, gene_files: GeneFiles) -> CellPart:
+    """The parts that have the same genes share one list of them."""
+    names, genes = file.genes_of(block)
+    if (panel := b"" if block.measured is None else block.measured.tobytes()) not in gene_files:
+        gene_files[panel] = store.write_genes(draft.lake, f"{path.replace('/part-', '/genes-')}.parquet", names, genes)
+    var, kind = pd.DataFrame({"symbol": genes.symbols}, names), file.choice.values.kind
+    checksums = store.write_part(draft.lake, f"{path}.zarr", block.cells, var, block.obs, block.obsm, kind)
+    checksums |= store.write_table(draft.lake, f"{path}.parquet", block.stored_index) | gene_files[panel]
+    return CellPart(
+        n_rows=len(block.rows), path=f"{path}.zarr", index=f"{path}.parquet", genes=next(iter(gene_files[panel])),
+        n_genes=len(genes), log_base=block.cells.log_base, source=file.item.name, checksums=checksums,
+    )  # fmt: skip
+
+
 def _ingest_file(file: FileReader, key: str, draft: Draft | None) -> FileReceipt:
-    spans, tally, before_where, parts = file.spans(), Tally(), Tally(), []
-    genes = f"{draft.folder}/genes-{key}.parquet" if draft else ""
-    of_genes = store.write_genes(draft.lake, genes, file.features.names, file.genes) if draft else {}
+    spans, tally, before_where, parts, gene_files = file.spans(), Tally(), Tally(), list[CellPart](), GeneFiles()
     with console.progress(f"Reading {storage.basename(file.item.name)} (cells)", quiet=len(spans) == 1) as update:
         for number, (start, stop) in enumerate(spans):
             step = f"{key}-{number:05}"
             if draft and (done := draft.finished(step, PartReceipt)):
+                parts += done.parts
                 for part in done.parts:
-                    checksums = {path: value for path, value in part.checksums.items() if path != part.genes}
-                    parts.append(part.model_copy(update={"genes": genes, "checksums": checksums | of_genes}))
                     tally.add(read_parquet(draft.lake.url(part.index)))
             else:
-                cells, obs, obsm, index, unfiltered = file.read(start, stop)
-                tally.add(index)
+                blocks, unfiltered = file.read(start, stop)
                 before_where.add_values(unfiltered.select(list({each.column for each in file.where})))
-                if draft and index.num_rows:
-                    path = f"{draft.folder}/part-{step}"
-                    var = pd.DataFrame({"symbol": file.genes.symbols}, file.features.names)
-                    kind = file.choice.values.kind
-                    checksums = store.write_part(draft.lake, f"{path}.zarr", cells, var, obs, obsm, kind)
-                    checksums |= store.write_table(draft.lake, f"{path}.parquet", index) | of_genes
-                    parts.append(CellPart(
-                        n_rows=index.num_rows, path=f"{path}.zarr", index=f"{path}.parquet", genes=genes,
-                        n_genes=len(file.genes), log_base=cells.log_base, source=file.item.name, checksums=checksums,
-                    ))  # fmt: skip
-                    draft.record(step, PartReceipt(parts=parts[-1:], needs=[parts[-1].index]))
+                for index in [block.stored_index for block in blocks] or [unfiltered[:0]]:
+                    tally.add(index)
+                if draft and blocks:
+                    paths = (f"{draft.folder}/part-{step}{f'-{n}' if n else ''}" for n in range(len(blocks)))
+                    own = [
+                        _store_block(draft, path, file, each, gene_files)
+                        for path, each in zip(paths, blocks, strict=True)
+                    ]
+                    parts += draft.record(step, PartReceipt(parts=own, needs=[part.index for part in own])).parts
             update(stop, spans[-1][1])
     seen = _merged([before_where.values, tally.values])
     receipt = FileReceipt(
@@ -151,14 +167,20 @@ def _combine(spec: IngestCells, sources: list[str], receipts: list[FileReceipt])
         raise InputError(" ".join([cause, *warnings[-1:], "Correct --where."]))
     if len(species := sorted({file.species for file in files if file.species})) > 1:
         warnings.append(f"The files are of several species: {short_list(species)}.")
-    values = _merged(each.values for each in receipts)
+    values, labels = (
+        _merged(each.values for each in receipts),
+        sum((Counter(file.labels) for file in files), Counter[str]()),
+    )
+    warnings += alike_labels(labels)
+    if garbled := [label for label in labels if "\ufffd" in label]:
+        warnings.append(f"These labels hold bytes that are not UTF-8, which show as \ufffd: {short_list(garbled)}.")
     return CellManifest(
         family="cells",
         folders=sorted({storage.parent(path) for part in parts for path in (part.index, part.genes)}),
         sources=sources,
         n_rows=n_rows,
         species=species[0] if len(species) == 1 else None,
-        labels=dict(sum((Counter(file.labels) for file in files), Counter[str]()).most_common()),
+        labels=dict(labels.most_common()),
         ontology_ids={label: id_ for each in receipts for label, id_ in each.ontology_ids.items()},
         columns=list(values),
         map_columns=[name for name in values if len(values[name]) <= MOST_VALUES_IN_A_MAP],

@@ -1,7 +1,9 @@
 """Cell labels: the column that holds them, and joining a table of them to a file's cells."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -12,9 +14,12 @@ from lakeloc.tabular.sheets import MISSING, read_sheet, tidy
 
 LABEL_COLUMNS = ("cell_type", "cell_types", "annotation", "cell_ontology_class", "label", "labels", "bulk_labels")
 SAMPLE_COLUMNS = ("sample", "sample_id", "orig.ident")
-UNLABELLED = {text.casefold() for text in MISSING} | {"unknown"}
+R_MISSING = -(2**31)
+UNLABELLED = {text.casefold() for text in MISSING} | {"unknown", str(R_MISSING)}
+PLAIN_PUNCTUATION = str.maketrans("_‐‑–−", " ----")
 BARCODE = re.compile(r"[ACGT]{8,}")
 IDS_TO_FIND_THE_COLUMN = 20_000
+BEYOND_CHANCE = 0.25  # of a sample's barcodes. Two samples share a few in a hundred
 
 
 def _loose(cell_id: str) -> str:
@@ -27,6 +32,12 @@ def _without_suffix(cell_id: str) -> str:
 
 def _barcode(cell_id: str) -> str:
     return "".join(BARCODE.findall(cell_id.upper())[-1:]) or cell_id
+
+
+def _sample_in(cell_id: str) -> str:
+    """What stands before the barcode."""
+    barcode = _barcode(cell_id)
+    return "".join(filter(str.isalnum, cell_id.upper().rpartition(barcode)[0])) if barcode != cell_id else ""
 
 
 SPELLINGS: tuple[Callable[[str], str], ...] = (str.strip, _loose, _without_suffix, _barcode)
@@ -44,7 +55,20 @@ def ontology_column(label: str, columns: Iterable[str]) -> str | None:
 
 
 def clean_label(text: str | None) -> str | None:
-    return None if text is None or tidy(text).casefold() in UNLABELLED else tidy(text)
+    if text is None or tidy(text).casefold() in UNLABELLED:
+        return None
+    return tidy(normalize("NFC", re.sub("[\u00ad\u200b\ufeff]", "", text))) or None  # without what cannot be seen
+
+
+def alike_labels(labels: Mapping[str, int]) -> list[str]:
+    """A warning about labels that are probably one. They are not merged, since case can matter: `pDC` and `PDC`."""
+    groups = defaultdict(list)
+    for label, n_cells in labels.items():
+        key = normalize("NFKC", label).casefold().translate(PLAIN_PUNCTUATION).rstrip(". ")
+        groups[key].append(f"{label!r} ({n_cells:,} cells)")
+    if not (alike := [" and ".join(group) for group in groups.values() if len(group) > 1]):
+        return []
+    return [f"These labels differ only in spelling, and count as different types: {short_list(alike)}. Correct them."]
 
 
 def match_ids(
@@ -70,10 +94,12 @@ def match_ids(
 class LabelTable:
     """A table with a row for each cell, which may serve several files."""
 
-    def __init__(self, url: str, wanted_label: str | None) -> None:
-        self.sheet = read_sheet(url, expect=wanted_label)
+    def __init__(self, url: str, wanted_label: str | None, *, is_published: bool = False) -> None:
+        """An atlas's published table is not the user's to save again, so a stray byte in it becomes a mark."""
+        self.sheet = read_sheet(url, expect=wanted_label, errors="replace" if is_published else "strict")
         self.rows = self.sheet.rows
-        self.id_column: str | None = None
+        self.id_column = self.sheet.find("Cell.name", "Cell_id") if is_published else None
+        self.sample_column = self.sheet.find(*SAMPLE_COLUMNS, *(["Batch"] if is_published else []))
         self.claimed = np.zeros(len(self.rows), bool)
 
     def by_position(self, ids: Sequence[str], file: str) -> np.ndarray:
@@ -94,9 +120,9 @@ class LabelTable:
             remedy = "Use both as they were published."
             raise InputError(f"The rows of {self.sheet.url} are not in the order of {file}. {remedy}")
 
-    def by_id(self, ids: Sequence[str], file: str, sample: str | None) -> np.ndarray:
-        """Each cell's row, or -1."""
-        rows = np.arange(len(self.rows))
+    def by_id(self, ids: Sequence[str], file: str, sample: str | None, *, is_shared: bool) -> np.ndarray:
+        """Each cell's row, or -1. `is_shared` says that the table may list other files' cells, and not this one's."""
+        rows, own = np.arange(len(self.rows)), np.zeros(0, int)
         if sample and (column := self.sheet.find(*SAMPLE_COLUMNS)):
             own = np.flatnonzero(self.rows[column].fillna("").map(column_key) == column_key(sample))
             rows = own if len(own) else rows
@@ -107,7 +133,9 @@ class LabelTable:
         if self.id_column is None:
             return np.full(len(ids), -1)
         known = self.rows[self.id_column].iloc[rows].fillna("")
-        positions, _ = match_ids(ids, list(known), sample)
+        positions, spell = match_ids(ids, list(known), sample)
+        if not len(own):
+            positions = self._within_samples(ids, known, positions, spell is _barcode, is_shared)
         matched = rows[positions[positions >= 0]]
         self._refuse_conflicts(rows[known.isin(known.iloc[positions[positions >= 0]]).to_numpy()])
         shared = self.claimed[matched] | pd.Index(matched).duplicated()
@@ -118,6 +146,31 @@ class LabelTable:
             )
         self.claimed[matched] = True
         return np.where(positions >= 0, rows[positions], -1)
+
+    def _within_samples(
+        self, ids: Sequence[str], known: pd.Series, positions: np.ndarray, by_barcode: bool, is_shared: bool
+    ) -> np.ndarray:
+        """Drops the matches with another sample's cells. A barcode is unique only within its sample."""
+        found = np.flatnonzero(positions >= 0)
+        ours = np.array([_sample_in(ids[position]) for position in found.tolist()], dtype=np.object_)
+        if not len(found) or (ours.all() and not by_barcode):
+            return positions
+        prefixes = known.map(_sample_in).to_numpy()
+        groups = (
+            prefixes + "\0" + self.rows[self.sample_column].fillna("").to_numpy() if self.sample_column else prefixes
+        )
+        sizes, theirs = Counter(groups), groups[positions[found]]
+        if len(sizes) == 1 and not is_shared:
+            return positions
+        is_wrong = np.zeros(len(found), bool)
+        for group, n_matches in Counter(theirs).items():
+            is_wrong[theirs == group] = n_matches < BEYOND_CHANCE * min(sizes[group], len(ids))
+        if is_shared:
+            pairs = zip(ours, prefixes[positions[found]], strict=True)
+            is_wrong |= [not (one.endswith(other) or other.endswith(one)) for one, other in pairs]
+        positions = positions.copy()
+        positions[found[is_wrong]] = -1
+        return positions
 
     def examples(self, ids: Sequence[str]) -> str:
         def likely_ids(name: str) -> tuple[bool, int]:

@@ -1,60 +1,33 @@
-"""Finding the matrices among a user's files: 10x folders, archives, and the downloads of HCL, MCA and scDeepSort."""
+"""Finding the matrices among a user's files, and telling what was passed over."""
 
 import re
-import shutil
-import tarfile
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 
-from lakeloc.cells.reading.opening import HDF5, MATRIX_MARKET, OF_R, TEXT, ZARR_MARKERS
-from lakeloc.cells.reading.tenx import companion_names
-from lakeloc.contracts import InputError
+from lakeloc.cells.reading import archives, atlases
+from lakeloc.cells.reading.archives import is_archive
+from lakeloc.cells.reading.expression import MatrixFile
+from lakeloc.cells.reading.matrix_market import companion_names
+from lakeloc.cells.reading.opening import BINARY, MATRIX_MARKET, TEXT, ZARR_MARKERS
+from lakeloc.cells.reading.pipeline_outputs import WORK_FOLDER, Run, find_runs
+from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
-from lakeloc.lake.datasets import column_key
 from lakeloc.lake.storage import basename, is_hidden, parent
-from lakeloc.tabular.sheets import reading
 
-ARCHIVES = (".tar", ".tar.gz", ".tgz", ".zip")
-MATRICES = (*HDF5, *MATRIX_MARKET, *TEXT, *OF_R, ".zarr.zip", "_data.gz")
+MATRICES = (*BINARY, *MATRIX_MARKET, *TEXT, "_data.gz")
 NOT_A_MATRIX = re.compile(
-    r"(barcodes|features|genes)\.tsv|readme|licen[cs]e|md5|metadata|molecule_info|metrics_summary|"
-    r"^(samples?|labels?|annotations?|manifest)[._]|_celltype\.csv|anno\.csv|cellassignments|cell_info",
+    r"(barcodes|features|genes)(\.names)?\.(tsv|txt)|all_genes\.csv|_(rows|cols)\.txt|readme|licen[cs]e|md5|filelist|"
+    r"metadata|molecule_info|metrics_summary|_celltype\.csv|anno\.csv|cellassignments|cell_info|"
+    r"^samples?([._-]?(sheet|info|table|list|names?|map|ids?|annot).*)?\.|^(labels?|annotations?|manifest|samples)[._]",
     re.IGNORECASE,
 )
-DGE = re.compile(r"(.+?)[._]?(rm\.?batch)?[._]?dge\.txt(\.gz)?", re.IGNORECASE)
-DGE_LABELS = re.compile(r"(.+?)[._]?(rm\.?batch)?[._]?anno\.csv", re.IGNORECASE)
-SCDEEPSORT = re.compile(r"((?:human|mouse)_(.+?)\d+)_data(\.csv|\.gz|\.csv\.gz)")
-HCL_ATLAS, HCL_SHEET, MCA_TABLE = "hcl_fig1_adata.h5ad", "hcl_fig1_cell_info.xlsx", "mca_cellassignments.csv"
 
 
 @dataclass(frozen=True)
-class MatrixFile:
-    """One matrix."""
-
-    name: str
-    """Where the user has it."""
-    url: str
-    """Where it can be read: elsewhere, if it came out of an archive."""
-    columns: dict[str, str | None] = field(default_factory=dict)
-    """Metadata of all its cells."""
-    labels: str | None = None
-    labels_by_position: bool = False
-    known_layout: bool = False
-    one_of_many: bool = False
-
-    @property
-    def stem(self) -> str:
-        """What a person would call the sample."""
-        generic = r"[._]?((sample_)?(filtered|raw)_\w+_bc_matri\w+|matrix|outs|count)(\..*)?$|\.[a-z].*$"
-        parts = re.sub(r"(_matrices)/[^/]+/", r"\1/", self.name).split("/")
-        names = (re.sub(generic, "", part) for part in reversed(parts))
-        return next(filter(None, names), "sample")
-
-
-def is_archive(url: str) -> bool:
-    return url.lower().endswith(ARCHIVES) and not url.lower().endswith(".zarr.zip")
+class Found:
+    items: list[MatrixFile]
+    notes: list[str]
 
 
 def is_binary_matrix(url: str) -> bool:
@@ -62,114 +35,98 @@ def is_binary_matrix(url: str) -> bool:
     return basename(url) in ZARR_MARKERS or (url.lower().endswith(MATRICES) and not url.lower().endswith(TEXT))
 
 
-def tissue_of(sample: str) -> str:
-    """`AdultLung1` is Lung. Fetal and neonatal tissues stay apart, as in both atlases."""
-    return re.sub(r"^adult[-_ ]?|[-_ ]?\d+$", "", sample, flags=re.IGNORECASE) or sample
-
-
-def matrix_locations(urls: Sequence[str], root: str) -> list[str]:
+def matrix_locations(urls: Collection[str], root: str) -> list[str]:
     """The matrices among the files under `root`; a Zarr store counts as one."""
     stores: list[str] = []
     for folder in sorted({parent(url) for url in urls if basename(url) in ZARR_MARKERS}, key=len):
         if not folder.startswith(tuple(f"{store}/" for store in stores)):
             stores.append(folder)
     inside = tuple(f"{store}/" for store in stores)
-    loose = (url for url in urls if not url.startswith(inside) and not is_hidden(url, root))
+    loose = (url for url in urls if not (url.startswith(inside) or is_hidden(url, root) or WORK_FOLDER.search(url)))
     others = {url for url in urls if url.lower().endswith((*TEXT, ".h5")) and NOT_A_MATRIX.search(basename(url))}
     named = (url for url in loose if url.lower().endswith(MATRICES) and url not in others)
     return sorted([*stores, *named])
 
 
-def cell_ranger_run(url: str) -> str | None:
-    """For one of Cell Ranger's filtered matrices, what the paths of its run's other files start with."""
-    match = re.match(r"(.*?)(sample_)?filtered_(feature_bc_matrix|gene_bc_matrices)", url)
-    return match[1] if match else None
-
-
 def companions(url: str) -> list[str]:
-    """The files that belong to a matrix which is named on its own: its 10x lists, or its layout's labels."""
+    """The files that belong to a matrix which is named on its own: its lists, or its atlas's labels."""
     folder, name = parent(url), basename(url)
     if name.lower().endswith(MATRIX_MARKET):
-        beside = (f"{folder}/{each}" for names in companion_names(name).values() for each in names)
-        return list(filter(storage.exists, beside))
-    if not _with_layout(MatrixFile(url, url), {}).known_layout:
+        beside = set(storage.children(folder))
+        return [f"{folder}/{each}" for each in dict.fromkeys(companion_names(name)) if each in beside]
+    if not atlases.with_layout(MatrixFile(url, url), {}).known_layout:
         return []
     tables = {each.lower(): f"{folder}/{each}" for each in storage.children(folder)}
-    labels = _with_layout(MatrixFile(url, url), tables).labels
+    labels = atlases.with_layout(MatrixFile(url, url), tables).labels
     return [labels] if labels else []
 
 
 @contextmanager
-def discover(source: str, ignored: Sequence[str]) -> Iterator[tuple[list[MatrixFile], list[str]]]:
-    """The matrices at a path, with the labels that their layouts put beside them, and notes on what is left out."""
-    urls = [file.url for file in storage.files(source) if file.url not in ignored or file.url == source]
+def discover(source: str, ignored: Sequence[str]) -> Iterator[Found]:
+    """The matrices at a path, with the tables that their layouts put beside them."""
+    files = {file.url: file.url for file in storage.files(source) if file.url not in ignored or file.url == source}
     with ExitStack() as stack:
-        found = {url: url for url in urls if not is_archive(url)}
-        for archive in (url for url in urls if is_archive(url) and not is_hidden(url, source)):
-            folder = stack.enter_context(_unpacked(archive))
-            found |= {archive + file.url.removeprefix(folder): file.url for file in storage.files(folder)}
-        names = [source] if source in found else matrix_locations(list(found), source)
-        names, notes = _without_second_copies(names)
-        found |= {url: url for url in companions(source)}
-        tables = {basename(name).lower(): url for name, url in found.items() if not is_hidden(name, parent(source))}
-        items = (MatrixFile(name, found.get(name) or _store_url(name, found)) for name in names)
-        yield [_with_layout(item, tables) for item in items], notes
+        files = _with_archives_unpacked(files, source, stack)
+        names = [source] if source in files else matrix_locations(files, source)
+        runs = find_runs(names, files)
+        chosen = {name: _of_a_run(name, files, run) for run in runs for name in run.matrices}
+        names = [name for name in names if name in chosen or not any(run.owns(name) for run in runs)]
+        copies, notes = atlases.second_copies(names)
+        beside = files | {url: url for url in companions(source)}
+        tables = {basename(name).lower(): url for name, url in beside.items() if not is_hidden(name, parent(source))}
+        items = [
+            chosen.get(name)
+            or atlases.with_layout(MatrixFile(name, files.get(name) or _store_url(name, files)), tables)
+            for name in names
+            if name not in copies
+        ]
+        for run in runs if source not in files else []:
+            read = short_list((name.removeprefix(f"{source}/") for name in run.matrices), 3)
+            notes.append(f"of the output of {run.layout.tool}, one matrix for each sample is read: {read}")
+        yield Found(items, notes + _not_read(source, files, items))
 
 
-def _store_url(store: str, found: dict[str, str]) -> str:
-    return parent(next(found[f"{store}/{marker}"] for marker in ZARR_MARKERS if f"{store}/{marker}" in found))
+def _with_archives_unpacked(files: dict[str, str], source: str, stack: ExitStack) -> dict[str, str]:
+    """From each file's name, as the user would spell it, to where it can be read."""
+    for depth in range(archives.DEEPEST + 1):
+        runs = find_runs(matrix_locations(files, source), files)
+        packed = [name for name in files if is_archive(name) and not is_hidden(name, source)]
+        packed = [name for name in packed if not (WORK_FOLDER.search(name) or any(run.owns(name) for run in runs))]
+        if packed and depth == archives.DEEPEST:
+            raise InputError(
+                f"{packed[0]} is over the limit of {depth} archives inside each other. Unpack it yourself."
+            )
+        for name in packed:
+            folder = stack.enter_context(archives.unpacked(files.pop(name), name))
+            files |= {name + file.url.removeprefix(folder): file.url for file in storage.files(folder)}
+        if not packed:
+            break
+    return files
 
 
-@contextmanager
-def _unpacked(url: str) -> Iterator[str]:
-    with tempfile.TemporaryDirectory(prefix="lakeloc-") as folder:
-        with storage.local_copy(url) as path, reading(url):
-            try:
-                if url.lower().endswith(".zip"):
-                    shutil.unpack_archive(path, folder, "zip")
-                else:
-                    with tarfile.open(path) as archive:
-                        archive.extractall(folder, filter="data")
-            except (tarfile.TarError, shutil.ReadError) as error:
-                raise EOFError(error) from error
-        yield folder
+def _of_a_run(name: str, files: dict[str, str], run: Run) -> MatrixFile:
+    if len(run.matrices) > 1 and not all(run.matrices.values()):
+        raise InputError(f"{run.prefix} has a matrix for each of several genomes. Give the folder of one: {name}.")
+    tables = (files.get(run.prefix + table) for table in run.layout.tables)
+    sample = run.matrices[name] or MatrixFile(re.sub(r"/?(Solo\.out/?)?$", "", run.prefix).rstrip("._"), "").stem
+    is_named = len(run.matrices) > 1 or run.layout.tool == "cellranger multi"
+    return MatrixFile(name, files[name], sample=sample, one_of_many=is_named, metadata=next(filter(None, tables), None))
 
 
-def _without_second_copies(names: list[str]) -> tuple[list[str], list[str]]:
-    notes = []
-    if atlas := [name for name in names if basename(name).lower() == HCL_ATLAS]:
-        if len(names) > 1:
-            notes.append(f"{atlas[0]} holds the whole atlas, so the {len(names) - 1} other matrices are left out")
-        return atlas[:1], notes
-    for run in sorted({run for name in names if (run := cell_ranger_run(name)) is not None}):
-        filtered = [name for name in names if cell_ranger_run(name) == run]
-        in_outs = run.endswith(("/outs/", "/count/"))
-        others = (run,) if in_outs else (f"{run}raw_", f"{run}analysis/", f"{run}filtered_")
-        chosen = next((name for name in filtered if name.endswith(".h5")), None)
-        if chosen is None and len(filtered) > 1:
-            raise InputError(f"{run} has a matrix for each of several genomes. Give the folder of one: {filtered[0]}.")
-        chosen = chosen or filtered[0]
-        if left_out := {name for name in names if name.startswith(others) and name != chosen}:
-            notes.append(f"of Cell Ranger's output, the filtered matrix is read: {chosen}")
-            names = [name for name in names if name not in left_out]
-    matches = {name: DGE.fullmatch(basename(name)) for name in names}
-    cleaned = {column_key(match[1]) for match in matches.values() if match and match[2]}
-    if raw := [name for name, match in matches.items() if match and not match[2] and column_key(match[1]) in cleaned]:
-        notes.append(f"{len(raw)} dge files are left out, because their rmbatch versions are here too")
-    return [name for name in names if name not in raw], notes
+def _store_url(store: str, files: dict[str, str]) -> str:
+    return parent(next(files[f"{store}/{marker}"] for marker in ZARR_MARKERS if f"{store}/{marker}" in files))
 
 
-def _with_layout(item: MatrixFile, tables: dict[str, str]) -> MatrixFile:
-    name = basename(item.name)
-    if name.lower() == HCL_ATLAS:
-        # The sheet's ids differ from the file's in case and spelling, but its rows are in the same order.
-        return replace(item, labels=tables.get(HCL_SHEET), labels_by_position=True, known_layout=True)
-    if match := SCDEEPSORT.fullmatch(name):
-        labels = tables.get(f"{match[1]}_celltype.csv".lower())
-        return replace(item, labels=labels, columns={"sample": match[1], "tissue": match[2]}, known_layout=True)
-    if match := DGE.fullmatch(name):
-        annotated = ((DGE_LABELS.fullmatch(table), url) for table, url in tables.items())
-        own = (url for sample, url in annotated if sample and column_key(sample[1]) == column_key(match[1]))
-        columns: dict[str, str | None] = {"sample": match[1], "tissue": tissue_of(match[1])}
-        return replace(item, labels=next(own, tables.get(MCA_TABLE)), columns=columns, known_layout=True)
-    return item
+def _not_read(source: str, files: dict[str, str], items: list[MatrixFile]) -> list[str]:
+    """A folder in which nothing was read stands for its files."""
+    tables = {table for item in items for table in (item.labels, item.metadata)}
+    read = {name for name, url in files.items() if url in tables} | {item.name for item in items}
+    for name in (item.name for item in items if item.name.lower().endswith(MATRIX_MARKET)):
+        read |= {f"{parent(name)}/{each}" for each in companion_names(basename(name))} & files.keys()
+    used = {name[: slash.start()] for name in read for slash in re.finditer("/", name)}
+    left = set()
+    for name in (name for name in files if name not in read and not is_hidden(name, source)):
+        folders = (name[: slash.start()] for slash in re.finditer("/", name) if slash.start() >= len(source))
+        top = next((folder for folder in folders if folder not in used), name)
+        left |= set() if top in read else {top.removeprefix(f"{source}/") + ("" if top == name else "/")}
+    return [f"in {source}, these are not read: {short_list(sorted(left), 100)}"] if left and items else []

@@ -50,6 +50,16 @@ class Compressed:
         return matrix
 
 
+class Held:
+    """Any matrix that can be sliced by rows: dense, sparse, or backed by a file."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.matrix, self.shape = matrix.tocsr() if sparse.issparse(matrix) else matrix, matrix.shape
+
+    def rows(self, start: int, stop: int) -> sparse.csr_matrix:
+        return sparse.csr_matrix(self.matrix[start:stop], dtype=np.float32, copy=True)
+
+
 class Transposed:
     """Cells out of a file that is stored gene by gene. Its entries are sorted through files, so memory stays flat."""
 

@@ -1,27 +1,31 @@
 """One expression file, with its genes named and its labels joined, a block of cells at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy import sparse
 
 from lakeloc.cells.reading import labels as labelling
-from lakeloc.cells.reading.expression import Expression
-from lakeloc.cells.reading.features import read_features
+from lakeloc.cells.reading.atlases import tissue_of, without_tissue
+from lakeloc.cells.reading.cell_tables import CellTable
+from lakeloc.cells.reading.choosing import choose_slot
+from lakeloc.cells.reading.expression import Expression, MatrixFile
 from lakeloc.cells.reading.labels import LabelTable
-from lakeloc.cells.reading.layouts import MatrixFile, tissue_of
-from lakeloc.cells.reading.opening import errors_naming
 from lakeloc.cells.reading.options import IngestCells
 from lakeloc.cells.reading.tally import Tally
-from lakeloc.cells.reading.values import check_values, choose_slot
+from lakeloc.cells.reading.unmeasured import Gaps
+from lakeloc.cells.reading.values import check_values
 from lakeloc.cells.store import parts as store
+from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.records import CELL_ID, EMPTY, ONTOLOGY_ID, FileFacts
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake.datasets import LABEL, match_column, require_column
 from lakeloc.tabular import conditions
+from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.sheets import unused_map
 from lakeloc.tabular.text import as_text
 
@@ -31,13 +35,16 @@ GeneMap = dict[str, str]
 
 
 class Block(NamedTuple):
-    """The cells of a span that `--where` keeps."""
+    """Cells that were measured on the same genes."""
 
+    rows: np.ndarray
+    """Within the file."""
+    measured: np.ndarray | None
+    """Which of the file's genes those are, if not all."""
     cells: store.Cells
     obs: pd.DataFrame
     obsm: dict[str, np.ndarray]
     stored_index: pa.Table
-    index_before_where: pa.Table
 
 
 class FileReader:
@@ -46,13 +53,15 @@ class FileReader:
     ) -> None:
         self.item, self.expression, self.spec, self.table = item, expression, spec, table
         with errors_naming(item.name):
-            self.choice = choose_slot(expression.slots, spec.layer, spec.values)
-            self.features = read_features(self.choice.slot.var, self.choice.sample, spec.genome)
+            self.choice = choose_slot(expression.slots, spec)
+        self.features, self.gaps = self.choice.features, Gaps(self._matrix, self.spans())
         self.genes = self.features.genes.renamed(gene_map) if gene_map else self.features.genes
         self.warnings = [*self.features.warnings, *filter(None, [self.choice.values.warning])]
         self.warnings += unused_map(spec.gene_map, gene_map, self.genes != self.features.genes)
+        self.metadata = CellTable(item.metadata) if item.metadata else None
         self.table_rows = self._join(table) if table else None
-        self.columns = columns = list(self._obs(0, 1).columns)
+        with errors_naming(item.name):
+            self.columns = columns = list(self._obs(0, 1).columns)
         self.label = self._label_column(columns)
         self.where = conditions.parse(spec.where, lambda name, flag: require_column(name, columns, item.name, flag))
 
@@ -61,18 +70,35 @@ class FileReader:
         size = max(1, min(self.spec.part_cells, int(ENTRIES_PER_PART * sample.shape[0] / max(1, sample.nnz))))
         return [(start, min(start + size, n_cells)) for start in range(0, n_cells, size)]
 
-    def read(self, start: int, stop: int) -> Block:
+    def _matrix(self, start: int, stop: int) -> sparse.csr_matrix:
+        matrix = self.choice.slot.open().rows(start, stop)
+        return matrix[:, self.features.kept] if len(self.features.kept) < matrix.shape[1] else matrix
+
+    def read(self, start: int, stop: int) -> tuple[list[Block], pa.Table]:
+        """The cells that `--where` keeps, and the metadata of all."""
         with errors_naming(self.item.name):
-            obs, obsm = self._obs(start, stop), self.expression.obsm(start, stop)
-            matrix = self.choice.slot.open().rows(start, stop)
-            if len(self.features.kept) < matrix.shape[1]:
-                matrix = matrix[:, self.features.kept]
+            obs, obsm, matrix = self._obs(start, stop), self.expression.obsm(start, stop), self._matrix(start, stop)
+            groups: Sequence[tuple[np.ndarray, np.ndarray | None]] = [(np.arange(stop - start), None)]
+            if (gaps := np.isnan(matrix.data)).any():
+                groups = self.gaps.groups(matrix, start)
+                matrix.data[gaps] = 0
             check_values(matrix, self.choice.values)
-        matrix.eliminate_zeros()
-        index = self._index(obs, np.diff(matrix.indptr) == 0)
-        if not (keep := conditions.select(self.where, index)).all():
-            matrix, obs, obsm = matrix[keep], obs[keep], {name: array[keep] for name, array in obsm.items()}
-        return Block(store.Cells(matrix, self.choice.values.log_base), obs, obsm, index.filter(keep), index)
+            matrix.eliminate_zeros()
+            index = self._index(obs, np.diff(matrix.indptr) == 0)
+        keep, blocks = conditions.select(self.where, index), []
+        for rows, measured in groups:
+            if len(rows := rows[keep[rows]]):
+                own = matrix if len(rows) == len(keep) else matrix[rows]
+                cells = store.Cells(own if measured is None else own[:, measured], self.choice.values.log_base)
+                arrays = {name: array[rows] for name, array in obsm.items()}
+                blocks.append(Block(start + rows, measured, cells, obs.iloc[rows], arrays, index.take(rows)))
+        return blocks, index
+
+    def genes_of(self, block: Block) -> tuple[list[str], Genes]:
+        """The file's own names, and the genes."""
+        if block.measured is None:
+            return self.features.names, self.genes
+        return [self.features.names[position] for position in block.measured], self.genes.take(block.measured)
 
     def facts(self, tally: Tally) -> FileFacts:
         features, choice = self.features, self.choice
@@ -96,7 +122,8 @@ class FileReader:
             if self.item.known_layout:
                 table.check_order(ids, self.item.name)
             return rows
-        rows = table.by_id(ids, self.item.name, self.item.columns.get("sample") or self.item.stem)
+        sample = self.item.columns.get("sample") or self.item.stem
+        rows = table.by_id(ids, self.item.name, sample, is_shared=self.item.labels_are_shared)
         if absent := [ids[position] for position in np.flatnonzero(rows < 0)[:3]]:
             examples = table.examples(absent)
             self.warnings.append(f"{(rows < 0).sum():,} of {len(ids):,} cells are not in {url}: {examples}.")
@@ -104,9 +131,14 @@ class FileReader:
 
     def _obs(self, start: int, stop: int) -> pd.DataFrame:
         obs = self.expression.obs(start, stop)
+        for name in obs.select_dtypes("signedinteger"):
+            if (is_missing := obs[name].to_numpy(np.int64, na_value=0) == labelling.R_MISSING).any():
+                obs[name] = obs[name].astype("Int64").mask(is_missing)
         added: dict[str, Any] = {}
+        if self.metadata:
+            added = {name: column.to_numpy() for name, column in self.metadata.of(obs.index).items()}
         if self.table and self.table_rows is not None:
-            added = {name: column.to_numpy() for name, column in self.table.take(self.table_rows[start:stop]).items()}
+            added |= {name: column.to_numpy() for name, column in self.table.take(self.table_rows[start:stop]).items()}
         if self.item.known_layout:
             if column := match_column("tissue", added):  # MCA's table knows it better than the file's name does
                 added["tissue"] = pd.Series(added.pop(column)).fillna(self.item.columns.get("tissue", "")).to_numpy()
@@ -140,8 +172,10 @@ class FileReader:
         labels = ids = pa.nulls(len(obs), pa.string())
         if self.label:
             encoded = columns[self.label].dictionary_encode()
-            cleaned = pa.array(map(labelling.clean_label, encoded.dictionary.to_pylist()), pa.string())
-            labels = cleaned.take(encoded.indices)
+            cleaned = list(map(labelling.clean_label, encoded.dictionary.to_pylist()))
+            if self.item.known_layout:
+                cleaned = [label and labelling.clean_label(without_tissue(label, self.item)) for label in cleaned]
+            labels = pa.array(cleaned, pa.string()).take(encoded.indices)
             ids = columns.get(labelling.ontology_column(self.label, columns) or "", ids)
         own = {CELL_ID: pa.array(obs.index, pa.string()), LABEL: labels, ONTOLOGY_ID: ids}
         return pa.table(columns | own | {EMPTY: pc.if_else(empty, "empty", None)})

@@ -7,10 +7,10 @@ from typing import Protocol
 
 from lakeloc import console
 from lakeloc.cells.reading import layouts
-from lakeloc.cells.reading.expression import Expression
-from lakeloc.cells.reading.layouts import MatrixFile
+from lakeloc.cells.reading.expression import Expression, MatrixFile
 from lakeloc.cells.reading.opening import open_expression
 from lakeloc.cells.reading.options import IngestCells
+from lakeloc.cells.reading.pipeline_outputs import WORK_FOLDER, Run, find_runs
 from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.drafts import require_files
@@ -46,16 +46,16 @@ class FileSources:
         spec, items = self.spec, dict[str, MatrixFile]()
         with ExitStack() as archives:
             for url, columns in self.columns.items():
-                found, notes = archives.enter_context(layouts.discover(url, self.tables))
-                for note in notes:
+                found = archives.enter_context(layouts.discover(url, self.tables))
+                for note in found.notes:
                     console.say(f"Note: {note}")
-                if not found:
-                    remedy = spec.if_missing or "Give h5ad, Zarr, 10x, loom or text files."
+                if not found.items:
+                    remedy = spec.if_missing or "Give h5ad, Zarr, 10x, loom, rds or text files."
                     raise InputError(f"{url} holds no expression matrix. {remedy}")
-                items |= {item.name: replace(item, columns=item.columns | columns) for item in found}
+                items |= {item.name: replace(item, columns=item.columns | columns) for item in found.items}
             if spec.labels_by == "position" and len(items) > 1:
                 raise InputError(f"Labels are joined by position to one file, and there are {len(items)}. Join by id.")
-            yield [replace(item, one_of_many=len(items) > 1) for item in items.values()]
+            yield [replace(item, one_of_many=item.one_of_many or len(items) > 1) for item in items.values()]
 
     def open(self, item: MatrixFile) -> AbstractContextManager[Expression]:
         return open_expression(item.url, item.name, self.spec.genes_in)
@@ -73,14 +73,22 @@ def _sample_sheet(url: str) -> dict[str, dict[str, str | None]]:
 
 
 def inbox_items(files: Mapping[str, storage.File], inbox: str) -> dict[str, list[storage.File]]:
-    matrices, found = layouts.matrix_locations(list(files), inbox), {}
+    matrices, found = layouts.matrix_locations(files, inbox), {}
     archives = [url for url in files if layouts.is_archive(url) and not storage.is_hidden(url, inbox)]
-    runs = tuple(run for url in matrices if (run := layouts.cell_ranger_run(url)) and run.endswith("/outs/"))
-    for url in matrices + archives:
-        if url.startswith(runs):
-            url = next(run for run in runs if url.startswith(run)).rstrip("/")
-        elif storage.basename(url) in ("matrix.mtx", "matrix.mtx.gz") and storage.parent(url) != inbox:
+    runs = find_runs(matrices, files)
+    for url in matrices + [url for url in archives if not WORK_FOLDER.search(url)]:
+        if run := next((run for run in runs if run.owns(url)), None):
+            if run.prefix.endswith("/") and run.prefix != f"{inbox}/" and not _holds_others(run, matrices):
+                url = run.prefix.rstrip("/")
+            elif url not in run.matrices:
+                continue
+        if storage.basename(url) in ("matrix.mtx", "matrix.mtx.gz") and storage.parent(url) != inbox:
             url = storage.parent(url)
         own = [files[url]] if url in files else [file for file in files.values() if file.url.startswith(f"{url}/")]
         found[url] = own + [files[beside] for beside in layouts.companions(url) if beside in files]
     return found
+
+
+def _holds_others(run: Run, matrices: list[str]) -> bool:
+    """A run's folder is one item, with its tables, unless it holds other matrices too."""
+    return any(url.startswith(run.prefix) and not run.owns(url) for url in matrices)

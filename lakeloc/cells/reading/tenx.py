@@ -1,23 +1,14 @@
-"""Cell Ranger's matrices, versions 2 and 3: HDF5, and Matrix Market with its two lists."""
+"""Cell Ranger's HDF5 matrices, of version 2 and later. Space Ranger, Xenium and CellBender write the same."""
 
-import gzip
-import re
-from collections.abc import Iterator
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.io import mminfo
 
 from lakeloc.cells.reading.expression import Expression, Slot, check_size, decoded, only_ids
-from lakeloc.cells.reading.matrices import Compressed, Transposed
-from lakeloc.contracts import InputError, short_list
-
-MATRIX_NAME = re.compile(r"(.*?)matrix\.mtx(\.gz)?", re.IGNORECASE)
-ENTRIES_AT_ONCE = 4_000_000
+from lakeloc.cells.reading.matrices import Compressed
 
 
 def genome_groups(root: Any) -> list[str]:
@@ -65,47 +56,3 @@ class _SideBySide:
 
     def rows(self, start: int, stop: int) -> sparse.csr_matrix:
         return sparse.hstack([matrix.rows(start, stop) for matrix in self.matrices], "csr")
-
-
-def companion_names(matrix_name: str) -> dict[str, list[str]]:
-    """The names that the lists beside a matrix may have. GEO puts the sample's name before all three."""
-    match = MATRIX_NAME.fullmatch(matrix_name)
-    stems = {"barcodes": ["barcodes"], "features": ["features", "genes"]}
-    prefix = match[1] if match else ""
-    return {role: [f"{prefix}{stem}.tsv{gz}" for stem in stems[role] for gz in (".gz", "")] for role in stems}
-
-
-def read_10x_mtx(path: Path, scratch: Path) -> Expression:
-    lists = {}
-    for role, names in companion_names(path.name).items():
-        found = next((path.with_name(name) for name in names if path.with_name(name).exists()), None)
-        if found is None:
-            raise InputError(f"its list of {role} is missing. Put one of these beside it: {short_list(names)}.")
-        lists[role] = pd.read_csv(found, sep="\t", header=None, dtype=str, na_filter=False, encoding="utf-8-sig")
-    barcodes, features = lists["barcodes"][0].to_numpy(), lists["features"].iloc[:, :3]
-    features.columns = ["id", "name", "feature_type"][: features.shape[1]]
-    var = features.set_index("name" if "name" in features else "id")
-    n_rows, n_columns, n_entries, *_ = mminfo(path)
-    check_size(len(barcodes), len(var))
-    if sorted((n_rows, n_columns)) != sorted((len(var), len(barcodes))):
-        listed = f"its lists have {len(var):,} features and {len(barcodes):,} barcodes"
-        raise InputError(f"the matrix is {n_rows:,} × {n_columns:,}, but {listed}. Use the three files of one run.")
-
-    def entries() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        seen = 0
-        with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
-            next(line for line in file if not line.startswith(b"%"))  # the size line
-            types = {0: np.int64, 1: np.int64, 2: np.float32}
-            chunks = pd.read_csv(file, sep=r"\s+", names=list(types), dtype=types, chunksize=ENTRIES_AT_ONCE)
-            for chunk in chunks:
-                rows, columns = chunk[0].to_numpy() - 1, chunk[1].to_numpy() - 1
-                if not ((rows >= 0) & (rows < n_rows) & (columns >= 0) & (columns < n_columns)).all():
-                    raise ValueError("an entry lies outside the matrix")
-                seen += len(chunk)
-                genes, cells = (rows, columns) if n_rows == len(var) else (columns, rows)
-                yield cells, genes, chunk[2].to_numpy()
-        if seen != n_entries:
-            raise ValueError(f"it has {seen:,} of its {n_entries:,} entries")
-
-    opener = cache(lambda: Transposed(entries(), scratch / "entries").with_shape(len(barcodes), len(var)))
-    return Expression("10x Matrix Market", len(barcodes), [Slot("X", var, opener)], only_ids(barcodes))

@@ -1,4 +1,4 @@
-"""Which matrix of a file to read, and what kind of values it holds."""
+"""What kind of values a matrix holds: counts, linear ones, or logs of some base."""
 
 import math
 from dataclasses import dataclass
@@ -6,15 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from lakeloc.cells.reading.expression import Slot
-from lakeloc.cells.reading.features import gene_positions
-from lakeloc.cells.reading.matrices import Matrix
-from lakeloc.contracts import InputError, short_list
+from lakeloc.contracts import InputError
 
-SAMPLED_RUNS, CELLS_PER_RUN = 25, 8
 LARGEST_LOG = 25
 LARGEST_NATURAL_LOG = 13.83  # log1p of a million
 BASES = {"log1p": math.e, "log2": 2.0, "log10": 10.0}
+FEWEST_TELLING_VALUES = 50
+LONG_TAIL = 6  # times a cell's median value. Logs stay under 5, and linear values reach tens or hundreds
+MOST_OF_A_CELL = 0.6  # what one gene can make up, in the typical cell
 
 
 @dataclass(frozen=True)
@@ -28,81 +27,36 @@ class Values:
         return BASES.get(self.kind)
 
 
-@dataclass(frozen=True)
-class ChosenMatrix:
-    slot: Slot
-    values: Values
-    sample: sparse.csr_matrix
-
-
-def choose_slot(slots: list[Slot], layer: str | None, stated: str | None) -> ChosenMatrix:
-    """The usable matrix with the most genes, and among those counts before anything else."""
-    if layer:
-        named = [slot for slot in slots if layer in (slot.name, slot.name.removesuffix(".X"), f"layers/{slot.name}")]
-        if not named:
-            raise InputError(f"it has no layer {layer!r}. Give --layer one of: {short_list(slots)}.")
-        slots = named
-    if stated:  # the user describes the matrix that they think of: the one named, or X
-        slots = slots[:1]
-    # Other layers, such as `unspliced`, are counts of something else, and so a last resort.
-    main = [slot for slot in slots if slot.name in ("X", "raw.X") or _named_as_counts(slot.name)]
-    for candidates in (main, [slot for slot in slots if slot.name not in {other.name for other in main}]):
-        usable: list[ChosenMatrix] = []
-        for slot in sorted(candidates, key=lambda slot: -len(slot.var)):
-            if usable and (usable[-1].values.kind == "counts" or len(slot.var) < len(usable[0].slot.var)):
-                break
-            sample = sample_cells(slot.open())
-            values = detect_values(sample[:, gene_positions(slot.var)], stated)
-            if values.kind != "scaled":
-                usable.append(ChosenMatrix(slot, values, sample))
-        if usable:
-            return usable[-1] if usable[-1].values.kind == "counts" else usable[0]
-    raise InputError(
-        f"{short_list(slots)} holds negative values, as scaled data does, and expression cannot be recovered from "
-        "those. Save the file with counts or log-normalised values in X, raw or a layer."
-    )
-
-
-def _named_as_counts(name: str) -> bool:
-    return name.lower().replace("_", "") in ("counts", "count", "rawcounts", "raw", "umi", "umis", "umicounts")
-
-
-def sample_cells(matrix: Matrix) -> sparse.csr_matrix:
-    """Short runs of cells from the first row to the last."""
-    n_cells = matrix.shape[0]
-    if n_cells <= SAMPLED_RUNS * CELLS_PER_RUN:
-        return matrix.rows(0, n_cells)
-    starts = np.linspace(0, n_cells - CELLS_PER_RUN, SAMPLED_RUNS).astype(int)
-    return sparse.vstack([matrix.rows(start, start + CELLS_PER_RUN) for start in starts.tolist()], "csr")
-
-
 def check_values(matrix: sparse.csr_matrix, values: Values) -> None:
     if not matrix.nnz:
         return
     low, high = matrix.data.min(), matrix.data.max()
     if not np.isfinite(low) or not np.isfinite(high):
-        raise InputError("it holds NaN or infinite values. Replace them, with 0 where nothing was measured.")
+        raise InputError("it holds infinite values. Replace them.")
     if low < 0 and values.kind != "scaled":
         raise InputError(f"it holds negative values ({low:g}). Give counts or log-normalised values.")
     if values.log_base and high * math.log(values.log_base) > 2 * LARGEST_LOG:
         raise InputError(f"it is read as {values.kind} values, but holds {high:g}. Correct --values, or the file.")
 
 
-def detect_values(sample: sparse.csr_matrix, stated: str | None = None) -> Values:
+def detect_values(sample: sparse.csr_matrix, stated: str | None = None, known: np.ndarray | None = None) -> Values:
+    """The kind is judged on the columns `known`, since features that are no genes may be on another scale."""
     check_values(sample, Values("scaled"))
-    if sample.nnz and sample.data.min() < 0:
+    cells = _cells(sample if known is None else sample[:, known])
+    if any(cell.min() < 0 for cell in cells):
         return Values("scaled")
     if stated and stated != "log":
         return Values(stated if stated in ("counts", *BASES) else "linear")
-    cells = [row[row > 0].astype(np.float64) for row in np.split(sample.data, sample.indptr[1:-1])]
-    cells = [cell for cell in cells if len(cell)]
     whole = [bool((cell == np.round(cell)).all()) for cell in cells]
     if not stated and all(whole):
         return Values("counts")
     largest = max((cell.max() for cell in cells), default=0)
-    telling = [(is_whole, cell) for is_whole, cell in zip(whole, cells, strict=True) if len(cell) >= 50]
+    telling = [
+        (is_whole, cell) for is_whole, cell in zip(whole, cells, strict=True) if len(cell) >= FEWEST_TELLING_VALUES
+    ]
     fractional = [cell for is_whole, cell in telling if not is_whole]
-    if not stated and 0 < len(fractional) < len(telling) and max(map(np.max, fractional)) <= LARGEST_LOG:
+    is_mixed = 0 < len(fractional) < len(telling) and max(map(np.max, fractional)) <= LARGEST_LOG
+    if not stated and is_mixed and not _are_corrected_counts(fractional):
         raise InputError(
             "some of its cells hold counts and others log values, as when files are joined before they are "
             "normalised alike. Ingest the original files together, or state the kind with --values."
@@ -110,10 +64,15 @@ def detect_values(sample: sparse.csr_matrix, stated: str | None = None) -> Value
     if not stated and largest > LARGEST_LOG:
         return Values("linear")
     kinds = list(BASES) if stated else ["linear", *BASES]
-    if kind := _by_equal_totals(cells, kinds) or _by_smallest_values(cells, kinds):
-        return Values(kind)
-    kind = "log2" if largest > LARGEST_NATURAL_LOG else "log1p"
-    return Values(kind, f"the base of its logarithms cannot be told; they are read as {kind}. --values states it.")
+    kind = _by_equal_totals(_cells(sample), kinds) or _by_smallest_values(cells, kinds)
+    if not (kind or stated) and _are_corrected_counts(cells):
+        return Values("linear")
+    return Values(kind) if kind else _by_shape(cells, largest, may_be_linear=not stated)
+
+
+def _cells(sample: sparse.csr_matrix) -> list[np.ndarray]:
+    cells = (row[row != 0].astype(np.float64) for row in np.split(sample.data, sample.indptr[1:-1]))
+    return [cell for cell in cells if len(cell)]
 
 
 def _linear(cell: np.ndarray, kind: str) -> np.ndarray:
@@ -138,3 +97,27 @@ def _by_smallest_values(cells: list[np.ndarray], kinds: list[str]) -> str | None
     miss = {kind: np.median(np.abs(_linear(pairs[:, 1], kind) / _linear(pairs[:, 0], kind) - 2)) for kind in kinds}
     best = min(kinds, key=miss.__getitem__)
     return best if miss[best] < 0.03 and sorted(miss.values())[1] > 2 * miss[best] else None
+
+
+def _are_corrected_counts(cells: list[np.ndarray]) -> bool:
+    """An ambient correction takes a little off each count, so the values gather just under 1, and just under 2."""
+    values = np.concatenate(cells)
+    near = [np.ceil(own) - own < 0.4 for own in (values[values <= 1], values[(values > 1) & (values <= 2)])]
+    return all(len(each) >= FEWEST_TELLING_VALUES and each.mean() > 0.75 for each in near)
+
+
+def _has_long_tail(cells: list[np.ndarray]) -> bool:
+    return bool(cells) and bool(np.median([cell.max() / np.median(cell) for cell in cells]) >= LONG_TAIL)
+
+
+def _by_shape(cells: list[np.ndarray], largest: float, *, may_be_linear: bool) -> Values:
+    """The last resort: which readings give cells that look like cells?"""
+    kind = "log2" if largest > LARGEST_NATURAL_LOG else "log1p"
+    if not (may_be_linear and _has_long_tail(cells)):
+        return Values(kind, f"the base of its logarithms cannot be told; they are read as {kind}. --values states it.")
+    if np.median([(values := _linear(cell, kind)).max() / values.sum() for cell in cells]) > MOST_OF_A_CELL:
+        return Values("linear")
+    raise InputError(
+        f"its values, which reach {largest:.3g}, fit both logarithms and linear values such as corrected counts. "
+        "State the kind with --values, for example --values log1p or --values linear."
+    )

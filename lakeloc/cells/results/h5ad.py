@@ -7,6 +7,7 @@ from pathlib import Path
 
 import anndata
 import h5py
+import hdf5plugin  # noqa: F401  (the user's own file may be compressed with zstd or blosc)
 import numpy as np
 import pandas as pd
 from anndata.io import sparse_dataset, write_elem
@@ -14,7 +15,6 @@ from scipy import sparse
 
 from lakeloc import console
 from lakeloc.cells.reading.labels import SAMPLE_COLUMNS, match_ids
-from lakeloc.cells.reading.opening import errors_naming
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.records import CELL_ID, CellManifest
@@ -22,6 +22,7 @@ from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset, column_key, match_column, read_index
 from lakeloc.results.predictions import Predictions
+from lakeloc.tabular.errors import errors_naming
 
 COLUMNS = ("cell_type", "cell_type_id", "confidence", "is_unknown", "second_type", "second_confidence", "voted_type")
 

@@ -1,57 +1,13 @@
-"""Genes by name: Ensembl ids and symbols in any letter case meet in one key, offline."""
+"""A list of genes, and how it matches another: by symbol in any letter case, by an outdated name, or as orthologs."""
 
-import gzip
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
+from functools import cached_property
 
 import numpy as np
 
-SPECIES = ("human", "mouse")
-ENSEMBL_ID = re.compile(r"(ENS[A-Z]{0,4}G\d{11})(?:\.\d+)?", re.IGNORECASE)
-GENOME_PREFIX = re.compile(r"^(GRC[hm]\d+|hg\d\d|mm\d+)_+")  # Cell Ranger adds it in a reference of two genomes
-
-
-@cache
-def symbols_by_id(species: str) -> dict[str, str]:
-    fields = gzip.decompress((files(__package__) / f"{species}.tsv.gz").read_bytes()).decode().split()
-    return dict(zip(fields[::2], fields[1::2], strict=True))
-
-
-@cache
-def known_keys(species: str) -> frozenset[str]:
-    return frozenset(key_of(" ".join(symbols_by_id(species).values())).split())
-
-
-def key_of(symbol: str) -> str:
-    """R turns the `-` of a column name into `.`, and Seurat `_` into `-`."""
-    return symbol.strip().upper().replace(".", "-").replace("_", "-")
-
-
-def ensembl_id(name: str) -> str | None:
-    match = ENSEMBL_ID.search(name)
-    return match[1].upper() if match else None
-
-
-def official_symbol(gene_id: str) -> str | None:
-    return symbols_by_id("mouse" if gene_id.startswith("ENSMUS") else "human").get(gene_id)
-
-
-def own_symbol(name: str) -> str:
-    """The symbol in a name, which may also hold an id or a genome: `INS_ENSG00000254647`, `hg19_INS`."""
-    return GENOME_PREFIX.sub("", ENSEMBL_ID.sub("", name).strip()).strip("_|:()- ")
-
-
-def is_known_symbol(name: str) -> bool:
-    key = key_of(own_symbol(name))
-    return any(key in known_keys(species) for species in SPECIES)
-
-
-def recognised_share(names: Sequence[str]) -> float:
-    sample = names[:: max(1, len(names) // 2000)]
-    return sum(bool(ensembl_id(name)) or is_known_symbol(name) for name in sample) / max(1, len(sample))
+from lakeloc.cells.store import gene_tables
+from lakeloc.cells.store.gene_tables import AMBIGUOUS, ensembl_id, key_of, official_symbol
 
 
 @dataclass(frozen=True)
@@ -69,6 +25,25 @@ class Genes:
         symbols = [(id_ and official_symbol(id_)) or name or id_ or "" for id_, name in zip(ids, names, strict=True)]
         return cls(symbols, [name or symbol for name, symbol in zip(names, symbols, strict=True)])
 
+    @cached_property
+    def keys(self) -> list[str]:
+        return list(map(key_of, self.symbols))
+
+    @cached_property
+    def species(self) -> str | None:
+        """As the symbols alone tell it."""
+        return gene_tables.species_of(self.keys)
+
+    @cached_property
+    def current(self) -> list[str]:
+        """The key of each gene's name today, or AMBIGUOUS.
+
+        A name stays as it is if the list has today's name too: it then meant another gene to whoever wrote the list.
+        """
+        present = set(self.keys)
+        found = (gene_tables.current_key(key, self.species) for key in self.keys)
+        return [key if now in present else now for key, now in zip(self.keys, found, strict=True)]
+
     def renamed(self, gene_map: Mapping[str, str]) -> "Genes":
         def symbol(name: str) -> str:
             return official_symbol(gene_id) or gene_id if (gene_id := ensembl_id(name)) else name
@@ -84,16 +59,40 @@ class Genes:
     def positions_in(self, other: "Genes") -> np.ndarray:
         """Where each gene is among the other's, or -1. Duplicates get the same position."""
         position = {key_of(name): i for names in (other.aliases, other.symbols) for i, name in enumerate(names)}
-        position.pop("", None)
-        found = np.array([position.get(key_of(symbol), -1) for symbol in self.symbols], np.int32)
-        taken = set(found.tolist())
-        for i in np.flatnonzero(found < 0):
-            if (by_alias := position.get(key_of(self.aliases[i]), -1)) not in taken:
-                found[i] = by_alias
+        found = np.full(len(self), -1, np.int32)
+        _fill(found, self.keys, position)
+        _fill(found, list(map(key_of, self.aliases)), position)
+        if (found < 0).any() and len(np.unique(found[found >= 0])) < len(other):
+            _fill(found, self.current, {key: i for i, key in enumerate(other.current)})
+        return found
+
+    def orthologs_in(self, other: "Genes", species: str) -> np.ndarray:
+        """As `positions_in`, where these are genes of `species` and the others of the other one.
+
+        Genes with one ortholog between them are summed. A gene with several goes to its namesake, or to the first that
+        is free. Only a gene without any falls back on its spelling.
+        """
+        orthologs, position = gene_tables.orthologs(species), {key: i for i, key in enumerate(other.current)}
+        found, taken = np.full(len(self), -1, np.int32), set[int]()
+        for i in sorted(range(len(self)), key=lambda i: self.current[i] not in position):
+            key = self.current[i]
+            if options := [each for each in orthologs.get(key, []) if each in position]:
+                best = min(options, key=lambda each: (each != key, position[each] in taken))
+                found[i] = position[best]
+                taken.add(position[best])
+        _fill(found, ["" if key in orthologs else key for key in self.current], position)
         return found
 
     def union(self, other: "Genes") -> "Genes":
         """These genes, then each new one of the other's once."""
-        new = {key_of(other.symbols[i]): i for i in np.flatnonzero(other.positions_in(self) < 0) if other.symbols[i]}
+        new = {other.keys[i]: i for i in np.flatnonzero(other.positions_in(self) < 0) if other.symbols[i]}
         added = other.take(np.array(list(new.values())))
         return Genes(self.symbols + added.symbols, self.aliases + added.aliases)
+
+
+def _fill(found: np.ndarray, keys: Sequence[str], position: Mapping[str, int]) -> None:
+    """Gives the genes that have no position yet one that no surer match has taken."""
+    taken = set(found.tolist())
+    for i in np.flatnonzero(found < 0).tolist():
+        if keys[i] not in ("", AMBIGUOUS) and (at := position.get(keys[i], -1)) not in taken:
+            found[i] = at

@@ -9,9 +9,11 @@ from urllib.error import HTTPError
 from urllib.parse import quote
 from urllib.request import Request, urlopen
 
+import numpy as np
 from PIL import Image
 
 from lakeloc.contracts import InputError, StorageError
+from lakeloc.images.reading import decoding
 from lakeloc.images.store import stain, tiles
 from lakeloc.images.store.parts import EncodedImage
 from lakeloc.lake import storage
@@ -76,7 +78,7 @@ def fetch(url: str) -> EncodedImage:
     """Errors name the image."""
     try:
         content = download(url) if storage.is_web(url) else storage.read(url)
-        return _record(tiles.decode(content), len(content))
+        return _record(decoding.decode(content), len(content))
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"{url}: no such file. Correct its path.") from None
     except InputError as error:
@@ -86,5 +88,6 @@ def fetch(url: str) -> EncodedImage:
 def stored_form(image: str | os.PathLike[str] | Image.Image) -> EncodedImage:
     """As an ingest would store it, so that a notebook and a job see the same pixels."""
     if isinstance(image, Image.Image):
-        return _record(image, math.inf)
+        is_deep = image.mode.startswith(("I", "F"))  # Pillow would clip deep greys, not scale them
+        return _record(Image.fromarray(decoding.eight_bits(np.asarray(image))) if is_deep else image, math.inf)
     return fetch(storage.resolve(os.fspath(image), os.getcwd()))

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element, ParseError, iterparse
 from lakeloc.contracts import InputError
 from lakeloc.images.reading.manifest import Entry
 from lakeloc.lake import storage
-from lakeloc.tabular.sheets import reading
+from lakeloc.tabular.errors import errors_naming
 
 SUFFIXES = (".xml", ".xml.gz")
 INTENSITIES = ("negative", "weak", "moderate", "strong")
@@ -14,7 +14,7 @@ Accept = Callable[[dict[str, str | None]], bool]
 
 
 def genes(url: str) -> Iterator[Element]:
-    with reading(url), storage.filesystem(url).open(url, compression="infer") as file:
+    with errors_naming(url), storage.filesystem(url).open(url, compression="infer") as file:
         try:
             for _, element in iterparse(file):
                 if element.tag == "entry":

@@ -2,47 +2,25 @@
 
 import io
 import math
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin
 
 from lakeloc.contracts import InputError
 
 TILE = 256
 OVERVIEW = 700  # of a 3000-pixel core, the central 2200 are then about 512
-MOST_PIXELS = 150_000_000
 MOST_TIMES_THE_SOURCE = 2.8
 QUALITIES = (95, 90, 80, 65, 50, 30)
 SPAN = np.dtype(("<u4", 2))
 
 
-def decode(content: bytes) -> Image.Image:
-    too_large = f"it is over the limit of {MOST_PIXELS:,} pixels. Cut it into cores or regions."
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            image = Image.open(io.BytesIO(content), formats=["JPEG", "PNG", "TIFF"])
-            if image.width * image.height > MOST_PIXELS:
-                raise InputError(too_large)
-            image.load()
-    except Image.DecompressionBombError:
-        raise InputError(too_large) from None
-    except UnidentifiedImageError:
-        raise InputError("it is not a JPEG, PNG or TIFF image. Convert it, or copy it again.") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise InputError(f"it is truncated or damaged ({error}). Copy it again.") from None
-    return image
-
-
 def as_rgb(image: Image.Image) -> Image.Image:
     """What is transparent becomes white, as glass is."""
-    if image.mode.startswith("I") or image.mode == "F":  # Pillow would clip deep greys, not scale them
-        pixels = np.asarray(image, np.float32)
-        return Image.fromarray((pixels * (255 / max(1e-6, pixels.max()))).clip(0).astype(np.uint8)).convert("RGB")
     if image.has_transparency_data:
         return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,82 @@
+"""What lakeloc knows of human and mouse genes, offline. `scripts/make_gene_tables.py` derives the tables of names."""
+
+import gzip
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+from importlib.resources import files
+
+SPECIES = ("human", "mouse")
+ENSEMBL_ID = re.compile(r"(ENS[A-Z]{0,4}G\d{11})(?:\.\d+)?", re.IGNORECASE)
+AMBIGUOUS = "?"
+FEWEST_TELLING_GENES, AGREEMENT = 5, 0.9
+
+
+def _pairs(table: str) -> Iterable[tuple[str, str]]:
+    fields = gzip.decompress((files(__package__) / f"{table}.tsv.gz").read_bytes()).decode().split()
+    return zip(fields[::2], fields[1::2], strict=True)
+
+
+def key_of(symbol: str) -> str:
+    """R turns the `-` of a column name into `.`, and Seurat `_` into `-`."""
+    return symbol.strip().upper().replace(".", "-").replace("_", "-")
+
+
+@cache
+def symbols_by_id(species: str) -> dict[str, str]:
+    return dict(_pairs(species))
+
+
+@cache
+def known_keys(species: str | None = None) -> frozenset[str]:
+    """Of today's symbols. Without a species, of both."""
+    if species is None:
+        return known_keys("human") | known_keys("mouse")
+    return frozenset(key_of(" ".join(symbols_by_id(species).values())).split())
+
+
+@cache
+def other_names(species: str) -> dict[str, str]:
+    """From the key of a former symbol, an alias or an Entrez id, to that of today's symbol or to AMBIGUOUS."""
+    return dict(_pairs(f"{species}_names"))
+
+
+def current_key(key: str, species: str | None) -> str:
+    """A name that is some gene's symbol today always means that gene."""
+    if key in known_keys(species):
+        return key
+    return next(
+        (other_names(each)[key] for each in ([species] if species else SPECIES) if key in other_names(each)), key
+    )
+
+
+@cache
+def orthologs(species: str) -> dict[str, list[str]]:
+    """From the key of each of this species' genes to those of the other's. Not all are one to one."""
+    found = defaultdict(list)
+    for pair in _pairs("orthologs"):
+        own, other = pair if species == "human" else pair[::-1]
+        found[own].append(other)
+    return dict(found)
+
+
+def ensembl_id(name: str) -> str | None:
+    match = ENSEMBL_ID.search(name)
+    return match[1].upper() if match else None
+
+
+def official_symbol(gene_id: str) -> str | None:
+    return symbols_by_id("mouse" if gene_id.startswith("ENSMUS") else "human").get(gene_id)
+
+
+def clear_majority(votes: dict[str, int]) -> str | None:
+    species = max(votes, key=votes.__getitem__)
+    return species if votes[species] >= max(FEWEST_TELLING_GENES, AGREEMENT * sum(votes.values())) else None
+
+
+def species_of(keys: Iterable[str]) -> str | None:
+    """By the symbols that only one of the two has."""
+    keys = set(keys)
+    human, mouse = (keys & known_keys(species) for species in SPECIES)
+    return clear_majority({"human": len(human - mouse), "mouse": len(mouse - human)})

@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import socket
 import subprocess
 import sys
 from unittest.mock import mock_open, patch
@@ -12,12 +13,16 @@ from ray.cluster_utils import AutoscalingCluster, Cluster
 STORE = {"object_store_memory": 300 << 20}
 SMALL = STORE | {"node_ip_address": "127.0.0.1", "dashboard_agent_listen_port": 0}
 PR_SET_CHILD_SUBREAPER = 36
+with socket.create_server(("127.0.0.1", 0)) as _free:
+    GCS_PORT = _free.getsockname()[1]
+LOCAL_NODES = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 
 
 class FromTheWheel(AutoscalingCluster):
     def _generate_config(self, *arguments, **options):
-        """Ray's wheel lacks the example that its configuration starts from."""
-        provider = {"type": "fake_multinode", "use_node_id_as_ip": True}
+        """Ray's wheel lacks the file of defaults for these nodes, so their provider is named as an external one."""
+        provider = {"type": "external", "module": LOCAL_NODES, "use_node_id_as_ip": True}
+        provider["gcs_address"] = f"127.0.0.1:{GCS_PORT}"
         provider |= {"disable_node_updaters": True, "disable_launch_config_check": True}
         example = {"cluster_name": "test", "provider": provider, "head_node_type": "ray.head.default", "auth": {}}
         example |= {"max_workers": 4, "docker": {}, "file_mounts": {}, "cluster_synced_files": []}
@@ -38,7 +43,7 @@ def autoscaling(port):
 
     def only_start(command, **options):
         if "start" in command:  # it would begin with `ray stop`, which ends every Ray on the machine
-            subprocess.run([*command, "--port=0", f"--dashboard-port={port}"], check=True, **options)
+            subprocess.run([*command, f"--port={GCS_PORT}", f"--dashboard-port={port}"], check=True, **options)
 
     with patch("subprocess.check_call", only_start):
         cluster.start()

@@ -68,7 +68,7 @@ class Cli:
                 main()
             except SystemExit as stop:
                 found = stop.code
-        assert found == status, err.getvalue()
+        assert found in (status if isinstance(status, tuple) else [status]), err.getvalue()
         return Outcome(out.getvalue(), err.getvalue())
 
     def refuses(self, *arguments):
@@ -113,8 +113,9 @@ def wait_until(condition, seconds=180):
     return found
 
 
-def stored_cells(dataset):
-    return anndata.concat([store.read_anndata_part(dataset.lake, part) for part in dataset.manifest.parts])
+def stored_cells(dataset, *, each=False):
+    parts = [store.read_anndata_part(dataset.lake, part) for part in dataset.manifest.parts]
+    return parts if each else anndata.concat(parts)
 
 
 def column(dataset, name):

@@ -6,7 +6,9 @@ import anndata
 import pandas as pd
 import pytest
 
+from lakeloc import InputError
 from lakeloc.lake.datasets import LABEL
+from lakeloc.tabular.sheets import read_map
 from tests.support import column, small_cells, write_10x_h5
 
 CELLS = small_cells(6)
@@ -146,3 +148,60 @@ def test_the_hcl_sheet_is_joined_by_position_but_not_once_it_was_sorted(cli, tmp
     assert column(cli.ingest(tmp_path / "HCL_Fig1_adata.h5ad"), LABEL) == TRUTH
     sheet[::-1].to_excel(tmp_path / "HCL_Fig1_cell_Info.xlsx", index=False)
     assert "not in the order" in cli.refuses("ingest", "cells", tmp_path / "HCL_Fig1_adata.h5ad", "--name", "x")
+
+
+def write_mca(folder, samples, listed):
+    """`samples` has each one's barcodes, and `listed` the label of all cells of those that the table has."""
+    rows = []
+    for sample, barcodes in samples.items():
+        names = [f"{sample}_1.{barcode}" for barcode in barcodes]
+        frame = small_cells(len(names)).to_df().T.set_axis(names, axis=1)
+        frame.to_csv(folder / f"{sample}_dge.txt.gz", sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC)
+        rows += [(name, sample, f"{sample}_1", name[-16:], listed[sample]) for name in names if sample in listed]
+    columns = ["Cell.name", "Tissue", "Batch", "Cell.Barcode", "Annotation"]
+    pd.DataFrame(rows, columns=columns).to_csv(folder / "MCA_CellAssignments.csv")
+
+
+def test_mca_files_that_the_table_lacks_get_no_other_samples_labels_and_tissues_leave_the_labels(cli, tmp_path):
+    barcodes = [name[:16] for name in small_cells(40).obs_names]
+    samples = {"Arc": barcodes[:20], "Kidney": barcodes[:20], "Lung": barcodes[18:38], "Thymus": barcodes[38:]}
+    write_mca(tmp_path, samples, {"Kidney": "B cell(Kidney)", "Lung": "B cell(Lung)"})
+    dataset = cli.ingest(tmp_path)
+    assert column(dataset, LABEL) == [None] * 20 + ["B cell"] * 40 + [None] * 2
+    assert column(dataset, "Annotation")[20] == "B cell(Kidney)" and column(dataset, "tissue")[0] == "Arc"
+
+
+def test_barcodes_that_two_samples_share_by_chance_give_no_label(cli, tmp_path):
+    listed, other = small_cells(40, seed=1), small_cells(40, seed=2)
+    other.obs_names = [*listed.obs_names[:2], *other.obs_names[2:]]
+    files = [write_10x_h5(cells, tmp_path, f"GSM{number}.h5") for number, cells in enumerate([other, listed])]
+    listed.obs[["cell_type"]].rename(index="ctrl_{}".format).to_csv(tmp_path / "l.csv")
+    assert column(cli.ingest(*files, "--labels", tmp_path / "l.csv"), LABEL) == [None] * 40 + [*listed.obs["cell_type"]]
+
+
+def test_an_hcl_table_with_a_tissue_in_its_labels_and_bytes_that_are_not_utf_8(cli, tmp_path):
+    CELLS.to_df().T.to_csv(tmp_path / "AdultLung1.rawdge.txt.gz", sep=" ", index_label=False)
+    labels = ["B cell(Adult-Lung)", "Endothelial cell (APC)", "β cell"] * 2
+    table = pd.DataFrame({"Cell_id": "AdultLung_1." + CELLS.obs_names.str[:16], "Celltype": labels})
+    table.to_csv(tmp_path / "Adult-Lung1_rmbatchAnno.csv", encoding="gbk")
+    dataset = cli.ingest(tmp_path)
+    assert column(dataset, LABEL)[:2] == ["B cell", "Endothelial cell (APC)"]
+    assert "not UTF-8" in dataset.manifest.warnings[0]
+
+
+def test_one_label_in_several_spellings(cli, tmp_path):
+    adata = small_cells(8)
+    adata.obs["cell_type"] = ["na\u00efve", "nai\u0308ve", "Beta", "beta", "beta.", "CD4+ T", "CD4- T", "-2147483648"]
+    adata.write_h5ad(tmp_path / "a.h5ad")
+    manifest = cli.ingest(tmp_path / "a.h5ad").manifest
+    (warning,) = manifest.warnings
+    assert manifest.labels["naïve"] == 2 and sum(manifest.labels.values()) == 7
+    assert all(repr(name) in warning for name in ("Beta", "beta", "beta.")) and "CD4" not in warning
+
+
+def test_a_map_may_have_more_columns_if_its_header_names_the_two(tmp_path):
+    (path := tmp_path / "map.csv").write_text("note,To,From\nsure,beta,B cell\n,alpha,A cell\nopen,,C cell\n")
+    assert read_map(str(path)) == {"B cell": "beta", "A cell": "alpha"}
+    path.write_text("a,b,c\nB cell,beta,sure\n")
+    with pytest.raises(InputError, match="`from` and `to`"):
+        read_map(str(path))

@@ -12,7 +12,7 @@ import lakeloc
 from benchmarks.training import trained
 from lakeloc.api import CellModel
 from lakeloc.cells.reading.values import detect_values
-from lakeloc.cells.store.gene_tables import symbols_by_id
+from lakeloc.cells.store.gene_tables import orthologs, symbols_by_id
 from tests.simulated import as_mouse
 from tests.support import WRITERS, small_cells
 
@@ -146,3 +146,40 @@ def test_another_species_gets_a_warning(cli, query, exported, tmp_path):
     cli.ingest(tmp_path / "a.h5ad")
     assert "is mouse, and" in cli("annotate", "cells", "--model", exported).err
     assert cli.table("runs").query("kind == 'annotate'")["species"].item() == "mouse"
+
+
+def test_a_mouse_study_finds_more_of_a_human_models_genes_than_by_spelling(cli, query, exported, tmp_path):
+    mouse = {own: other[0].capitalize() for own, other in orthologs("human").items()}
+    query = query[:, query.var_names.isin(mouse)].copy()
+    n_respelt = sum(mouse[name].upper() != name for name in query.var_names)
+    n_shared = query.var_names.isin(lakeloc.load_model(exported).card["genes"]).sum()
+    query.var_names = query.var_names.map(mouse)
+    query.write_h5ad(tmp_path / "a.h5ad")
+    assert "through their orthologs" in cli("annotate", tmp_path / "a.h5ad", "--model", exported).err
+    assert cli.table("runs")["genes_found"].max() >= n_shared - 0.1 * n_respelt and n_respelt > 50
+    assert cli.metric("accuracy", "all") == 1
+
+
+def test_shallow_counts_that_a_correction_made_fractional_are_linear(query):
+    rng, counts = np.random.default_rng(0), query.X[:, query.X.max(0).toarray().ravel() < 80]
+    counts.data = rng.binomial(counts.data.astype(int), 0.15).astype(np.float32)
+    counts.eliminate_zeros()
+    counts.data *= rng.uniform(0.8, 1, counts.nnz).astype(np.float32)
+    assert counts.max() < 25 and detect_values(counts).kind == "linear"
+    assert detect_values(scaled_to(counts, 1e4).log1p()[:, ::2]).kind == "log1p"
+
+
+def test_values_that_fit_two_readings_ask_for_the_flag():
+    values = sparse.random(50, 4000, 0.5, "csr", rng=0)
+    values.data = np.minimum(0.5 / values.data**0.5, 6)
+    with pytest.raises(lakeloc.InputError, match=r"fit both.*--values"):
+        detect_values(values)
+    assert detect_values(values, "linear").kind == "linear"
+
+
+def test_features_that_are_no_genes_do_not_decide_the_kind(cli, query, tmp_path):
+    for name, level in (("counted", 900), ("centred", -1.5)):
+        values = sparse.hstack([scaled_to(query.X, 1e4).log1p(), np.full((len(query), 3), level)], "csr")
+        var = pd.DataFrame(index=[*query.var_names, "AB_CD4", "AB_CD14", "AB_IgG1"])
+        anndata.AnnData(values, query.obs, var).write_h5ad(tmp_path / f"{name}.h5ad")
+        assert cli.ingest(tmp_path / f"{name}.h5ad").manifest.files[0].values == "log1p"

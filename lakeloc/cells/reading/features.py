@@ -17,6 +17,7 @@ from lakeloc.lake.datasets import match_column
 
 GENE_EXPRESSION = "Gene Expression"
 RHAPSODY_ANTIBODY = re.compile(r"[|.-]pAbO$")
+ENTREZ_HEADER = re.compile("entrez|ncbi|gene.?id", re.IGNORECASE)
 MONTH = "(?:Jan|Feb|M[aä]r|Mrz|Apr|Ma[yi]|Jun|Jul|Aug|Sep|O[ck]t|Nov|De[cz])"
 NUMERIC_DATE = r"\d{4}-\d\d-\d\d( .*)?|\d\d?[/.]\d\d?[/.]\d{2,4}"
 EXCEL_DATE = re.compile(rf"\d\d?[-. /]+{MONTH}(-\d+)?|{MONTH}-\d\d|{NUMERIC_DATE}", re.IGNORECASE)
@@ -52,7 +53,8 @@ def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, ge
     if not len(kept := _declared_genes(var)):
         raise InputError("it has antibodies, and no genes. Give the matrix of gene expression.")
     index = [str(name) for name in var.index[kept]]
-    columns = (_text(var[column].iloc[kept]) for column in var.columns if var[column].dtype.kind in "Oiu")
+    named = (name for name in var.columns if var[name].dtype.kind == "O" or ENTREZ_HEADER.search(str(name)))
+    columns = (_text(var[name].iloc[kept]) for name in named)
     spellings = [gene_names.undecorated(names) for names in (index, *filter(_mostly_distinct, columns))]
     ids, symbols, entrez = _ids_and_symbols([each.names for each in spellings])
     prefixes = np.array(next((each.prefixes for each in spellings if any(each.prefixes)), [""] * len(kept)))

@@ -68,13 +68,18 @@ def undecorated(names: Sequence[str]) -> Undecorated:
     first = max(found, key=lambda first: len(found[first]))
     if len(found[first]) < max(2, PLAIN_SHARE * len(some)):
         return as_they_are
-    n_after = Counter(len(own) - end for own, end in zip(tokens, ends[first], strict=True) if end).most_common(1)[0][0]
+    suffixes = [own[end - 1 :] for own, end in zip(tokens, ends[first], strict=True) if end]
+    n_after = Counter(len(own) - 1 for own in suffixes).most_common(1)[0][0]
+    separator = Counter(own[0].string[own[0].end() :][:1] for own in suffixes).most_common(1)[0][0]
     bare, prefixes = [], []
     for name in names:
         own = list(TOKEN.finditer(name))
-        # Without a suffix, a name such as `MIR155-HG9` stays whole, and does not become the gene that it starts with.
-        end = (n_after and _end_of_gene(own, first)) or len(own) - n_after
-        bare.append(_joined(own, first, end) if end > first else name)
+        if len(own) <= first:
+            bare.append(name)
+        elif separator not in ("", "-", "."):  # no symbol holds it, so the suffixes may differ in length
+            bare.append(name[own[first].start() :].partition(separator)[0])
+        else:
+            bare.append(_joined(own, first, max(first + 1, len(own) - n_after)))
         prefixes.append(_joined(own, 0, first) if 0 < first < len(own) else "")
     counts = Counter(prefixes)
     shared = {prefix for prefix, n in counts.items() if prefix and n >= max(2, len(names) / 20)}

@@ -1,0 +1,201 @@
+"""The folders that counting pipelines write, and archives of them. Each sample's cells are read once."""
+
+import gzip
+import shutil
+import tarfile
+
+import anndata
+import pandas as pd
+import pytest
+import yaml
+from scipy import io, sparse
+
+from tests.support import column, small_cells, stored_cells, write_10x_h5, write_mtx
+
+A, B, RAW = small_cells(7, seed=1), small_cells(9, seed=2), small_cells(30, seed=3)
+NOT_CELLS = "gene,p_value\nINS,0.5\nGCG,0.1\n"
+
+
+def put(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(gzip.compress(content.encode()) if name.endswith(".gz") else content.encode())
+
+
+def both_forms(cells, folder, name):
+    write_mtx(cells, folder, name)
+    write_10x_h5(cells, folder, f"{name}.h5")
+
+
+def cells_in_rows(matrix, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    io.mmwrite(path, sparse.coo_matrix(matrix), symmetry="general")
+
+
+def lines(names):
+    return "".join(f"{name}\n" for name in names)
+
+
+def count(folder):
+    for name, cells in (("a", A), ("b", B)):
+        both_forms(cells, outs := folder / name / "outs", "filtered_feature_bc_matrix")
+        both_forms(RAW, outs, "raw_feature_bc_matrix")
+        put(outs, {"analysis/diffexp/graphclust/differential_expression.csv": NOT_CELLS, "molecule_info.h5": ""})
+        put(folder / name, {"SC_RNA_COUNTER_CS/fork0/chunk.h5": "", f"{name}.mri.tgz": ""})
+
+
+def multi(folder):
+    for name, cells in (("a", A), ("b", B)):
+        both_forms(cells, own := folder / f"outs/per_sample_outs/{name}/count", "sample_filtered_feature_bc_matrix")
+        both_forms(RAW, own, "sample_raw_feature_bc_matrix")
+        put(own, {"sample_filtered_barcodes.csv": "GRCh38,AAAC-1\n"})
+    both_forms(RAW, folder / "outs/multi/count", "raw_feature_bc_matrix")
+    put(folder / "outs", {"config.csv": "[gene-expression]\nreference,/ref\n"})
+
+
+def aggr(folder):
+    cells = anndata.concat([A, B])
+    cells.obs_names = [*A.obs_names, *B.obs_names.str.replace("-1", "-2")]
+    both_forms(cells, folder / "outs/count", "filtered_feature_bc_matrix")
+    put(folder / "outs", {"aggregation.csv": "sample_id,molecule_h5,condition\na,/a.h5,sick\nb,/b.h5,well\n"})
+
+
+def space_ranger(folder):
+    header = "barcode,in_tissue,array_row,array_col,pxl_row_in_fullres,pxl_col_in_fullres\n"
+    for name, cells, table in (("a", A, "tissue_positions.csv"), ("b", B, "tissue_positions_list.csv")):
+        both_forms(cells, folder / name, "filtered_feature_bc_matrix")
+        both_forms(RAW, folder / name, "raw_feature_bc_matrix")
+        rows = lines(f"{cell},1,{number},0,10,20" for number, cell in enumerate(cells.obs_names))
+        put(folder / name, {f"spatial/{table}": header * (name == "a") + rows, "spatial_enrichment.csv": NOT_CELLS})
+
+
+def xenium(folder):
+    for name, cells in (("a", A), ("b", B)):
+        both_forms(cells, folder / name, "cell_feature_matrix")
+        table = pd.DataFrame({"cell_id": cells.obs_names, "x_centroid": range(len(cells))})[::-1].to_csv(index=False)
+        others = ("transcripts.csv.gz", "cell_boundaries.csv.gz", "cell_feature_matrix.zarr.zip", "analysis.tar.gz")
+        put(folder / name, {"cells.csv.gz": table} | dict.fromkeys(others, NOT_CELLS))
+
+
+def rhapsody(folder):
+    names = [f"{gene}|NM_{number:06}.1|Reference_end" for number, gene in enumerate(A.var_names)]
+    table = A.to_df().set_axis(names, axis=1).assign(**{"CD3|CD3E|AHS0033|pAbO": 50}).rename_axis("Cell_Index")
+    banner = "####################\n## Sample: a\n## Reference: one.fasta,two.fasta\n####################\n"
+    kinds = (
+        "RSEC_MolsPerCell.csv",
+        "DBEC_MolsPerCell.csv",
+        "RSEC_ReadsPerCell.csv",
+        "RSEC_MolsPerCell_Unfiltered.csv.gz",
+    )
+    put(folder, {f"a_{kind}": banner + table.to_csv() for kind in kinds})
+    for name, cells in (("b_RSEC_MolsPerCell_MEX", B), ("b_RSEC_MolsPerCell_Unfiltered_MEX", RAW)):
+        shutil.make_archive(folder / name, "zip", plain := write_mtx(cells, folder, "plain"))
+        shutil.rmtree(plain)
+    put(folder, {"b_Seurat.rds": "", "b.h5mu": "", "b_Bioproduct_Stats.csv": NOT_CELLS})
+
+
+def starsolo(folder):
+    for prefix, cells in (("a/", A), ("b_", B)):
+        for name in ("Gene/raw", "Gene/filtered", "GeneFull/raw", "GeneFull/filtered", "SJ/raw"):
+            write_mtx(cells if name == "GeneFull/filtered" else RAW, folder, f"{prefix}Solo.out/{name}")
+        put(folder, {f"{prefix}SJ.out.tab": NOT_CELLS, f"{prefix}Solo.out/Gene/Summary.csv": NOT_CELLS})
+
+
+def kallisto(folder):
+    for name, cells, total in (("a", A, ""), ("b", B, ".total")):
+        for kind, own in (("filtered", cells), ("unfiltered", RAW)):
+            cells_in_rows(own.X, (counts := folder / name / f"counts_{kind}") / f"cells_x_genes{total}.mtx")
+            cells_in_rows(own.X * 0, counts / "cells_x_genes.nascent.mtx")
+            put(
+                counts,
+                {"cells_x_genes.barcodes.txt": lines(own.obs_names), "cells_x_genes.genes.txt": lines(own.var_names)},
+            )
+        put(folder / name, {"transcripts.txt": "ENST1\n", "10x_version3_whitelist.txt": "AAAC\n"})
+
+
+def alevin_fry(folder):
+    for name, cells in (("a", A), ("b/af_quant", B)):
+        cells_in_rows(cells.X, (own := folder / name / "alevin") / "quants_mat.mtx")
+        put(own, {"quants_mat_rows.txt": lines(cells.obs_names), "quants_mat_cols.txt": lines(cells.var_names)})
+        put(folder / name, {"featureDump.txt": NOT_CELLS})
+
+
+def parse(folder):
+    everything = anndata.concat({"a": A, "b": B}, label="sample")
+    for name, cells in (("all-sample", everything), ("a", everything[:7]), ("b", everything[7:])):
+        for kind in ("filtered", "unfiltered"):
+            cells_in_rows(cells.X, (own := folder / name / f"DGE_{kind}") / "count_matrix.mtx")
+            genes = pd.DataFrame({"gene_id": "", "gene_name": cells.var_names, "genome": "hg38"}).to_csv(index=False)
+            put(
+                own, {"all_genes.csv": genes, "cell_metadata.csv": cells.obs[["sample"]].to_csv(index_label="bc_wells")}
+            )
+        put(folder / name, {"report/analysis_summary.csv": NOT_CELLS})
+
+
+def cellbender(folder):
+    for name, cells in (("a", A), ("b", B)):
+        for ending, own in (("_filtered.h5", cells), (".h5", RAW)):
+            write_10x_h5(own, folder, f"{name}/{name}{ending}")
+        write_10x_h5(RAW, folder, f"{name}/raw_feature_bc_matrix.h5")
+        others = (f"{name}_posterior.h5", f"{name}_metrics.csv", f"{name}_cell_barcodes.csv", "ckpt.tar.gz")
+        put(folder / name, dict.fromkeys(others, NOT_CELLS))
+
+
+def geo(folder):
+    """An archive for each sample, inside the series' archive."""
+    write_mtx(A, folder / "plain")
+    inner = shutil.make_archive(folder / "a", "gztar", folder / "plain")
+    with gzip.open(folder / "b.h5.gz", "wb") as file:
+        file.write(write_10x_h5(B, folder / "plain").read_bytes())
+    with tarfile.open(folder / "GSE1_RAW.tar", "w") as archive:
+        for path in (inner, folder / "b.h5.gz"):
+            archive.add(path, str(path).rpartition("/")[2])
+    shutil.rmtree(folder / "plain")
+    for name in ("a.tar.gz", "b.h5.gz"):
+        (folder / name).unlink()
+
+
+LAYOUTS = count, multi, aggr, space_ranger, xenium, rhapsody, starsolo, kallisto, alevin_fry, parse, cellbender, geo
+
+
+@pytest.mark.parametrize("write", LAYOUTS)
+def test_each_sample_is_read_once_under_its_name(cli, tmp_path, write):
+    (folder := tmp_path / "study").mkdir()
+    write(folder)
+    dataset = cli.ingest(folder)
+    assert column(dataset, "sample") == ["a"] * 7 + ["b"] * 9
+    stored = [cells.X for cells in (A, B)]
+    assert (sparse.vstack([part.X for part in stored_cells(dataset, each=True)]) != sparse.vstack(stored)).nnz == 0
+    told = {aggr: ("condition", "sick"), space_ranger: ("array_row", "1"), xenium: ("x_centroid", "1")}
+    if write in told:
+        assert column(dataset, told[write][0])[1] == told[write][1]
+
+
+def test_what_is_not_read_is_listed(cli, tmp_path):
+    multi(folder := tmp_path / "run")
+    put(folder, {"notes.docx": ""})
+    listed = cli("ingest", "cells", folder, "--name=x").err.partition("these are not read: ")[2].splitlines()[0]
+    assert {"notes.docx", "outs/config.csv", "outs/multi/"} <= set(listed.split(", "))
+    assert "a/count/sample_raw_feature_bc_matrix.h5" in listed and "filtered_feature_bc_matrix.h5" not in listed
+
+
+def test_matrices_that_are_merely_called_sample_are_read(cli, tmp_path):
+    write_10x_h5(A, tmp_path / "study", "sample_1.h5")
+    B.to_df().to_csv(tmp_path / "study/sample_2.csv")
+    put(tmp_path / "study", {"samples.csv": "sample,condition\n1,sick\n"})
+    assert column(cli.ingest(tmp_path / "study"), "sample") == ["sample_1"] * 7 + ["sample_2"] * 9
+
+
+def test_alevin_frys_three_kinds_of_counts_are_one_gene(cli, tmp_path):
+    cells_in_rows(sparse.hstack([A.X] * 3), tmp_path / "alevin/quants_mat.mtx")
+    names = [gene + kind for kind in ("", "-U", "-A") for gene in A.var_names]
+    put(tmp_path / "alevin", {"quants_mat_rows.txt": lines(A.obs_names), "quants_mat_cols.txt": lines(names)})
+    assert "24 duplicate genes are summed" in cli.ingest(tmp_path / "alevin").manifest.files[0].notes
+
+
+@pytest.mark.parametrize(("write", "items"), [(multi, ["run/outs"]), (xenium, ["run/a", "run/b"]), (parse, ["run"])])
+def test_a_run_in_the_inbox_is_one_item(cli, tmp_path, write, items):
+    write(tmp_path / "lake/inbox/run")
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump({"kind": "annotate-new", "settle_seconds": 0}))
+    planned = cli("submit", tmp_path / "job.yaml", "--dry-run").out
+    assert [line.split()[0] for line in planned.splitlines() if "→" in line] == items

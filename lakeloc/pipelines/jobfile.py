@@ -1,5 +1,6 @@
 """Job files: YAML, by path or by the name of one that ships with lakeloc."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import yaml
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
+from lakeloc.tabular.sheets import without_fence
 
 MOST_BYTES, MOST_VALUES, DEEPEST = 8 << 20, 100_000, 30
 _PACKAGE = Path(__file__).parents[1]
@@ -58,7 +60,13 @@ def parse_yaml(text: str, origin: str) -> Any:
         return yaml.load(text, _TextLoader)
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
-        raise InputError(f"{origin} is not valid YAML: {problem}. Correct it; indent with spaces, not tabs.") from None
+        raise InputError(f"{origin} is not valid YAML: {problem}. Correct it.") from None
+
+
+def _as_typed(text: str) -> str:
+    """Editors indent with tabs, and web pages have no-break spaces where YAML wants plain ones."""
+    blanks = re.compile(r"^[ \t\u00a0]+|(?<=[:-])\u00a0", re.MULTILINE)
+    return blanks.sub(lambda found: found[0].replace("\u00a0", " ").expandtabs(2), without_fence(text))
 
 
 def shipped_names() -> list[str]:
@@ -74,7 +82,7 @@ def read_job(job: str) -> dict[str, Any]:
     with errors_naming(url):
         if len(text := storage.read(url, 0, MOST_BYTES + 1)) > MOST_BYTES:
             raise InputError(f"it is over the limit of {MOST_BYTES >> 20} MiB for a job file. Is it the right file?")
-        content = parse_yaml(text.decode("utf-8-sig"), job)
+        content = parse_yaml(_as_typed(text.decode("utf-8-sig")), job)
     if not isinstance(content, dict):
         raise InputError(f"{job} holds no keys. Start it with a line such as `kind: train`.")
     return content

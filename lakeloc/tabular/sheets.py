@@ -44,6 +44,11 @@ class Sheet:
         return self.rows[column]
 
 
+def without_fence(text: str) -> str:
+    """Text that was copied from a chat or a web page may come between two lines of backticks."""
+    return re.sub(r"\A\s*```\w*|```\s*\Z", "", text) if text[:100].lstrip().startswith("```") else text
+
+
 def tidy(text: str) -> str:
     """Without stray spaces and line breaks."""
     return " ".join(text.replace("\0", " ").split())
@@ -145,6 +150,7 @@ def _header_position(rows: list[list[str]], expect: str | None) -> int:
 
 
 def _text_rows(url: str, text: str, expect: str | None) -> list[tuple[int, list[str]]]:
+    text = without_fence(text)
     declared = re.match(r'"?sep=(.)"?\s*[\r\n]', text)  # Excel's own hint
 
     def reader(content: str, delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:

@@ -30,6 +30,7 @@ TABLES = {
     "one unnamed kind of label": "cell,mine\n" + lines("{},{}\n"),
     "ids without their suffix": "cell,cell_type\n" + lines("{:.16},{}\n"),
     "ids as R rewrites them": "cell,cell_type\n" + lines("{:.16}.1,{}\n"),
+    "copied from a web page": "```csv\ncell,cell_type\n" + lines("{},{}\n") + "```\n",
     "a row twice": "cell,cell_type\n" + lines("{},{}\n", PAIRS + PAIRS[:1]),
 }
 

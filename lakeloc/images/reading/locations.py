@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from unicodedata import normalize
 
 from lakeloc.contracts import InputError, short_list
 from lakeloc.images.reading import hpa_xml
@@ -66,7 +67,7 @@ class Vocabulary:
 
     def __call__(self, entry: Entry) -> Entry:
         names = set()
-        for name in entry.locations:
+        for name in (normalize("NFKC", name).rstrip(".") for name in entry.locations):
             if name.casefold() not in self.known:
                 name = self._first_spelling.setdefault(name.casefold(), name)
                 self.unknown[name] += 1

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
@@ -19,7 +18,6 @@ from sklearn.svm import LinearSVC
 from benchmarks.cells import SEEDS, by_query, for_peers, macro_f1, pairs, predict, stored, study
 from benchmarks.common import celltypist_command, publish, published
 from benchmarks.training import trained
-from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 
 
@@ -61,11 +59,9 @@ def celltypist(reference, queries, seed, folder):
 def own_models(lake, reference, seed):
     model, _ = trained(lake, stored(lake, reference), seed=seed, test_fraction=0)
     yield "**lakeloc**", model
-    uncut = model.card.model_copy(update={"settings": replace(model.card.settings, sure_above=1.1)})
-    yield "lakeloc, transformer on every cell", StoredModel(model.folder, uncut)
     yield (
-        "lakeloc without its transformer",
-        trained(lake, stored(lake, reference), seed=seed, test_fraction=0, settings={"depth": 0})[0],
+        "lakeloc, `transformer` preset",
+        trained(lake, stored(lake, reference), seed=seed, test_fraction=0, preset="transformer")[0],
     )
 
 

@@ -3,6 +3,7 @@
 train REFERENCE.h5ad MODEL.pkl default|selection SEED
 predict MODEL.pkl QUERY.h5ad LABELS.txt [REPEATS]
 label MODEL.pkl QUERY.h5ad LABELLED.h5ad
+compare FOLDER 0|1    # from its reference.h5ad and query.h5ad to a file of labels for each peer; 1 adds SingleR
 """
 
 import sys
@@ -19,6 +20,7 @@ def train(reference, model, variant, seed):
     adata = anndata.read_h5ad(reference)
     np.random.seed(int(seed))
     options = {"feature_selection": variant == "selection", "random_state": int(seed), "n_jobs": -1}
+    options["top_genes"] = min(300, (adata.X.sum(0) > 0).sum() - 1)  # its default, unless a panel has fewer
     celltypist.train(adata, "cell_type", check_expression=False, **options).write(model)
 
 
@@ -37,5 +39,21 @@ def label(model, query, labelled):
     celltypist.annotate(query, model).to_adata().write_h5ad(labelled)
 
 
+def compare(folder, with_singler):
+    for variant, name in (("default", "CellTypist"), ("selection", "CellTypist, feature selection")):
+        train(f"{folder}/reference.h5ad", f"{folder}/model.pkl", variant, 0)
+        predict(f"{folder}/model.pkl", f"{folder}/query.h5ad", f"{folder}/{name}.txt")
+    if int(with_singler):
+        import singler
+
+        reference, query = (anndata.read_h5ad(f"{folder}/{name}.h5ad") for name in ("reference", "query"))
+        genes, labels = list(query.var_names), list(reference.obs["cell_type"])
+        found = singler.annotate_single(
+            query.X.T.toarray(), reference.X.T.toarray(), labels, test_features=genes, ref_features=genes
+        )
+        with open(f"{folder}/SingleR.txt", "w") as file:
+            file.writelines(f"{label}\n" for label in found.column("best"))
+
+
 if __name__ == "__main__":
-    {"train": train, "predict": predict, "label": label}[sys.argv[1]](*sys.argv[2:])
+    {"train": train, "predict": predict, "label": label, "compare": compare}[sys.argv[1]](*sys.argv[2:])

@@ -46,5 +46,7 @@ def celltypist_command(*arguments):
     home = Path(os.environ.get("CELLTYPIST_ENV", ROOT / ".tools/celltypist"))
     if not (home / "bin/celltypist").exists():
         subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([home / "bin/pip", "install", "-q", "celltypist==1.7.1", "scikit-learn<1.8"], check=True)
+        subprocess.run(
+            [home / "bin/pip", "install", "-q", "celltypist==1.7.1", "scikit-learn<1.8", "singler"], check=True
+        )
     return [str(part) for part in (home / "bin/python", ROOT / "benchmarks/celltypist_peer.py", *arguments)]

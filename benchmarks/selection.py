@@ -26,8 +26,6 @@ REFERENCES = (
 SHIFTS = ("as they are", "a fifth of the depth", "another platform", "a panel of 1,500 genes")
 PUBLISHED = {
     "default": {},
-    "without the transformer": {"depth": 0},
-    "transformer on every cell": {"sure_above": 1.1},
     "log inputs": {"inputs": "log"},
     "no augmentation": dict.fromkeys(("ambient", "jitter", "thinning", "gene_drop", "panel_share"), 0),
 }

@@ -8,7 +8,9 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks.cells import SEEDS, by_query, calibration_error, pairs, predict, stored, study
 from benchmarks.common import markdown, publish
+from benchmarks.judging import Judge, true_terms
 from benchmarks.training import trained
+from lakeloc.cells.store import ontology
 from lakeloc.evaluation.splits import TEST
 from lakeloc.lake.root import Lake
 
@@ -27,12 +29,17 @@ def other_studies(lake):
                 frame = predict(model, study(query))[known]
                 found["calibration error"][query].append(calibration_error(truth[known], frame))
                 found["known cells flagged unknown"][query].append(frame["is_unknown"].mean())
+                judge = Judge(model.card, truth[known])
+                right, finest = judge.resolved(frame)
+                found["resolved to the true type or an ancestor"][query].append(right)
+                found["resolved to the true type itself"][query].append(finest)
+                found["resolved to a wrong type"][query].append(frame["resolved_type"].notna().mean() - right)
     return by_query("", found)
 
 
 def left_out_types(lake):
     adata, dataset, rows = study(PANCREAS), stored(lake, PANCREAS), []
-    truth = adata.obs["cell_type"].to_numpy()
+    terms = true_terms(truth := adata.obs["cell_type"].to_numpy())
     for label in LEFT_OUT:
         model, splits = trained(lake, dataset, where=[f"cell_type!={label}"])
         frame, known, novel = predict(model, adata), splits == TEST, truth == label
@@ -44,7 +51,7 @@ def left_out_types(lake):
         rows.append(
             [
                 auroc,
-                flagged[novel].mean(),
+                (flagged | frame["resolved_type_id"].isin(ontology.ancestry(terms[label])))[novel].mean(),
                 flagged[known].mean(),
                 before[known].mean(),
                 after[known].mean(),

@@ -18,7 +18,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import runs_table
 from lakeloc.pipelines.naming import name_for, stored_name, typed_dataset, typed_path
 from lakeloc.results.model import Location, Model, as_frame
-from lakeloc.spec import OnDataset, parse_spec
+from lakeloc.spec import parse_spec
 
 __all__ = ["CellModel", "ImageModel", "Model", "load_model", "read_table", "run", "train"]
 
@@ -32,11 +32,13 @@ def train(
     labels: Location | None = None,
     layer: str | None = None,
     values: ValueKind | None = None,
+    profiles: bool = False,
     skip_bad: bool = False,
+    terms: Location | None = None,
     where: str | Sequence[str] = (),
     split_by: str | None = None,
     test_fraction: float = 0.2,
-    preset: Literal["default", "paper", "tiny"] | None = None,
+    preset: Literal["default", "transformer", "paper", "tiny"] | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     from_model: Location | None = None,
@@ -51,18 +53,22 @@ def train(
     with the same data and arguments, it returns the stored model at once.
 
     Args:
-        data: An AnnData, in memory or backed; the path of a file or folder; or the name of a stored dataset.
+        data: An AnnData, in memory or backed; the path of a file or folder; or the name of a stored dataset. A
+            list of these trains one model on several studies, which the column `study` then tells apart.
         model: The new model's name, of lower-case letters, digits, - and _.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
         label_column: The column that holds the cell types. The default is the first with a usual name for them.
         labels: The path of a table of labels, which is joined by cell id, or for images by gene.
         layer: "X", "raw" or a layer's name. The default is the matrix with the most genes, and counts before logs.
         values: What the matrix holds, such as "counts" or "log1p". By default, the values themselves tell.
+        profiles: Each row is the mean of a cluster, and training draws cells from it.
         skip_bad: Leave out images that cannot be read, and go on.
+        terms: The path of a table that gives each label's term in the Cell Ontology, as `lakeloc terms` writes it.
         where: Conditions on the metadata, such as "tissue=lung". Only rows that meet them all are used.
         split_by: A column, such as the donor. All rows with one of its values are either trained on or tested on.
         test_fraction: The share of the rows that is held out for the score.
-        preset: The settings to start from: "default", "paper" (the published network, for a GPU) or "tiny".
+        preset: The settings to start from: "default", "transformer" (for cells: it adds a small one), "paper" (the
+            published network, for a GPU) or "tiny".
         settings: Changes to the preset, such as {"steps": 2000}.
         seed: Decides the split and the first weights.
         from_model: A model to fine-tune: its name, or an exported one's path.
@@ -78,7 +84,13 @@ def train(
     from lakeloc.pipelines.ingest import ingest
 
     opened = Lake.at(lake)
-    reading = {"label_column": label_column, "layer": layer, "values": values, "skip_bad": skip_bad}
+    reading = {
+        "label_column": label_column,
+        "layer": layer,
+        "values": values,
+        "skip_bad": skip_bad,
+        "profiles": profiles,
+    }
     reading = {key: value for key, value in reading.items() if value}
     reading |= {"labels": typed_path(opened, os.fspath(labels))} if labels else {}
     if isinstance(from_model, os.PathLike):
@@ -88,21 +100,28 @@ def train(
     keys = {
         "kind": "train", "dataset": "unnamed", "model": model, "where": where, "split_by": split_by, "seed": seed,
         "test_fraction": test_fraction, "preset": preset, "settings": settings, "from": from_model, "engine": engine,
-        "device": device, "workers": workers, "force": force,
+        "device": device, "workers": workers, "force": force, "terms": terms and typed_path(opened, os.fspath(terms)),
     }  # fmt: skip
-    spec = cast(OnDataset, parse_spec(keys, "lakeloc.train"))
-    if is_anndata(data):
-        sources = [f"AnnData for {model}"]
-        own = {"kind": "ingest-cells", "name": name_for(opened, sources, claim=True), "sources": sources}
-        stored = ingest(opened, cast(Any, parse_spec(own | reading, "lakeloc.train")), held=data)
-        spec = spec.with_keys(dataset=stored.dataset_reference)
-    elif isinstance(data, str | os.PathLike):
-        dataset = os.path.abspath(data) if isinstance(data, os.PathLike) else typed_dataset(opened, data)
-        if reading and not is_path(dataset):
+    parse_spec(keys, "lakeloc.train")  # before anything is stored
+
+    def stored_or_path(each: Any, title: str) -> str:
+        if is_anndata(each):
+            own = {"kind": "ingest-cells", "name": name_for(opened, [title], claim=True), "sources": [title]}
+            return ingest(opened, cast(Any, parse_spec(own | reading, "lakeloc.train")), held=each).dataset_reference
+        if not isinstance(each, str | os.PathLike):
+            raise InputError(f"data is a {type(each).__name__}. Give an AnnData, a path or a dataset's name.")
+        dataset = os.path.abspath(each) if isinstance(each, os.PathLike) else typed_dataset(opened, each)
+        if reading and not is_path(dataset) and each is data:
             raise InputError(f"{next(iter(reading))} tells how to read files, and {dataset} names a dataset.")
-        spec = cast(OnDataset, parse_spec(keys | {"dataset": dataset, "ingest": reading or None}, "lakeloc.train"))
+        return dataset
+
+    if isinstance(data, list | tuple) and data:
+        references = [stored_or_path(each, f"AnnData {n} for {model}") for n, each in enumerate(data, start=1)]
+        keys |= {"dataset": None, "references": references, "ingest": reading or None}
     else:
-        raise InputError(f"data is a {type(data).__name__}. Give an AnnData, a path or a dataset's name.")
+        keys |= {"dataset": (dataset := stored_or_path(data, f"AnnData for {model}"))}
+        keys |= {"ingest": reading} if reading and is_path(dataset) else {}
+    spec = parse_spec(keys, "lakeloc.train")
     return load_model(f"{model}@v{jobs.run(opened, spec)[-1].model_version}", lake=opened.root)
 
 
@@ -110,7 +129,8 @@ def load_model(name: Location, *, lake: Location | None = None, device: str = "c
     """Opens a trained model.
 
     Args:
-        name: `NAME` for the newest version in the lake, `NAME@vN` for another, or an exported model's path or URL.
+        name: `NAME` for the newest version in the lake, `NAME@vN` for another, a ready-made model's name, or an
+            exported model's path, URL or hf:// address.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
         device: Where `predict` runs: "cpu", or a device of torch's such as "cuda".
     """

@@ -59,6 +59,8 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     """Of the formats that `export` writes. Every family has Parquet and CSV."""
     onto_suffixes: Sequence[str] = ()
     """Of those in which it can add the results to a copy of the user's own file."""
+    ready_made: Path | None = None
+    """A folder of exported models that ship with lakeloc."""
 
     @abstractmethod
     def ingestion(self, lake: Lake, spec: Spec, held: Any = None) -> Ingestion:
@@ -72,12 +74,19 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
         """Each place in the inbox that can be ingested on its own, with the files that belong to it."""
         return {}
 
+    def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """What a user's changes to the default preset bring with them."""
+        return {}
+
     def read_part(self, lake: Lake, part: Any) -> None:
         """Decodes a part that has no checksums, and raises Damaged if that fails."""
         return
 
     @abstractmethod
-    def split_rules(self, settings: Any) -> FamilyRules: ...
+    def split_rules(
+        self, settings: Any, manifest: Manifest, terms: str | None, parent: StoredModel[Card] | None
+    ) -> FamilyRules:
+        """`terms` is the URL of the user's table of what the labels mean."""
 
     @abstractmethod
     def training_task(self, inputs: TrainingInputs[Manifest, Card], map_ranges: Map) -> TrainingTask: ...
@@ -87,6 +96,10 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
         self, dataset: Dataset[Manifest], model: StoredModel[Card], spec: Annotate, splits: np.ndarray
     ) -> Annotation:
         """`splits` has each row's split, or -1 for a row to leave out."""
+
+    def best_model(self, dataset: Dataset[Manifest], models: Sequence[StoredModel[Card]]) -> tuple[str, str]:
+        """For `--model auto`: the name of the one that fits best, and why."""
+        raise InputError(f"No model of {self.name} ships with lakeloc, so --model auto has no choice. Name one.")
 
     @abstractmethod
     def in_python(self, model: StoredModel[Card], device: str) -> Model[Card]:
@@ -102,7 +115,7 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     def report_sections(self, model: StoredModel[Card], predictions: Predictions[Manifest] | None) -> tuple[str, str]:
         """HTML on the model, and on its predictions."""
 
-    def calibration_chart(self, predictions: Predictions[Manifest], split: str) -> str | None:
+    def calibration_chart(self, model: StoredModel[Card], predictions: Predictions[Manifest], split: str) -> str | None:
         return None
 
     def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:

@@ -12,7 +12,7 @@ from lakeloc.families import families
 from lakeloc.lake.names import check_name, is_location, is_path, split_reference
 from lakeloc.lake.storage import SECRET_IN_URL
 
-INBOX = "inbox"
+INBOX, AUTO = "inbox", "auto"
 Settings = TypeVar("Settings")
 
 
@@ -114,6 +114,13 @@ def _checked_ingest(keys: dict[str, Any]) -> dict[str, Any]:
 IngestKeys = Annotated[dict[str, Any], AfterValidator(_checked_ingest)]
 
 
+def _reference(given: Any) -> Any:
+    """A job file gives the keys of a reference's ingest beside its name."""
+    if not isinstance(given, Mapping) or "ingest" in given:
+        return given
+    return Reference.model_validate({"name": given.get("name"), "ingest": given})
+
+
 class OnDataset(Job):
     """A job on a stored dataset, or on files that it ingests first."""
 
@@ -131,16 +138,36 @@ class OnDataset(Job):
     @classmethod
     def _has_data(cls, given: Any) -> Any:
         if isinstance(given, Mapping) and not given.get("dataset"):
-            if not given.get("ingest"):
+            if not (given.get("ingest") or given.get("references")):
                 raise ValueError("dataset is missing; give a dataset's name, or the path of your files")
             return {**given, "dataset": None}
         return given
 
 
+class Reference(Strict):
+    """Files of one study, with their own way to be read."""
+
+    name: Name | None = None
+    ingest: IngestKeys
+
+
+class AboutKeys(Strict):
+    summary: str | None = None
+    sources: Texts = []
+    licence: str | None = None
+    not_for: Texts = []
+
+
 class Train(OnDataset):
     kind: Literal["train"] = "train"
     model: Name
-    preset: Literal["default", "paper", "tiny"] | None = None
+    references: Annotated[
+        list[Annotated[DatasetOrPath | Reference, BeforeValidator(_reference)]], BeforeValidator(_listed)
+    ] = []
+    """With these, `dataset` is the name under which they are joined."""
+    terms: str | None = None
+    about: AboutKeys = Field(default_factory=AboutKeys)
+    preset: Literal["default", "transformer", "paper", "tiny"] | None = None
     settings: dict[str, Any] = {}
     seed: int = Field(default=0, ge=0, lt=2**31)
     where: Texts = []
@@ -151,7 +178,18 @@ class Train(OnDataset):
     per: str | None = None
     from_model: ModelReference | None = Field(default=None, alias="from")
 
-    NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "delta", "preset", "settings", "per", "from_model")
+    NO_EFFECT_ON_RESULT = (
+        "dataset",
+        "ingest",
+        "to",
+        "delta",
+        "preset",
+        "settings",
+        "per",
+        "from_model",
+        "references",
+        "terms",
+    )
 
     @property
     def existing_model(self) -> str | None:
@@ -159,6 +197,8 @@ class Train(OnDataset):
 
     @model_validator(mode="after")
     def _writes_one_result(self) -> Self:
+        if self.references and is_path(self.dataset):
+            raise ValueError("with references, dataset is the name under which they are joined, and not a path")
         if self.to and self.per:
             raise ValueError("per trains several models, and to holds one result. Use `lakeloc export` for each")
         return self
@@ -185,7 +225,7 @@ class Annotate(OnDataset, AnnotateOptions):
 
     @property
     def existing_model(self) -> str | None:
-        return self.model
+        return None if self.model == AUTO else self.model
 
 
 class Route(AnnotateOptions):

@@ -131,7 +131,7 @@ class Points(Family):
     def recognises(self, files):
         return files[0].url.endswith(".points")
 
-    def split_rules(self, settings):
+    def split_rules(self, settings, manifest, terms, parent):
         return FamilyRules("labels")
 
     def training_task(self, inputs, map_ranges):

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lakeloc import console
 from lakeloc.cells.reading.options import IngestCells, ValueKind
 from lakeloc.cells.store.records import CELL_ID, CellCard
 from lakeloc.contracts import InputError
-from lakeloc.lake.datasets import require_column
+from lakeloc.lake.datasets import match_column, require_column
 from lakeloc.lake.root import Lake
 from lakeloc.results.model import Model, as_frame, warn
-from lakeloc.spec import parse_spec
+from lakeloc.spec import AUTO, parse_spec
 
 if TYPE_CHECKING:
     from lakeloc.cells.reading.one_file import FileReader
@@ -49,7 +49,8 @@ class CellModel(Model[CellCard]):
         Args:
             adata: An AnnData, in memory or backed, or the path of any file or folder that lakeloc can ingest.
             probabilities: Add a column `p_<type>` with the probability of each type.
-            vote_by: A column of the metadata with clusters. `voted_type` is then the commonest type in each.
+            vote_by: A column of the metadata with clusters. `voted_type` is then the commonest type in each. With
+                "auto", lakeloc groups similar cells itself.
             unknown_below: The confidence under which a cell is unknown. The default is the model's own threshold.
             layer: "X", "raw" or a layer's name. The default is the matrix with the most genes, and counts before logs.
             values: What the matrix holds, such as "counts" or "log1p". By default, the values themselves tell.
@@ -60,41 +61,32 @@ class CellModel(Model[CellCard]):
 
         Returns:
             A row for each cell, indexed by its name, with `cell_type`, `cell_type_id`, `confidence`, `is_unknown`,
-            `second_type`, `second_confidence` and `voted_type`. If a folder holds several matrices, `source` tells
-            them apart.
+            `second_type`, `second_confidence`, `resolved_type`, `resolved_type_id`, `resolved_confidence` and
+            `voted_type`. If a folder holds several matrices, `source` tells them apart.
         """
-        from lakeloc.cells.annotating import compatibility, predictor, voting
-        from lakeloc.cells.store.blocks import cell_columns
+        from lakeloc.cells.annotating import compatibility, grouping, predictor, voting
+        from lakeloc.cells.annotating.unstored import UnstoredCells
 
-        model, tables, scores, messages = self._stored, [], [], []
-        rows, n_before = [], 0
+        model, tables, scores, rows = self._stored, [], [], []
         predict = predictor.CellPredictor(model, unknown_below, None, self._device)
-        for file in _files(adata, vote_by, {"layer": layer, "values": values}, dict(gene_map or {})):
-            name, spans = file.item.name, file.spans()
-            messages += file.warnings + compatibility.check_species(model, name, file.features.species, True)
-            column, matches = vote_by and require_column(vote_by, file.columns, name, "vote_by"), {}
-            with console.progress(f"Labelling {os.path.basename(name)} (cells)", quiet=not progress) as update:
-                for start, stop in spans:
-                    for each in file.read(start, stop)[0]:
-                        if (panel := each.measured is not None and each.measured.tobytes()) not in matches:
-                            genes, species = file.genes_of(each)[1], file.features.species
-                            matches[panel], few = compatibility.match_genes(model, name, genes, species, min_genes)
-                            messages += few
-                        index = each.stored_index
-                        clusters = index[column] if column else pa.nulls(len(index), pa.string())
-                        own = {CELL_ID: index[CELL_ID], "source": pa.repeat(name, len(index)), voting.CLUSTER: clusters}
-                        block = pa.table(own | cell_columns(each.cells, matches[panel], len(model.card.genes)))
-                        found = predict.probabilities(block)
-                        tables.append(predict.rows(block, found))
-                        scores += [found] if probabilities else []
-                        rows.append(n_before + each.rows)
-                    update(stop, spans[-1][1])
-            n_before += spans[-1][1]
+        files = partial(_files, adata, vote_by, {"layer": layer, "values": values}, dict(gene_map or {}))
+        cells, groups = UnstoredCells(model, files, min_genes), None
+        if vote_by == AUTO and not cells.has_column(vote_by):
+            groups, vote_by, shared_clusters = grouping.Groups.of(cells.sample(grouping.CELLS_SAMPLED)), None, True
+        for own_rows, block in cells.blocks(vote_by, progress=progress):
+            clusters = groups(block) if groups else block[voting.CLUSTER]
+            found = predict.probabilities(block := block.set_column(0, voting.CLUSTER, clusters))
+            tables.append(predict.rows(block, found))
+            scores += [found] if probabilities else []
+            rows.append(own_rows)
+
         within = [] if shared_clusters else ["source"]
         frame = as_frame(voting.voted(voting.majority_types(tables, within), within, pa.concat_tables(tables)))
         ids, unknown = pd.Index(frame[CELL_ID]).rename(None), frame["is_unknown"][frame["cell_type"].notna()]
-        frame = frame.drop(columns=[CELL_ID, voting.CLUSTER, *(["source"] if frame["source"].nunique() == 1 else [])])
-        warn(messages + compatibility.check_unknown(model, name, unknown.sum() / max(1, len(unknown))))
+        frame = frame.drop(
+            columns=[CELL_ID, voting.CLUSTER, "lineage", *(["source"] if frame["source"].nunique() == 1 else [])]
+        )
+        warn(cells.warnings + compatibility.check_unknown(model, cells.name, unknown.sum() / max(1, len(unknown))))
         # Users join this onto `obs`, and AnnData cannot save a text column that is all None.
         empty = [key for key, values in frame.items() if values.dtype.kind == "O" and values.isna().all()]
         frame = frame.astype(dict.fromkeys(empty, "category"))
@@ -114,5 +106,7 @@ def _files(data: Any, vote_by: str | None, keys: dict[str, Any], gene_map: dict[
     assert isinstance(spec, IngestCells)
     if not is_anndata(data):
         return ingest.CellIngestion(here, spec, sources.FileSources(here, spec), gene_map).readers()
-    columns = [require_column(vote_by, list(data.obs.columns), "adata.obs", "vote_by")] if vote_by else []
+    columns = list(data.obs.columns)
+    is_named = vote_by and (vote_by != AUTO or match_column(AUTO, columns))
+    columns = [require_column(vote_by, columns, "adata.obs", "vote_by")] if vote_by and is_named else []
     return ingest.CellIngestion(here, spec, in_memory.HeldSource(here, spec, data, columns), gene_map).readers()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from lakeloc.cells.model.settings import PRESETS, SHAPE, CellSettings
+from lakeloc.cells.model.settings import OF_THE_TRANSFORMER, PRESETS, SHAPE, CellSettings
 from lakeloc.cells.reading.options import IngestCells
 from lakeloc.cells.store.records import CELL_ID, EMPTY, MARKERS, PREDICTIONS, CellCard, CellManifest, CellPart
 from lakeloc.contracts import Annotation, Map, TrainingTask
@@ -45,6 +45,7 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
     ingest_spec, manifest, card = IngestCells, CellManifest, CellCard
     settings, presets, shape = CellSettings, PRESETS, SHAPE
     predictions, call_column, other_tables, views = PREDICTIONS, "cell_type", (MARKERS,), VIEWS
+    ready_made = Path(__file__).with_name("ready")
 
     def ingestion(self, lake: Lake, spec: IngestCells, held: Any = None) -> Ingestion:
         from lakeloc.cells.reading import in_memory, ingest, sources
@@ -62,6 +63,9 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
 
         return inbox_items(files, inbox)
 
+    def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return PRESETS["transformer"] if any(key.replace("-", "_") in OF_THE_TRANSFORMER for key in given) else {}
+
     def read_part(self, lake: Lake, part: CellPart) -> None:
         from lakeloc.cells.store import parts
 
@@ -69,8 +73,14 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         parts.read_genes(lake, part)
         parts.read_cells(lake, part, np.arange(part.n_rows))
 
-    def split_rules(self, settings: CellSettings) -> FamilyRules:
-        return FamilyRules("--label-column or --labels", fewest_of_a_label=settings.min_cells, unusable=EMPTY)
+    def split_rules(
+        self, settings: CellSettings, manifest: CellManifest, terms: str | None, parent: StoredModel[CellCard] | None
+    ) -> FamilyRules:
+        from lakeloc.cells.store.vocabulary import vocabulary
+
+        fewest = 1 if any(part.profiles for part in manifest.parts) else settings.min_cells
+        words = vocabulary(manifest, terms, parent.card if parent else None)
+        return FamilyRules("--label-column or --labels", fewest_of_a_label=fewest, unusable=EMPTY, vocabulary=words)
 
     def training_task(self, inputs: TrainingInputs[CellManifest, CellCard], map_ranges: Map) -> TrainingTask:
         from lakeloc.cells.training.task import CellTask
@@ -83,6 +93,11 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         from lakeloc.cells.annotating.annotation import CellAnnotation
 
         return CellAnnotation(dataset, model, spec, splits)
+
+    def best_model(self, dataset: Dataset[CellManifest], models: Sequence[StoredModel[CellCard]]) -> tuple[str, str]:
+        from lakeloc.cells.annotating.choosing import best_model
+
+        return best_model(dataset, models)
 
     def in_python(self, model: StoredModel[CellCard], device: str) -> "Model[CellCard]":
         from lakeloc.cells.api import CellModel
@@ -110,10 +125,12 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
 
         return sections(model, predictions)
 
-    def calibration_chart(self, predictions: Predictions[CellManifest], split: str) -> str | None:
+    def calibration_chart(
+        self, model: StoredModel[CellCard], predictions: Predictions[CellManifest], split: str
+    ) -> str | None:
         from lakeloc.cells.results.report import calibration_chart
 
-        return calibration_chart(predictions, split)
+        return calibration_chart(model, predictions, split)
 
     def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:
         scanpy, source = find_spec("scanpy"), "raw/demo/pbmc68k_reduced.h5ad"  # importing it would take seconds

@@ -8,7 +8,7 @@ from lakeloc import console
 from lakeloc.cli.options import DryRun, LakeUri, OutputFormat
 
 Kind = Literal["dataset", "model"]
-Reference = Annotated[str, typer.Argument(metavar="NAME[@vN]", help="A dataset or a model, or a dataset's path.")]
+Reference = Annotated[str, typer.Argument(metavar="NAME[@vN]", help="A dataset or a model, or the path of either.")]
 
 
 def ls(output: OutputFormat = "table", lake: LakeUri = None) -> None:
@@ -28,18 +28,38 @@ def ls(output: OutputFormat = "table", lake: LakeUri = None) -> None:
         console.say(f"{opened.root} holds nothing yet. Try `lakeloc demo`.")
 
 
+def models(output: OutputFormat = "table", lake: LakeUri = None) -> None:
+    """List the models that ship with lakeloc, and the lake's own.
+
+    Example: lakeloc models
+    """
+    from lakeloc.cli.printing import print_table
+    from lakeloc.lake.root import Lake
+    from lakeloc.results.overview import models_table
+
+    print_table(models_table(Lake.at(lake)), output)
+
+
 def show(name: Reference, lake: LakeUri = None) -> None:
     """Tell where a dataset or model came from, and how good it is.
 
     Example: lakeloc show pancreas@v1
     """
+    from lakeloc.lake import storage
+    from lakeloc.lake.models import CARD, StoredModel
     from lakeloc.lake.names import is_path
     from lakeloc.lake.root import Lake
-    from lakeloc.pipelines.naming import stored_name
+    from lakeloc.pipelines.naming import stored_name, typed_path
     from lakeloc.results import overview
 
     opened = Lake.at(lake)
-    for line in overview.show(opened, stored_name(opened, name) if is_path(name) else name):
+    if not is_path(name):
+        lines = overview.show(opened, name)
+    elif storage.is_hub(url := opened.resolve(typed_path(opened, name))) or storage.exists(f"{url}/{CARD}"):
+        lines = overview.show_exported(StoredModel.at(url))
+    else:
+        lines = overview.show(opened, stored_name(opened, name))
+    for line in lines:
         print(line)
 
 

@@ -23,7 +23,7 @@ from lakeloc.spec import KINDS, Job, OnDataset, ingest_kinds, parse_spec, with_v
 
 PATH_KEYS = ("sources", "samples", "labels", "label_map", "gene_map", "location_map", "inbox")
 MODEL_KEYS = ("model", "from", "from_model")
-DATASET_KEYS = ("dataset", "test_on")
+FILE_OR_NAME_KEYS = ("dataset", "test_on", "references", "terms")
 LOCAL_ON_A_CLUSTER = "The local engine runs in this process, and not on a cluster. Use --engine ray."
 
 
@@ -91,7 +91,7 @@ def _located(lake: Lake, key: str, value: Any) -> Any:
     if key in ("to", "delta"):
         return storage.resolve(value, os.getcwd())
     is_file = (key in PATH_KEYS and value != "hpa18") or (key in MODEL_KEYS and is_location(value))
-    return typed_path(lake, value) if is_file or (key in DATASET_KEYS and is_path(value)) else value
+    return typed_path(lake, value) if is_file or (key in FILE_OR_NAME_KEYS and is_path(value)) else value
 
 
 def _submit(lake: Lake, spec: Job, address: str, title: str, *, wait: bool) -> None:

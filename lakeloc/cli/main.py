@@ -19,8 +19,8 @@ jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")  # type: 
 
 for command in (
     work.demo, work.train, work.annotate, work.submit,
-    results.query, results.composition, results.export, results.report, results.athena,
-    contents.ls, contents.show, contents.rm, contents.clean, contents.verify,
+    results.query, results.composition, results.terms, results.export, results.report, results.athena,
+    contents.ls, contents.models, contents.show, contents.rm, contents.clean, contents.verify,
 ):  # fmt: skip
     app.command()(command)
 ingest.command("cells")(work.ingest_cells)

@@ -26,7 +26,10 @@ To = Annotated[
     str | None, option("FILE", "Write the result: .h5ad, .csv, .parquet, .delta, or .html for the report.", "--to")
 ]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images, and go on.")]
-ModelName = Annotated[str, option("MODEL", "NAME, NAME@vN, or an exported model's path or URL.", "--model")]
+ModelName = Annotated[
+    str, option("MODEL", "NAME, NAME@vN, or an exported model's path, URL or hf:// address.", "--model")
+]
+Level = Annotated[list[str] | None, option("TERMS", "Count under these terms, such as 'T cell,monocyte'.")]
 Format = Literal["table", "csv", "json"]
 OutputFormat = Annotated[Format, Option("--format", help="How to print the rows.")]
 
@@ -55,6 +58,7 @@ class HowToReadCells:
     label_column: Annotated[str | None, option("COL", "The column with the cell types.")] = None
     layer: Annotated[str | None, option("L", "X, raw or a layer's name. [default: the best one]")] = None
     values: Annotated[str | None, option("KIND", "counts, cpm, tpm, linear, log, log1p, log2 or log10.")] = None
+    profiles: Annotated[bool, Option("--profiles", help="Each row is the mean of a cluster, not a cell.")] = False
 
 
 @dataclass(frozen=True)

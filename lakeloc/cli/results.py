@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from lakeloc.cli.options import DatasetName, LakeUri, ModelName, OutputFormat, option
+from lakeloc.cli.options import DatasetName, LakeUri, Level, ModelName, OutputFormat, option
 
 if TYPE_CHECKING:
     from lakeloc.lake.root import Lake
@@ -41,6 +41,7 @@ def composition(
     dataset: DatasetName,
     model: ModelName,
     by: Annotated[str, Option(metavar="COLS", help="Metadata columns, separated by commas.")] = "",
+    level: Level = None,
     output: OutputFormat = "table",
     lake: LakeUri = None,
 ) -> None:
@@ -53,7 +54,37 @@ def composition(
     from lakeloc.results.predictions import Predictions
 
     predictions: Predictions[Any] = Predictions.open(*_open(lake, dataset, model))
-    print_table(count(predictions, [name.strip() for name in by.split(",") if name.strip()]), output)
+    print_table(count(predictions, [name.strip() for name in by.split(",") if name.strip()], level or []), output)
+
+
+def terms(
+    dataset: DatasetName,
+    to: Annotated[
+        str | None, option("FILE.csv", "Write the table, to edit it and give it to `train --terms`.", "--to")
+    ] = None,
+    output: OutputFormat = "table",
+    lake: LakeUri = None,
+) -> None:
+    """List each label of a dataset with its term in the Cell Ontology.
+
+    Example: lakeloc terms reference --to terms.csv
+    """
+    from lakeloc.cells.store.records import CellManifest
+    from lakeloc.cells.store.vocabulary import terms_table
+    from lakeloc.cli.printing import print_table
+    from lakeloc.contracts import InputError
+    from lakeloc.lake import storage
+    from lakeloc.lake.datasets import Dataset
+    from lakeloc.results.spreadsheet import write_new_csv
+
+    found = Dataset.open(*_open(lake, dataset, "")[:2])
+    if not isinstance(found.manifest, CellManifest) or not found.manifest.labels:
+        raise InputError(f"{found} has no labelled cells. Ingest cells with --label-column or --labels.")
+    if to:
+        write_new_csv(terms_table(found.manifest), target := storage.resolve(to, os.getcwd()))
+        print(target)
+    else:
+        print_table(terms_table(found.manifest), output)
 
 
 def export(
@@ -70,6 +101,7 @@ def export(
     from lakeloc.lake import storage
     from lakeloc.lake.models import StoredModel
     from lakeloc.results.export import export_model, export_predictions
+    from lakeloc.results.overview import own_scores
     from lakeloc.results.predictions import Predictions
 
     opened, dataset, model = _open(lake, dataset, model)
@@ -78,7 +110,8 @@ def export(
         own_file = onto and storage.resolve(onto, os.getcwd())
         export_predictions(Predictions.open(opened, dataset, model), target, own_file)
     else:
-        export_model(StoredModel.open(opened, model), target)
+        stored = StoredModel.open(opened, model)
+        export_model(stored, target, own_scores(opened, stored))
     print(target)
 
 

@@ -14,11 +14,16 @@ def _launch(kind: str, how: HowToRun, keys: dict[str, Any]) -> None:
     launch({"kind": kind}, f"lakeloc {kind.replace('-', ' ')}", keys, how)
 
 
+def _typed_dataset(text: str, how: HowToRun) -> str:
+    from lakeloc.lake.root import Lake
+    from lakeloc.pipelines.naming import typed_dataset
+
+    return typed_dataset(Lake.at(how.lake), text)
+
+
 def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[str, Any]:
     from lakeloc.contracts import InputError
     from lakeloc.lake.names import is_path
-    from lakeloc.lake.root import Lake
-    from lakeloc.pipelines.naming import typed_dataset
 
     keys = {f"ingest.{key}": value for key, value in vars(reading).items() if value}
     if len(data) != 1:
@@ -26,7 +31,7 @@ def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[
     changed = {text.partition("=")[0].removeprefix("ingest.") for text in how.sets or []}
     if reading.samples or changed & {"sources", "samples"}:
         return keys | {"dataset": data[0]}  # the name to store those under
-    if not is_path(dataset := typed_dataset(Lake.at(how.lake), data[0])) and keys:
+    if not is_path(dataset := _typed_dataset(data[0], how)) and keys:
         flag = next(iter(keys)).replace("ingest.", "--").replace("_", "-")
         raise InputError(f"{flag} tells how to read files, and {dataset} names a dataset. Give the files' path.")
     return keys | {"dataset": dataset}
@@ -72,22 +77,25 @@ def train(
     data: options.DatasetOrPaths = None,
     model: Annotated[str, option("NAME", "The new model's name.")],
     to: options.To = None,
-    preset: Annotated[str | None, option("default|paper|tiny", "The settings to start from.")] = None,
+    preset: Annotated[str | None, option("NAME", "default, transformer, paper or tiny.")] = None,
     seed: Annotated[int | None, option("N", "For the split and the weights. [default: 0]")] = None,
     split_by: Annotated[str | None, option("COL", "Keep each value of this column on one side.")] = None,
     test_fraction: Annotated[float | None, option("F", "The share held out. [default: 0.2]")] = None,
     where: options.Where = None,
     from_model: Annotated[str | None, option("MODEL", "Fine-tune this model.", "--from")] = None,
+    terms: Annotated[str | None, option("TABLE", "Each label's term, as `lakeloc terms` lists them.")] = None,
     reading: HowToReadFiles,
     hardware: Hardware,
     how: HowToRun,
 ) -> None:
-    """Train a model on labelled cells or images, and score it on held-out ones.
+    """Train a model on one or several labelled studies, and score it on held-out rows.
 
     Example: lakeloc train reference.h5ad --model pancreas --split-by donor
     """
     keys = {"model": model, "to": to, "preset": preset, "from": from_model, **vars(hardware)}
-    keys |= _data_keys(data or [], reading, how)
+    keys |= _data_keys(data or [], reading, how) | {"terms": terms}
+    if len(data or []) > 1 and not (reading.labels or reading.samples):  # a table of labels is about one study
+        keys["references"] = [_typed_dataset(each, how) for each in keys.pop("ingest.sources")]
     _launch("train", how, keys | {"seed": seed, "split_by": split_by, "test_fraction": test_fraction, "where": where})
 
 
@@ -95,10 +103,12 @@ def train(
 def annotate(
     *,
     data: options.DatasetOrPaths = None,
-    model: options.ModelName,
+    model: Annotated[
+        str, option("MODEL", "As `lakeloc models` lists it, a path, hf://OWNER/NAME, or auto.", "--model")
+    ],
     to: options.To = None,
     where: options.Where = None,
-    vote_by: Annotated[str | None, option("COL", "Cells: add the majority label of each cluster.")] = None,
+    vote_by: Annotated[str | None, option("COL|auto", "Cells: add the majority label of each cluster.")] = None,
     shared_clusters: Annotated[bool, Option("--shared-clusters", help="Vote over all files, not within each.")] = False,
     group_by: Annotated[str | None, option("COLS", "Images: what makes a protein's row. [default: protein]")] = None,
     label_map: Annotated[str | None, option("TABLE", "Two columns: a name, and the name to score it as.")] = None,
@@ -109,7 +119,7 @@ def annotate(
 ) -> None:
     """Label every cell or image of a dataset, or of your files.
 
-    Example: lakeloc annotate atlas.h5ad --model pancreas --to labelled.h5ad
+    Example: lakeloc annotate atlas.h5ad --model human-blood --to labelled.h5ad
     """
     keys: dict[str, Any] = {"model": model, "to": to, "where": where, "vote_by": vote_by, "group_by": group_by}
     keys |= _data_keys(data or [], reading, how) | {"shared_clusters": shared_clusters or None}

@@ -3,7 +3,7 @@
 import numpy as np
 
 BINS = 15
-TEMPERATURES = np.geomspace(0.5, 4, 64)
+TEMPERATURES = np.geomspace(1, 4, 48)
 
 
 def confidence_bin(confidence: np.ndarray) -> np.ndarray:
@@ -15,14 +15,14 @@ def expected_calibration_error(gaps: np.ndarray, n_rows: int) -> float:
     return float(np.abs(gaps).sum() / n_rows)
 
 
-def fit_temperature(logits: np.ndarray, labels: np.ndarray) -> float:
-    """The divisor of the logits that makes the labels most likely.
+def fit_temperature(logits: np.ndarray, right: np.ndarray) -> float:
+    """The divisor of the logits that makes the answers that are marked `right` most likely.
 
     It is bounded, because a few validation cells that are all right would ask for infinite confidence.
     """
-    from scipy.special import log_softmax
+    from scipy.special import softmax
 
     def loss(temperature: float) -> float:
-        return -log_softmax(logits / temperature, axis=1)[np.arange(len(labels)), labels].mean()
+        return -np.log((softmax(logits / temperature, axis=1) * right).sum(1) + 1e-300).mean()
 
     return float(min(TEMPERATURES, key=loss))

@@ -1,6 +1,7 @@
 """Which rows of a dataset a training run learns from, validates on and tests on."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
 import numpy as np
@@ -13,7 +14,20 @@ from lakeloc.spec import Train
 from lakeloc.tabular import conditions
 from lakeloc.tabular.text import codes
 
+NOT_ASKED_FOR = -2
 MOST_VALIDATION_SHARE = 0.35  # beyond it, whole groups cost training more than they tell
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    """What a dataset's labels become in a model."""
+
+    names: Mapping[str, str | None] = field(default_factory=dict)
+    """A label that is not here keeps its name, and None leaves it out."""
+    ids: Mapping[str, str] = field(default_factory=dict)
+    """The ontology's term for each of the new names that has one."""
+    nested: bool = False
+    """Whether a coarse label may stand for any of its descendants."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +37,7 @@ class SplitPlan:
     """Each row's position in `names`, or -1."""
     names: list[str]
     warnings: list[str]
+    vocabulary: Vocabulary
 
     def rows(self, split: int) -> np.ndarray:
         return np.flatnonzero(self.splits == split)
@@ -47,6 +62,7 @@ class FamilyRules:
     fewest_of_a_label: int = 1
     unusable: str | None = None
     """An index column that is filled for rows with nothing to learn from."""
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
 
 def plan_splits(dataset: Dataset[Any], spec: Train, rules: FamilyRules) -> SplitPlan:
@@ -55,9 +71,11 @@ def plan_splits(dataset: Dataset[Any], spec: Train, rules: FamilyRules) -> Split
     extra = [group_column, rules.unusable, *(condition.column for condition in where + test_where)]
     table = dataset.categories([LABEL, *filter(None, extra)])
     warnings = conditions.review(where, table, dataset) + conditions.review(test_where, table, dataset)
-    labels, names = codes(table[LABEL])
+    labels, names = _renamed(*codes(table[LABEL]), rules.vocabulary.names)
     blank = table[rules.unusable].is_valid().to_numpy() if rules.unusable else False
-    rows, left_out = _usable_rows(dataset, np.where(conditions.select(where, table), labels, -2), blank, names, rules)
+    rows, left_out = _usable_rows(
+        dataset, np.where(conditions.select(where, table), labels, NOT_ASKED_FOR), blank, names, rules
+    )
 
     groups = None
     if group_column:
@@ -84,13 +102,20 @@ def plan_splits(dataset: Dataset[Any], spec: Train, rules: FamilyRules) -> Split
     if validation is None or not 0 < validation.mean() <= max(MOST_VALIDATION_SHARE, spec.validation_fraction):
         validation = stratified(labels[rows], spec.validation_fraction, rng)
     splits[rows[validation]] = VALIDATION
-    return SplitPlan(splits, labels, names, warnings + left_out)
+    return SplitPlan(splits, labels, names, warnings + left_out, rules.vocabulary)
+
+
+def _renamed(labels: np.ndarray, names: list[str], renames: Mapping[str, str | None]) -> tuple[np.ndarray, list[str]]:
+    new = [renames.get(name, name) for name in names]
+    position = {name: number for number, name in enumerate(sorted(set(filter(None, new))))}
+    recode = [NOT_ASKED_FOR if name is None else position[name] for name in new]
+    return np.array([*recode, -1], np.int32)[labels], list(position)
 
 
 def _usable_rows(
     dataset: Dataset[Any], labels: np.ndarray, blank: np.ndarray | bool, names: list[str], rules: FamilyRules
 ) -> tuple[np.ndarray, list[str]]:
-    """The rows to learn from, and warnings about the others. A label of -2 marks a row that was not asked for."""
+    """The rows to learn from, and warnings about the others."""
     noun, usable, warnings = dataset.manifest.family, labels >= 0, []
     if not usable.any():
         raise InputError(f"{dataset} has no labelled {noun} to train on. Ingest it with {rules.how_to_label}.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lakeloc.contracts import Annotation, Map, TrainingTask
+from lakeloc.contracts import Annotation, InputError, Map, TrainingTask
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.families import Family
 from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
@@ -58,8 +58,12 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
 
         decode_all(lake, part)
 
-    def split_rules(self, settings: ImageSettings) -> FamilyRules:
+    def split_rules(
+        self, settings: ImageSettings, manifest: ImageManifest, terms: str | None, parent: object
+    ) -> FamilyRules:
         """A protein's images look alike, so a score speaks for new proteins only if each stays on one side."""
+        if terms:
+            raise InputError("--terms maps cell types. For locations, ingest the images with a location_map.")
         return FamilyRules("a locations column or --labels", default_group="protein", unusable=BLANK)
 
     def training_task(self, inputs: TrainingInputs[ImageManifest, ImageCard], map_ranges: Map) -> TrainingTask:

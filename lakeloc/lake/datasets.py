@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from lakeloc.lake.versions import DATASET, Version, require
 
 M = TypeVar("M", bound=DatasetManifest)
 P = TypeVar("P", bound=Part)
+PARTS_SAMPLED = 40
 LABEL = "lakeloc:label"
 """The index column with each row's truth. Lakeloc's own columns have this prefix, to keep clear of users'."""
 
@@ -67,8 +68,9 @@ def read_index(lake: Lake, part: Part, columns: Sequence[str]) -> pa.Table:
     """Columns of one part's index. One that the part's file never had is null."""
     columns = list(dict.fromkeys(columns))
     stored = parse_parquet(read_checked(url := lake.url(part.index), part.checksums.get(part.index)), url, columns)
-    absent = pa.nulls(part.n_rows, pa.string())
-    return pa.table({name: stored[name] if name in stored.column_names else absent for name in columns})
+    absent = (name for name in columns if name not in stored.column_names)
+    filled = {name: pa.repeat(pa.scalar(part.constants.get(name), pa.string()), part.n_rows) for name in absent}
+    return pa.table({name: filled[name] if name in filled else stored[name] for name in columns})
 
 
 @dataclass(frozen=True)
@@ -83,11 +85,19 @@ class Dataset(Version[M]):
     def column(self, wanted: str, flag: str) -> str:
         return require_column(wanted, self.manifest.columns, f"The dataset {self}", flag)
 
-    def codes(self, rows: np.ndarray, values: np.ndarray | int = 0) -> np.ndarray:
+    def codes(self, rows: np.ndarray | slice, values: np.ndarray | int = 0) -> np.ndarray:
         """For `rows_by_part`: the values in those rows, and -1 in all others."""
         codes = np.full(self.manifest.n_rows, -1, np.int16)
         codes[rows] = values
         return codes
+
+    def sample(self, most: int, rows: np.ndarray | None = None) -> list[PartRows[Any]]:
+        """Some of these rows, or of all, from parts all over the dataset. Reading every part would take long."""
+        rng, parts = np.random.default_rng(0), self.manifest.parts
+        chosen = rows_by_part(parts, self.codes(slice(None) if rows is None else rows))
+        chosen = [chosen[number] for number in np.sort(rng.permutation(len(chosen))[:PARTS_SAMPLED])]
+        rows = np.concatenate([each.first_row + each.rows.astype(np.int64) for each in chosen])
+        return rows_by_part(parts, self.codes(rng.permutation(rows)[:most]))
 
     def categories(self, columns: Sequence[str]) -> pa.Table:
         """Text columns of the whole dataset, dictionary-encoded: four bytes a row each."""

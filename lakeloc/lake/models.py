@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -12,21 +12,28 @@ import pyarrow as pa
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from lakeloc.contracts import Damaged, InputError
-from lakeloc.lake import storage
+from lakeloc.contracts import Damaged, InputError, short_list
+from lakeloc.families import families
+from lakeloc.lake import hub, storage
 from lakeloc.lake.checksums import read_checked
 from lakeloc.lake.names import check_name, is_location
 from lakeloc.lake.parquet import parse_parquet
 from lakeloc.lake.records import ModelCard, ModelManifest
 from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import MODEL, Version, Versions, require
+from lakeloc.lake.versions import MODEL, Version, Versions, find, require
 
-WEIGHTS, CARD, SPLITS = "weights.safetensors", "model.json", "splits"
+WEIGHTS, CARD, SPLITS, README = "weights.safetensors", "model.json", "splits", "README.md"
 Card = TypeVar("Card", bound=ModelCard)
 
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def ready_made() -> dict[str, str]:
+    """The folders of the models that ship with lakeloc, by name."""
+    cards = (card for each in families() if each.ready_made for card in sorted(each.ready_made.glob(f"*/{CARD}")))
+    return {card.parent.name: str(card.parent) for card in cards}
 
 
 @dataclass(frozen=True)
@@ -36,12 +43,17 @@ class StoredModel(Generic[Card]):
     number: int | None = None
     """Its version in the lake; None for an exported model."""
     more_checksums: Mapping[str, int] = field(default_factory=dict)
+    title: str | None = None
+    """What messages call a ready-made one."""
 
     @staticmethod
     def open(lake: Lake, reference: str) -> "StoredModel[ModelCard]":
         """An exported copy of one of the lake's models is that model."""
+        if reference in ready_made() and not find(lake, MODEL, reference):
+            return replace(StoredModel.at(ready_made()[reference]), title=reference)
         if not is_location(reference):
-            return StoredModel.of(lake, require(lake, MODEL, reference))
+            shipped = f" `lakeloc models` lists those that ship with lakeloc: {short_list(ready_made())}."
+            return StoredModel.of(lake, require(lake, MODEL, reference, shipped))
         exported = StoredModel.at(lake.resolve(reference))
         for version in Versions(lake, MODEL, exported.card.name).newest_first():
             if version.manifest.run == exported.card.run:
@@ -61,6 +73,7 @@ class StoredModel(Generic[Card]):
         folder = folder.rstrip("/")
         storage.check_reachable(folder)
         try:
+            folder = hub.pinned(folder, CARD) if storage.is_hub(folder) else folder
             card = ModelCard.parse(storage.read(f"{folder}/{CARD}"), f"{folder}/{CARD}")
         except (FileNotFoundError, NotADirectoryError):
             remedy = "Give the folder that `lakeloc export --model NAME --to FOLDER` wrote."
@@ -69,7 +82,7 @@ class StoredModel(Generic[Card]):
         return StoredModel(folder, card)
 
     def __str__(self) -> str:
-        return f"{self.card.name}@v{self.number}" if self.number else self.folder
+        return f"{self.card.name}@v{self.number}" if self.number else self.title or self.folder
 
     @cached_property
     def weights_sha256(self) -> str:

@@ -1,6 +1,7 @@
 """What the lake stores as JSON. Each kind of record has a format version of its own, and reads the earlier ones."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, ClassVar, Self
@@ -12,6 +13,7 @@ from lakeloc.contracts import Damaged, InputError, short_list
 from lakeloc.families import family
 from lakeloc.lake.checksums import checksum
 
+STUDY = "study"
 NEW_TO_THIS_RELEASE = ("extra_forbidden", "unexpected_keyword_argument", "literal_error")
 
 
@@ -102,6 +104,8 @@ class Part(Fields):
     index: str
     checksums: dict[str, int] = {}
     """By path in the lake."""
+    constants: dict[str, str] = {}
+    """Metadata of all its rows, for columns that the index lacks."""
 
 
 class DatasetManifest(Manifest):
@@ -112,6 +116,32 @@ class DatasetManifest(Manifest):
     warnings: list[str]
     parts: Sequence[Part]
     species: str | None = None
+    made_of: list[str] = []
+    """The versions of other datasets, if it only shares their parts."""
+
+    @classmethod
+    def joined(cls, manifests: Mapping[str, Self]) -> Self:
+        """The datasets in a row, each with its name in the column `study`."""
+        each, species = list(manifests.values()), {found.species for found in manifests.values()} - {None}
+        labels = sum((Counter(found.labels) for found in each), Counter[str]())
+        parts = [
+            part.model_copy(update={"constants": {STUDY: name.partition("@")[0]} | part.constants})
+            for name, found in manifests.items()
+            for part in found.parts
+        ]
+        return cls(
+            family=each[0].family, folders=[], n_rows=sum(found.n_rows for found in each), parts=parts, warnings=[],
+            sources=[source for found in each for source in found.sources], labels=dict(labels.most_common()),
+            columns=list(dict.fromkeys([*(name for found in each for name in found.columns), STUDY])),
+            species=species.pop() if len(species) == 1 else None,
+            made_of=list(dict.fromkeys(name for own, found in manifests.items() for name in found.made_of or [own])),
+            **cls.own_joined(each),
+        )  # fmt: skip
+
+    @classmethod
+    def own_joined(cls, manifests: Sequence[Self]) -> dict[str, Any]:
+        """A family's own fields, for `joined`."""
+        return {}
 
     def origin(self) -> list[str]:
         """Lines on what was read."""
@@ -140,6 +170,15 @@ class ParentModel(Fields):
     run: str
 
 
+class About(Fields):
+    """What a model's maker says of it, for those who use it."""
+
+    summary: str | None = None
+    sources: list[str] = []
+    licence: str | None = None
+    not_for: list[str] = []
+
+
 class Provenance(Record):
     """What a model's card says of where it came from."""
 
@@ -155,6 +194,7 @@ class Provenance(Record):
     trained_on: str
     n_rows: dict[str, int]
     warnings: list[str]
+    about: About = Field(default_factory=About)
 
 
 class ModelCard(Provenance):
@@ -170,6 +210,9 @@ class ModelCard(Provenance):
     @classmethod
     def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
         return family(fields["family"]).card if "family" in fields else cls
+
+    def label_lines(self) -> list[str]:
+        return self.labels
 
     def details(self) -> dict[str, str]:
         """The family's own lines in `lakeloc show`."""

@@ -1,4 +1,4 @@
-"""Files by URL: an absolute path, `s3://` or, for reading, `http(s)://`.
+"""Files by URL: an absolute path, `s3://` or, for reading, `http(s)://` and a model's `hf://`.
 
 An absent file raises FileNotFoundError. Any other fault of a bucket raises StorageError, and of a disk OSError.
 No call reads `[` or `*` in a user's path as a pattern.
@@ -18,6 +18,7 @@ from typing import Any
 import fsspec
 
 from lakeloc.contracts import InputError, StorageError
+from lakeloc.lake import hub
 
 BYTES_PER_REQUEST = 64 << 20
 SECRET_IN_URL = re.compile(r"://[^/\s]+@|[?&](x-amz-[\w-]+|awsaccesskeyid|signature|sig|\w*token)=", re.IGNORECASE)
@@ -40,6 +41,10 @@ def is_web(url: str) -> bool:
     return url.startswith(("http://", "https://"))
 
 
+def is_hub(url: str) -> bool:
+    return url.startswith("hf://")
+
+
 def is_hidden(url: str, root: str) -> bool:
     """Whether a file under `root` is one that an editor, macOS or an unfinished copy leaves behind."""
     return any(part.startswith((".", "~$", "__MACOSX")) for part in url.removeprefix(root).split("/"))
@@ -50,7 +55,7 @@ def resolve(path: str, base: str) -> str:
     path = os.path.expanduser(path.removeprefix("file://"))
     if is_local(path) and not os.path.isabs(path):
         path = f"{base}/{path}"
-    if is_web(path):
+    if is_web(path) or is_hub(path):
         return path
     scheme, separator, rest = path.rpartition("://")
     if separator and scheme != "s3":
@@ -76,6 +81,8 @@ def s3() -> Any:
 
 
 def filesystem(url: str) -> Any:
+    if is_hub(url):
+        raise InputError(f"{url}: only --model and --from take an hf:// address. Use a folder or an s3:// address.")
     return s3().bucket() if is_s3(url) else fsspec.filesystem("http" if is_web(url) else "file")
 
 
@@ -86,6 +93,8 @@ def exists(url: str) -> bool:
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     if is_s3(url):
         return s3().read(url, start, end)
+    if is_hub(url):
+        return hub.read(url)
     try:
         return filesystem(url).cat_file(url, start=start, end=end)
     except Exception as error:
@@ -111,7 +120,7 @@ def files(url: str) -> list[File]:
                 # ctime too: a copy that preserves an old mtime has only just arrived.
                 found.append(File(path, status.st_size, str(status.st_mtime_ns), max(status.st_mtime, status.st_ctime)))
         return sorted(found)
-    if is_web(url):
+    if is_web(url) or is_hub(url):
         raise InputError(f"{url}: a web address cannot be listed. Download it into the lake or a folder first.")
     name, key = s3().address(url := url.rstrip("/"))
     listed = [entry for page in s3().pages(f"{url}/") for entry in page.get("Contents", [])]

@@ -11,7 +11,7 @@ from lakeloc.lake.names import split_reference
 from lakeloc.lake.records import DatasetManifest, Footer, RemovedVersion, WorkOwners
 from lakeloc.lake.root import SCRATCH, Lake
 from lakeloc.lake.tables import published_files, read_footer
-from lakeloc.lake.versions import KINDS, MODEL, Version, Versions, all_versions, find
+from lakeloc.lake.versions import DATASET, KINDS, MODEL, Version, Versions, all_versions, find
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -49,6 +49,10 @@ def plan_removal(lake: Lake, reference: str, wanted: str | None) -> Removal:
         raise InputError(f"{reference} is both a dataset and a model. Add --kind dataset or --kind model.")
     kind, versions = kinds[0], Versions(lake, kinds[0], name)
     going = [version for version in versions.newest_first() if number in (None, version.number)]
+
+    for other in (each for own in all_versions(lake, DATASET) for each in own.newest_first()):
+        if kind is DATASET and (shared := set(map(str, going)).intersection(other.manifest.made_of)):
+            raise InputError(f"The dataset {other} holds the cells of {min(shared)}. First run `lakeloc rm {other}`.")
 
     def goes(record: Footer | WorkOwners | None) -> bool:
         return getattr(record, f"{kind}_version", None) in {version.number for version in going}

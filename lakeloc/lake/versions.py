@@ -115,8 +115,8 @@ def find(lake: Lake, kind: Kind[M], reference: str) -> Version[M] | None:
     return Versions(lake, kind, name).get(number) if number else Versions(lake, kind, name).newest()
 
 
-def require(lake: Lake, kind: Kind[M], reference: str) -> Version[M]:
+def require(lake: Lake, kind: Kind[M], reference: str, hint: str = "") -> Version[M]:
     if version := find(lake, kind, reference):
         return version
     known, remedy = short_list(newest_of_each(lake, kind)), f"Make it with `lakeloc {kind.made_by}`, or check --lake."
-    raise InputError(f"{lake.root} has no {kind} {reference} (its {kind}s: {known}). {remedy}")
+    raise InputError(f"{lake.root} has no {kind} {reference} (its {kind}s: {known}). {remedy}{hint}")

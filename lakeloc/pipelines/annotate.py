@@ -12,16 +12,16 @@ from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import require_files, stamps
 from lakeloc.lake.model_names import published_name
-from lakeloc.lake.models import SPLITS, StoredModel
+from lakeloc.lake.models import SPLITS, StoredModel, ready_made
 from lakeloc.lake.records import Footer
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow
 from lakeloc.lake.schemas import result_tables
 from lakeloc.lake.tables import Publication
-from lakeloc.lake.versions import DATASET, MODEL, require
+from lakeloc.lake.versions import DATASET, MODEL, find, require
 from lakeloc.results.delta import write_delta
 from lakeloc.results.predictions import Predictions
-from lakeloc.spec import Annotate
+from lakeloc.spec import AUTO, Annotate
 from lakeloc.tabular import conditions
 
 
@@ -57,6 +57,18 @@ def annotate(lake: Lake, spec: Annotate, parent: Attempt | None = None) -> RunRo
     if spec.delta:
         write_delta(Predictions.of(dataset, publication, footer), lake.resolve(spec.delta))
     return row
+
+
+def chosen_model(lake: Lake, model: str, dataset: str) -> str:
+    """The model as it is named, unless that is `auto` and the lake has none of that name."""
+    if model != AUTO or find(lake, MODEL, AUTO):
+        return model
+    opened = Dataset.open(lake, dataset)
+    models = (StoredModel.open(lake, name) for name in ready_made())
+    kind = family(opened.manifest.family)
+    name, reason = kind.best_model(opened, [each for each in models if each.card.family == kind.name])
+    console.say(reason)
+    return name
 
 
 def prepare(spec: Annotate, dataset: Dataset[Any], model: StoredModel[Any]) -> tuple[Annotation, list[str]]:

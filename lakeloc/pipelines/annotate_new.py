@@ -16,10 +16,10 @@ from lakeloc.lake.models import StoredModel
 from lakeloc.lake.records import Record
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow, digest
-from lakeloc.pipelines.annotate import annotate
+from lakeloc.pipelines.annotate import annotate, chosen_model
 from lakeloc.pipelines.ingest import RemovedByUser, ingest
 from lakeloc.pipelines.naming import name_for
-from lakeloc.spec import Annotate, AnnotateNew, Route
+from lakeloc.spec import AUTO, Annotate, AnnotateNew, Route
 
 
 class InboxReceipt(Record):
@@ -93,16 +93,21 @@ def _take(lake: Lake, spec: AnnotateNew, item: InboxItem) -> list[RunRow]:
         attempt.identify(item.done)
         if route is None:
             raise InputError("no route matches it, so it is left. Add one to the job's routes.")
-        model = StoredModel.open(lake, route.model)
-        model.require_family(item.family, item.path)
+        if route.model != AUTO:
+            model = StoredModel.open(lake, route.model)
+            model.require_family(item.family, item.path)
+            attempt.note(model=model.card.name, model_version=model.number)
         name, reading = name_for(lake, [source], claim=True, inbox=spec.inbox), family(item.family).ingest_spec
-        attempt.note(dataset=name, model=model.card.name, model_version=model.number)
+        attempt.note(dataset=name)
         keys = {"skip_bad": route.skip_bad, **route.ingest, **spec.placement(), "name": name, "sources": [source]}
         own = {key: value for key, value in keys.items() if key in reading.model_fields}
         ingested = ingest(lake, reading.model_validate(own), attempt, even_if_removed=False)
         attempt.note(dataset_version=ingested.dataset_version)
         options = route.model_dump(exclude={"match", "skip_bad", "ingest"}) | spec.placement()
-        options["delta"] = route.delta or spec.delta
+        options |= {
+            "delta": route.delta or spec.delta,
+            "model": chosen_model(lake, route.model, ingested.dataset_reference),
+        }
         annotated = annotate(lake, Annotate(dataset=ingested.dataset_reference, force=spec.force, **options), attempt)
         attempt.succeed(model=annotated.model)
     return [ingested, annotated]

@@ -11,7 +11,7 @@ from lakeloc.lake.drafts import stamps
 from lakeloc.lake.records import Record
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow, digest
-from lakeloc.pipelines.inputs import ingest_of
+from lakeloc.pipelines.inputs import ingest_of, on_each_input
 from lakeloc.results import delta
 from lakeloc.results.export import REPORT_SUFFIXES, export_predictions, require_new_file
 from lakeloc.results.predictions import Predictions
@@ -28,13 +28,15 @@ class ExportReceipt(Record):
 
 def check_target(lake: Lake, spec: OnDataset, to: str) -> None:
     """Before any work, so that a slip in the name does not cost the wait."""
-    target, reading = lake.resolve(to), ingest_of(lake, spec)
+    target, own_files = lake.resolve(to), list[str]()
     storage.check_reachable(target)
-    if reading:
-        kind, own_files = reading.family, list(map(lake.resolve, reading.sources + reading.tables()))
-    else:
-        manifest = Dataset.open(lake, spec.dataset).manifest
-        kind, own_files = manifest.family, manifest.sources
+    for each in on_each_input(spec):
+        if reading := ingest_of(lake, each):
+            kind, files = reading.family, list(map(lake.resolve, reading.sources + reading.tables()))
+        else:
+            manifest = Dataset.open(lake, each.dataset).manifest
+            kind, files = manifest.family, manifest.sources
+        own_files += files
     suffixes = [*family(kind).export_suffixes, ".csv", ".parquet", delta.SUFFIX, *REPORT_SUFFIXES]
     if Path(target).suffix.lower() not in suffixes or storage.is_web(target):
         raise InputError(f"{target}: for {kind}, give --to a file whose name ends in one of: {short_list(suffixes)}.")
@@ -66,8 +68,9 @@ def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow, model
 
 def _copied(lake: Lake, spec: OnDataset, to: str) -> str | None:
     """The user's own file, if the result can be that very file with the labels added, and so lose nothing."""
-    reading, suffix = ingest_of(lake, spec), Path(to).suffix.lower()
+    first, *others = on_each_input(spec)
+    reading, suffix = None if others else ingest_of(lake, first), Path(to).suffix.lower()
     if not reading or reading.tables() or reading.where or suffix not in family(reading.family).onto_suffixes:
         return None
-    source, *others = map(lake.resolve, reading.sources)
-    return source if not others and source.lower().endswith(suffix) and storage.exists(source) else None
+    source, *more = map(lake.resolve, reading.sources)
+    return source if not more and source.lower().endswith(suffix) and storage.exists(source) else None

@@ -1,5 +1,6 @@
 """The dataset that a job works on: a stored one, or files that are ingested first."""
 
+from collections.abc import Sequence
 from typing import TypeVar
 
 from lakeloc import console
@@ -14,9 +15,15 @@ from lakeloc.lake.runs import RunRow
 from lakeloc.lake.versions import DATASET, find
 from lakeloc.pipelines.ingest import ingest, is_newest_version
 from lakeloc.pipelines.naming import name_for
-from lakeloc.spec import Ingest, OnDataset
+from lakeloc.pipelines.references import each_reference, join
+from lakeloc.spec import Ingest, OnDataset, Train
 
 Spec = TypeVar("Spec", bound=OnDataset)
+
+
+def on_each_input(spec: OnDataset) -> Sequence[OnDataset]:
+    """The job itself, or one on each of its references."""
+    return each_reference(spec) if isinstance(spec, Train) and spec.references else [spec]
 
 
 def ingest_of(lake: Lake, spec: OnDataset, *, claim: bool = False) -> Ingest | None:
@@ -58,7 +65,12 @@ def _family_of(lake: Lake, spec: OnDataset, sources: list[str]) -> str:
 
 
 def ingest_first(lake: Lake, spec: Spec) -> tuple[list[RunRow], Spec]:
-    """The ingest's row, if there is one, and the job with the stored version as its dataset."""
+    """The ingests' rows, and the job with the stored version as its dataset."""
+    if isinstance(spec, Train) and spec.references:
+        each = [ingest_first(lake, own) for own in each_reference(spec)]
+        joined = join(lake, spec, [own.dataset for _, own in each])
+        rows = [*(row for own, _ in each for row in own), joined]
+        return rows, spec.with_keys(dataset=joined.dataset_reference, references=[], ingest=None)
     if reading := ingest_of(lake, spec, claim=True):
         try:
             row = ingest(lake, reading)

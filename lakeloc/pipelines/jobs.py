@@ -13,11 +13,12 @@ from lakeloc.lake.drafts import MissingDownload
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
-from lakeloc.pipelines.annotate import annotate, prepare
+from lakeloc.pipelines.annotate import annotate, chosen_model, prepare
 from lakeloc.pipelines.annotate_new import annotate_new, pending
 from lakeloc.pipelines.exporting import check_target, export_result
 from lakeloc.pipelines.ingest import ingest
-from lakeloc.pipelines.inputs import ingest_first, ingest_of
+from lakeloc.pipelines.inputs import ingest_first, ingest_of, on_each_input
+from lakeloc.pipelines.references import joined_name
 from lakeloc.pipelines.sweep import sweep
 from lakeloc.pipelines.train import train
 from lakeloc.pipelines.training_setup import TrainingSetup
@@ -49,9 +50,11 @@ def _from_files_to_result(lake: Lake, spec: Train | Annotate) -> list[RunRow]:
     if spec.to:
         check_target(lake, spec, spec.to)
     ingested, stored = ingest_first(lake, spec)
+    if isinstance(stored, Annotate):
+        stored = stored.with_keys(model=chosen_model(lake, stored.model, stored.dataset))
     rows = train(lake, stored) if isinstance(stored, Train) else [annotate(lake, stored)]
     if spec.to:
-        model = f"{rows[-1].model}@v{rows[-1].model_version}" if rows[-1].model_version else spec.model
+        model = f"{rows[-1].model}@v{rows[-1].model_version}" if rows[-1].model_version else stored.model
         export_result(lake, spec, spec.to, rows[-1], model)
     return ingested + rows
 
@@ -65,8 +68,17 @@ def sources(lake: Lake, spec: Job | None) -> list[str]:
     found = [lake.resolve(path) for key in ("label_map", "gene_map") if (path := getattr(spec, key, None))]
     if isinstance(spec, OnDataset):
         folder = storage.parent(lake.resolve(spec.to)) if spec.to else ""
-        found += sources(lake, ingest_of(lake, spec)) + ([folder] if folder and storage.is_local(folder) else [])
+        found += [url for each in on_each_input(spec) for url in sources(lake, ingest_of(lake, each))]
+        found += [folder] if folder and storage.is_local(folder) else []
     return found
+
+
+def _dry_ingest(lake: Lake, reading: Ingest) -> Iterator[str]:
+    try:
+        yield from dry_run(lake, reading)
+        yield f"They would be stored as the dataset {reading.name}"
+    except MissingDownload as missing:
+        console.warn(f"the job cannot run yet. {missing}")
 
 
 def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
@@ -85,14 +97,16 @@ def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
         check_target(lake, spec, spec.to)
     if isinstance(spec, AnnotateNew):
         yield from (f"{item.path} → {item.route.model if item.route else 'no route'}" for item in pending(lake, spec))
+    elif isinstance(spec, Train) and spec.references:
+        for each in on_each_input(spec):
+            reading = ingest_of(lake, each)
+            yield from _dry_ingest(lake, reading) if reading else [f"The dataset {Dataset.open(lake, each.dataset)}"]
+        yield f"The references would be joined as the dataset {joined_name(spec)}"
     elif isinstance(spec, OnDataset) and (reading := ingest_of(lake, spec)):
-        try:
-            yield from dry_run(lake, reading)
-            yield f"They would be stored as the dataset {reading.name}"
-        except MissingDownload as missing:
-            console.warn(f"the job cannot run yet. {missing}")
+        yield from _dry_ingest(lake, reading)
     elif isinstance(spec, Annotate):
-        dataset, model = Dataset.open(lake, spec.dataset), StoredModel.open(lake, spec.model)
+        dataset = Dataset.open(lake, spec.dataset)
+        model = StoredModel.open(lake, chosen_model(lake, spec.model, spec.dataset))
         console.warn(*prepare(spec, dataset, model)[1])
         yield f"{model} would annotate {dataset}"
     elif isinstance(spec, Train):

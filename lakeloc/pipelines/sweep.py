@@ -68,7 +68,11 @@ def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
 
 
 def _trials(spec: Sweep, dataset: Dataset[Any]) -> Iterator[tuple[dict[str, str], TrainingSetup]]:
-    base = spec.train.model_dump(by_alias=True, exclude={"ingest"}) | spec.placement() | {"dataset": str(dataset)}
+    base = (
+        spec.train.model_dump(by_alias=True, exclude={"ingest", "references"})
+        | spec.placement()
+        | {"dataset": str(dataset)}
+    )
     for combination in product(*spec.vary.values()):
         varied, given = dict(zip(spec.vary, combination, strict=True)), base
         for key, value in varied.items():

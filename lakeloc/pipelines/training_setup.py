@@ -16,8 +16,10 @@ from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import require_files
 from lakeloc.lake.models import StoredModel, sha256
-from lakeloc.lake.records import DatasetManifest, ModelCard, ParentModel, Provenance, TrainedOn
-from lakeloc.spec import Train, parse_settings
+from lakeloc.lake.names import is_name
+from lakeloc.lake.records import About, DatasetManifest, ModelCard, ParentModel, Provenance, TrainedOn
+from lakeloc.pipelines.jobfile import SHIPPED
+from lakeloc.spec import Train, check_keys, parse_settings
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,8 @@ class TrainingSetup:
     @classmethod
     def of(cls, spec: Train, dataset: Dataset[DatasetManifest]) -> "TrainingSetup":
         kind = family(dataset.manifest.family)
-        preset, parent = kind.presets[spec.preset or "default"], None
+        check_keys([spec.preset or "default"], list(kind.presets), f"preset for {kind.name}")
+        preset, parent = {**kind.implied_settings(spec.settings), **kind.presets[spec.preset or "default"]}, None
         if spec.from_model:
             parent = StoredModel.open(dataset.lake, spec.from_model)
             parent.require_family(kind.name, dataset)
@@ -48,14 +51,26 @@ class TrainingSetup:
             url = require_files([self.dataset.lake.resolve(changed[key])])[0].url
             changed[key] = sha256(storage.read(url))
         parent = self.parent and self.parent.identity
+        changed |= {"terms": sha256(storage.read(self.terms))} if self.terms else {}
         return [self.dataset.manifest.run, parent, self.spec.result_options(), changed, self.workers]
+
+    @cached_property
+    def terms(self) -> str | None:
+        """The URL of the table."""
+        if not (given := self.spec.terms):
+            return None
+        shipped = SHIPPED / f"terms/{given}.csv"
+        url = str(shipped) if is_name(given) and shipped.exists() else self.dataset.lake.resolve(given)
+        return require_files([url])[0].url
 
     @cached_property
     def workers(self) -> int:
         return training_workers(self.spec)
 
     def plan(self) -> SplitPlan:
-        return plan_splits(self.dataset, self.spec, family(self.dataset.manifest.family).split_rules(self.settings))
+        manifest = self.dataset.manifest
+        rules = family(manifest.family).split_rules(self.settings, manifest, self.terms, self.parent)
+        return plan_splits(self.dataset, self.spec, rules)
 
     def fit(self, plan: SplitPlan, run: str, work: str, folder: str) -> StoredModel[ModelCard]:
         from lakeloc.engine.loop import TrainingRun  # a dry run needs no torch
@@ -79,6 +94,7 @@ class TrainingSetup:
             trained_on=f"{workers} {'GPU' if executor.placement.gpu else 'CPU'} worker(s)",
             n_rows=dict(zip(NAMES[1:], np.bincount(plan.splits, minlength=len(NAMES))[1:].tolist(), strict=True)),
             warnings=plan.warnings,
+            about=About(**spec.about.model_dump()),
         )
         training = TrainingRun(task, lake, work, folder, provenance, self.settings.checkpoint_seconds)
         if lake.exists(training.checkpoint):

@@ -33,7 +33,7 @@ def write_report(lake: Lake, model_reference: str, dataset: str | None, target: 
     model, own_scores = StoredModel.open(lake, model_reference), None
     if model.number:
         with suppress(InputError):  # its dataset may have been removed
-            own_scores = scores(Predictions.open(lake, str(model.card.dataset), str(model)))
+            own_scores = scores(model, Predictions.open(lake, str(model.card.dataset), str(model)))
     on_model, on_predictions = family(model.card.family).report_sections(model, predictions)
     is_own = predictions and own_scores and predictions.dataset.manifest.run == model.card.dataset.run
     page = template("report/page.html").render(
@@ -46,7 +46,7 @@ def write_report(lake: Lake, model_reference: str, dataset: str | None, target: 
         on_model=on_model,
         dataset=predictions and predictions.dataset,
         footer=predictions and predictions.footer,
-        dataset_scores=scores(predictions) if predictions and not is_own else None,
+        dataset_scores=scores(model, predictions) if predictions and not is_own else None,
         on_predictions=on_predictions,
     )
     with storage.creating(target) as draft:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.families import family
+from lakeloc.lake.models import StoredModel
 from lakeloc.report import figures
 from lakeloc.results.overview import main_scores
 from lakeloc.results.predictions import Predictions
@@ -13,7 +14,7 @@ from lakeloc.results.predictions import Predictions
 MOST_CLASSES_IN_A_TABLE, MISTAKES_LISTED = 30, 30
 
 
-def scores(predictions: Predictions[Any]) -> dict[str, Any] | None:
+def scores(model: StoredModel[Any], predictions: Predictions[Any]) -> dict[str, Any] | None:
     if not (main := main_scores(metrics := predictions.read("metrics"))):
         return None
     split, overall = main[0]["split"], metrics.to_pandas()
@@ -27,7 +28,7 @@ def scores(predictions: Predictions[Any]) -> dict[str, Any] | None:
         "overall": overall,
         "classes": classes.reset_index().to_dict("records"),
         **_confusion(pd.DataFrame(main_scores(predictions.read("confusion"))).fillna({"predicted_label": "(empty)"})),
-        "calibration": family(predictions.dataset.manifest.family).calibration_chart(predictions, split),
+        "calibration": family(predictions.dataset.manifest.family).calibration_chart(model, predictions, split),
     }
 
 

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 from lakeloc.contracts import InputError, short_list
 from lakeloc.families import families, family
 from lakeloc.lake import storage
-from lakeloc.lake.models import CARD, WEIGHTS, StoredModel
+from lakeloc.lake.models import CARD, README, WEIGHTS, StoredModel
 from lakeloc.results import delta
+from lakeloc.results.model_card import readme
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import write_csv
 
@@ -58,7 +59,7 @@ def export_predictions(predictions: Predictions[Any], target: str, onto: str | N
             kind.export(predictions, draft, onto)
 
 
-def export_model(model: StoredModel[Any], folder: str) -> None:
+def export_model(model: StoredModel[Any], folder: str, scores: str = "") -> None:
     """Everything but the splits, which mean nothing away from the model's dataset."""
     if Path(folder).suffix.lower() in export_formats():
         command = f"lakeloc export DATASET --model {model.card.name} --to FILE"
@@ -68,3 +69,5 @@ def export_model(model: StoredModel[Any], folder: str) -> None:
     for name in [WEIGHTS, *(f"{table}.parquet" for table in model.card.tables), CARD]:
         with storage.creating(f"{folder}/{name}") as draft:
             draft.write_bytes(model.read(name))
+    with storage.creating(f"{folder}/{README}") as draft:
+        draft.write_bytes(model.read(README) if model.title else readme(model.card, scores).encode())

@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 
 from lakeloc.contracts import InputError, short_list
 from lakeloc.families import families, family
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models import StoredModel, ready_made
 from lakeloc.lake.records import DatasetManifest, ModelCard, ModelManifest
 from lakeloc.lake.root import Lake
 from lakeloc.lake.versions import DATASET, KINDS, MODEL, Version, Versions, find, newest_of_each
 from lakeloc.results import tables
+from lakeloc.results.model_card import scores_in_readme
 from lakeloc.results.predictions import Predictions
 
 SPLITS_HELD_OUT_FIRST = ("test", "validation", "all", "train")
@@ -61,6 +62,23 @@ def _own_scores(lake: Lake, model: Version[ModelManifest]) -> str:
     return headline(tables.read(lake, "metrics", history=True, model=model.name, model_version=model.number, **own))
 
 
+def own_scores(lake: Lake, model: StoredModel[Any]) -> str:
+    version = find(lake, MODEL, str(model)) if model.number else None
+    return _own_scores(lake, version) if version else ""
+
+
+def models_table(lake: Lake) -> pa.Table:
+    own = {version.name: StoredModel.of(lake, version) for version in newest_of_each(lake, MODEL)}
+    models = [*own.values(), *(StoredModel.open(lake, name) for name in ready_made() if name not in own)]
+    return pa.table({
+        "name": [str(model) for model in models],
+        "from": ["your lake" if model.number else "lakeloc" for model in models],
+        "for": [" ".join(filter(None, [getattr(m.card, "species", None), m.card.family])) for m in models],
+        "labels": [len(model.card.labels) for model in models],
+        "about": [model.card.about.summary or own_scores(lake, model) for model in models],
+    })  # fmt: skip
+
+
 def listing(lake: Lake) -> pa.Table:
     rows = []
     for kind in KINDS:
@@ -77,7 +95,9 @@ def listing(lake: Lake) -> pa.Table:
 
 def show(lake: Lake, reference: str) -> Iterator[str]:
     found = {kind: version for kind in KINDS if (version := find(lake, kind, reference))}
-    if not found:
+    if MODEL not in found and reference in ready_made():
+        yield from show_exported(StoredModel.open(lake, reference))
+    elif not found:
         raise InputError(f"{lake.root} has no dataset or model {reference}. `lakeloc ls` lists what it has.")
     for kind, version in found.items():
         manifest, all_of_it = version.manifest, list(Versions(lake, kind, version.name).newest_first())
@@ -89,15 +109,25 @@ def show(lake: Lake, reference: str) -> Iterator[str]:
             "scores": kind is MODEL and _own_scores(lake, version),
             "annotations": list(_annotations(lake, {kind.name: version.name, f"{kind}_version": version.number})),
         }
-        for key, value in facts.items():
-            for position, line in enumerate(value if isinstance(value, list) else filter(None, [value])):
-                yield f"  {'' if position else key:<12} {line}"
+        yield from _fact_lines(facts)
+
+
+def show_exported(model: StoredModel[Any]) -> Iterator[str]:
+    yield f"model {model} ({model.card.family})"
+    yield from _fact_lines(model_facts(model.card) | {"scores": scores_in_readme(model)})
+
+
+def _fact_lines(facts: dict[str, Any]) -> Iterator[str]:
+    for key, value in facts.items():
+        for position, line in enumerate(value if isinstance(value, list) else filter(None, [value])):
+            yield f"  {'' if position else key:<12} {line}"
 
 
 def _dataset_facts(manifest: DatasetManifest) -> dict[str, Any]:
     return {
         manifest.family: f"{manifest.n_rows:,}",
         "species": manifest.species,
+        "joins": short_list(manifest.made_of, 30) if manifest.made_of else None,
         "from": manifest.origin(),
         "labels": short_list((f"{label} ({n:,})" for label, n in manifest.labels.items()), 30),
         "columns": short_list(manifest.columns, 40),
@@ -107,6 +137,10 @@ def _dataset_facts(manifest: DatasetManifest) -> dict[str, Any]:
 
 def model_facts(card: ModelCard) -> dict[str, Any]:
     return {
+        "about": card.about.summary,
+        "sources": card.about.sources,
+        "licence": card.about.licence,
+        "not for": card.about.not_for,
         "trained on": f"{card.dataset}, with {card.trained_on} and seed {card.seed}",
         "starts from": card.parent and card.parent.model,
         "rows": ", ".join(f"{n:,} {split}" for split, n in card.n_rows.items()),

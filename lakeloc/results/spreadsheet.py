@@ -7,6 +7,9 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
+from lakeloc.contracts import InputError
+from lakeloc.lake import storage
+
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -30,3 +33,13 @@ def write_csv(tables: Iterable[pa.Table], file: TextIO) -> None:
         if number == 0:
             writer.writerow(map(_field, table.column_names))
         writer.writerows(map(_field, row) for row in records(table))
+
+
+def write_new_csv(table: pa.Table, target: str) -> None:
+    """For a sheet that the user will edit, so an earlier one is never overwritten."""
+    if not target.lower().endswith(".csv"):
+        raise InputError(f"{target}: give a name that ends in .csv.")
+    if storage.exists(target):
+        raise InputError(f"{target} exists, and may hold your edits. Remove it, or give another name.")
+    with storage.creating(target) as draft, open(draft, "w", encoding="utf-8-sig", newline="") as file:
+        write_csv([table], file)

@@ -58,7 +58,7 @@ def test_the_temperature_undoes_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (4000, 4))
     labels = np.array([rng.choice(4, p=row) for row in softmax(logits, 1)])
-    assert fit_temperature(logits * 2.5, labels) == pytest.approx(2.5, rel=0.1)
+    assert fit_temperature(logits * 2.5, np.eye(logits.shape[1])[labels]) == pytest.approx(2.5, rel=0.1)
 
 
 @given(SEEDS)

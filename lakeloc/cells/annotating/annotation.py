@@ -1,12 +1,14 @@
 """Annotating a stored dataset of cells: what the workers read, and the tables that their parts add up to."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.annotating import compatibility, scoring
+from lakeloc.cells.annotating import compatibility, grouping, scoring
 from lakeloc.cells.annotating.predictor import CellPredictor
 from lakeloc.cells.annotating.voting import CLUSTER, majority_types, voted
 from lakeloc.cells.store.blocks import cell_columns
@@ -14,11 +16,11 @@ from lakeloc.cells.store.parts import read_cells, read_genes
 from lakeloc.cells.store.records import CELL_ID, CellCard, CellManifest, CellPart
 from lakeloc.contracts import Annotation, InputError, ReadParts, Summary
 from lakeloc.evaluation.splits import NAMES
-from lakeloc.lake.datasets import LABEL, Dataset, PartRows, rows_by_part
+from lakeloc.lake.datasets import LABEL, Dataset, PartRows, match_column, rows_by_part
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.records import RunFacts
 from lakeloc.lake.root import Lake
-from lakeloc.spec import Annotate
+from lakeloc.spec import AUTO, Annotate
 from lakeloc.tabular.sheets import read_map, unused_map
 from lakeloc.tabular.text import as_map
 
@@ -39,6 +41,10 @@ def _read(
         **({CLUSTER: index[vote_by]} if vote_by else {}),
     }
     return pa.table(passed_on | cell_columns(read_cells(lake, own.part, own.rows), positions[own.part.genes], width))
+
+
+def _read_in_groups(read: Callable[[Any], pa.Table], groups: grouping.Groups, own: PartRows[CellPart]) -> pa.Table:
+    return (block := read(own)).append_column(CLUSTER, groups(block))
 
 
 class CellAnnotation(Annotation):
@@ -65,19 +71,23 @@ class CellAnnotation(Annotation):
         self.warnings += unused_map(spec.label_map, self.label_map, not names.isdisjoint(self.label_map))
         found = min(map(compatibility.count_found, positions.values()))
         self.facts = RunFacts(species=manifest.species, genes_found=found, genes_expected=width)
-        self.vote_by = dataset.column(spec.vote_by, "--vote-by") if spec.vote_by else None
-        self.vote_within = [] if spec.shared_clusters else ["source"]
-        self.read = partial(_read, lake, positions, width, manifest.map_columns, self.vote_by)
+        own_groups = spec.vote_by == AUTO and not match_column(AUTO, manifest.columns)
+        self.votes, self.vote_within = bool(spec.vote_by), [] if spec.shared_clusters or own_groups else ["source"]
+        column = dataset.column(spec.vote_by, "--vote-by") if spec.vote_by and not own_groups else None
+        self.read = partial(_read, lake, positions, width, manifest.map_columns, column)
+        if own_groups:
+            sample = dataset.sample(grouping.CELLS_SAMPLED, np.flatnonzero(splits >= 0))
+            self.read = partial(_read_in_groups, self.read, grouping.Groups.of(map(self.read, sample)))
         self.load = partial(CellPredictor, model, spec.unknown_below, spec.batch_size)
 
     def summarise(self, read_parts: ReadParts) -> Summary:
-        scorer, n_rows, n_empty, n_unknown = scoring.Scorer(self.model, self.label_map), 0, 0, 0
+        scorer, n_rows, n_empty, n_unknown = scoring.Scorer(self.model, self.dataset.manifest, self.label_map), 0, 0, 0
         for part in read_parts(["split", "true_type", "cell_type", "confidence", "is_unknown"]):
             n_rows, n_empty = n_rows + part.num_rows, n_empty + part["cell_type"].null_count
             n_unknown += pc.sum(part["is_unknown"]).as_py()
             scorer.add(part)
         fraction, rows = (n_unknown - n_empty) / max(1, n_rows - n_empty), read_parts(None)
-        if self.vote_by:
+        if self.votes:
             winners = majority_types(read_parts([CLUSTER, "cell_type", *self.vote_within]), self.vote_within)
             rows = map(partial(voted, winners, self.vote_within), rows)
         tables, left_out = scorer.tables()

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lakeloc.cells.model.in_numpy import NumpyNetwork
 from lakeloc.cells.store.blocks import MEASURED, VALUES, measured_genes, sparse_matrix
-from lakeloc.cells.store.records import CellCard
+from lakeloc.cells.store.records import RESOLVED, CellCard
 from lakeloc.lake.models import StoredModel
 
 VALUES_AT_ONCE_ON_A_CPU, VALUES_AT_ONCE_ON_A_GPU = 1 << 19, 1 << 24  # the first stays in a processor's cache
@@ -26,6 +26,10 @@ class CellPredictor:
             self.network = TorchNetwork(model, device)
         self.types = pa.array(card.labels, pa.string())
         self.type_ids = pa.array(map(card.label_ids.get, card.labels), pa.string())
+        self.tree = card.tree
+        nodes = [(node.name, node.id, node.lineage) for node in self.tree.nodes]
+        columns = {name: RESOLVED[name] for name in ("resolved_type", "resolved_type_id", "lineage")}
+        self.nodes = pa.table(list(zip(*nodes, strict=True)), schema=pa.schema(columns))
         self.calibration, self.unknown_below = card.calibration, unknown_below
         at_once = VALUES_AT_ONCE_ON_A_CPU if device == "cpu" else VALUES_AT_ONCE_ON_A_GPU
         self.batch_size = batch_size or max(1, at_once // len(card.genes))
@@ -51,18 +55,23 @@ class CellPredictor:
         threshold = self.unknown_below
         threshold = self._fitted(self.calibration.unknown_below, block) if threshold is None else threshold
         empty = np.isnan(probabilities[:, 0])
-        best = np.argsort(-probabilities, axis=1, kind="stable")[:, :2]
+        summed = self.tree.summed(probabilities := np.nan_to_num(probabilities))
+        best = np.stack(self.tree.calls(summed), 1)
         first, second = (pa.array(column, mask=empty) for column in best.T)
-        confidence, second_confidence = np.take_along_axis(probabilities, best, 1).astype(float).T
+        confidence, second_confidence = np.take_along_axis(summed, best, 1).astype(float).T
+        nodes, resolved_confidence = self.tree.resolve(probabilities, threshold)
+        resolved = self.nodes.take(pa.array(nodes, mask=(unresolved := empty | (nodes < 0))))
         passed_on = block.drop_columns([VALUES, f"{VALUES}_genes", MEASURED])
         return pa.table({
             **dict(zip(passed_on.column_names, passed_on.columns, strict=True)),
             "cell_type": self.types.take(first),
             "cell_type_id": self.type_ids.take(first),
             "confidence": pa.array(confidence, mask=empty),
-            "is_unknown": pa.array(empty | (confidence < threshold)),
+            "is_unknown": pa.array(empty | (summed.max(1) < threshold)),
             "second_type": self.types.take(second),
             "second_confidence": pa.array(second_confidence, mask=empty),
+            **dict(zip(resolved.column_names, resolved.columns, strict=True)),
+            "resolved_confidence": pa.array(resolved_confidence.astype(float), mask=unresolved),
         })  # fmt: skip
 
     def __call__(self, block: pa.Table) -> pa.Table:

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from lakeloc.cells.store.records import CellCard
+from lakeloc.cells.store.records import CellCard, CellManifest
+from lakeloc.cells.store.same_type import SameType
 from lakeloc.contracts import short_list
 from lakeloc.evaluation import calibration, metrics
 from lakeloc.lake.models import StoredModel
 
 
 class Scorer:
-    def __init__(self, model: StoredModel[CellCard], label_map: Mapping[str, str]) -> None:
-        self.model, self.label_map = model, label_map
-        self.known = {label_map.get(label, label) for label in model.card.labels}
+    def __init__(self, model: StoredModel[CellCard], manifest: CellManifest, label_map: Mapping[str, str]) -> None:
+        self.model, self.same = model, SameType(model.card, manifest, label_map)
+        self.known = self.same.classes
         self.confusions: dict[str, Counter[tuple[str, str | None]]] = defaultdict(Counter)
         self.gaps: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(calibration.BINS))
 
@@ -28,7 +29,7 @@ class Scorer:
         bins = calibration.confidence_bin(labelled["confidence"].fill_null(0).to_numpy())
         groups = labelled.append_column("bin", [bins]).group_by(["split", "true_type", "cell_type", "bin"], False)
         for row in groups.aggregate([([], "count_all"), ("confidence", "sum")]).to_pylist():
-            truth, call = (self.label_map.get(row[name], row[name]) for name in ("true_type", "cell_type"))
+            truth, call = self.same.pair(row["true_type"], row["cell_type"])
             self.confusions[row["split"]][truth, call] += row["count_all"]
             if self._is_scored(row["split"], truth):
                 self.gaps[row["split"]][row["bin"]] += (row["confidence_sum"] or 0) - (truth == call) * row["count_all"]
@@ -48,7 +49,7 @@ class Scorer:
                 names = short_list(sorted({truth for truth, _ in confusion} - self.known), 5)
                 warnings.append(
                     f"The metrics leave out {left_out:,} of {n_labelled:,} labelled cells, whose types "
-                    f"{self.model} does not have by that name ({names}). --label-map translates names."
+                    f"{self.model} does not have by that name or term ({names}). --label-map translates names."
                 )
             scores += [{"split": split, "level": "cell", **row} for row in rows]
             pairs += [{"split": split, "level": "cell", **row} for row in metrics.confusion_rows(confusion)]

@@ -17,6 +17,7 @@ NOVEL_SHARE = 0.25
 UNSURE_SHARE = 0.3
 MARKERS_MOVED = 0.9
 STRIPPED_ABOVE = 0.4, 0.8
+OWN_PROGRAMMES = 0.6
 PROGRAMME_SHARPNESS = 12  # about one sentinel in ten then carries the programme
 
 
@@ -46,28 +47,38 @@ def perturb(counts: Tensor, measured: Tensor, soup: Tensor, settings: CellSettin
     return counts * measured, measured
 
 
-def cells_of_no_type(counts: Tensor, specificity: Tensor, sentinels: Tensor) -> Tensor:
+def cells_of_no_type(counts: Tensor, specificity: Tensor, sentinels: Tensor, profiles: Tensor) -> Tensor:
     """A third each: markers moved to random genes, markers gone, and markers kept under a programme of sentinels."""
     moved = counts * specificity * (noise.uniform(counts) < MARKERS_MOVED)
     unmarked = counts - moved + moved[:, torch.randperm(counts.shape[1], device=counts.device)]
     # Another tissue's cell shows little but housekeeping on the model's genes, which could pass for a quiet type.
     stripped = counts * (specificity < torch.empty_like(counts[:, :1]).uniform_(*STRIPPED_ABOVE))
-    programme = F.normalize(noise.uniform(counts) ** PROGRAMME_SHARPNESS * sentinels, p=1)
-    overlaid = counts + programme * counts.sum(1, keepdim=True) * (0.5 + 1.5 * _each_cell(counts))
+    # A missing neighbour's transcripts stray into a type's cells, so some programmes are the type's own sentinels.
+    chance = noise.uniform(counts)
+    programme = torch.where(_each_cell(counts) < OWN_PROGRAMMES, chance * profiles, chance**PROGRAMME_SHARPNESS)
+    overlaid = counts + F.normalize(programme * sentinels, p=1) * counts.sum(1, keepdim=True) * (
+        0.5 + 1.5 * _each_cell(counts)
+    )
     kind = _each_cell(counts)
     return torch.where((kind < 1 / 3) & sentinels.any(), overlaid, torch.where(kind < 2 / 3, unmarked, stripped))
 
 
 class CellObjective(nn.Module):
     soup: Tensor
+    profiles: Tensor
     specificity: Tensor
     sentinels: Tensor
+    allowed: Tensor
 
-    def __init__(self, network: ScTransSort, profiles: Tensor, sentinels: Tensor) -> None:
-        """`profiles` holds each type's mean share of each gene."""
+    def __init__(self, network: ScTransSort, profiles: Tensor, sentinels: Tensor, covers: Tensor | None = None) -> None:
+        """`profiles` holds each type's mean share of each gene, and `covers` the types that each label allows."""
         super().__init__()
         self.network, self.settings = network, network.settings
-        others = (profiles.sum(0) - profiles) / (len(profiles) - 1)
+        covers = torch.eye(len(profiles), dtype=torch.bool) if covers is None else covers
+        unrelated = (~(covers | covers.T)).to(profiles.dtype)
+        others = unrelated @ profiles / unrelated.sum(1, keepdim=True).clamp_min(1)
+        self.register_buffer("allowed", torch.block_diag(covers, torch.ones(1, 1, dtype=torch.bool)))
+        self.register_buffer("profiles", profiles)
         self.register_buffer("sentinels", sentinels)
         self.register_buffer("soup", profiles.mean(0) / profiles.mean(0).sum())
         self.register_buffer("specificity", (1 - others / profiles.clamp_min(TINY)).clamp_min(0))
@@ -81,7 +92,8 @@ class CellObjective(nn.Module):
         weights = torch.full_like(labels, 1 / n_real, dtype=torch.float32)
         if self.settings.novel_weight:
             n_novel = max(1, int(n_real * NOVEL_SHARE))
-            novel = cells_of_no_type(counts[:n_novel], self.specificity[labels[:n_novel]], self.sentinels)
+            own = labels[:n_novel]
+            novel = cells_of_no_type(counts[:n_novel], self.specificity[own], self.sentinels, self.profiles[own])
             counts = torch.cat([counts, novel])
             measured = torch.cat([measured, measured[:n_novel]])
             labels = F.pad(labels, (0, n_novel), value=len(self.specificity))
@@ -89,12 +101,16 @@ class CellObjective(nn.Module):
         x = self.network.inputs(*perturb(counts, measured, self.soup, self.settings))
         return {"x": x, "labels": labels, "weights": weights}
 
+    def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Cross-entropy, where a coarse label is met by any of the types under it."""
+        logits = self.network.with_none(logits)
+        return logits.logsumexp(1) - logits.masked_fill(~self.allowed[labels], -torch.inf).logsumexp(1)
+
     def forward(self, batch: Batch) -> Tensor:
         x, network = batch["x"], self.network
 
         def loss(logits: Tensor, cells: Tensor | slice = slice(None)) -> Tensor:
-            losses = F.cross_entropy(network.with_none(logits), batch["labels"][cells], reduction="none")
-            return losses @ batch["weights"][cells]
+            return self.losses(logits, batch["labels"][cells]) @ batch["weights"][cells]
 
         if not (network.linear and network.encoder and self.settings.head == "beside-linear"):
             return loss(network(x))

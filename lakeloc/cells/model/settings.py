@@ -21,8 +21,8 @@ class CellSettings:
     square: bool = False
     """Fold the genes into a square and embed its patches alike, or else give each run of genes its own embedding."""
     width: int = 64
-    depth: int = 2
-    """0 leaves the linear path alone."""
+    depth: int = 0
+    """Blocks of the transformer. 0 leaves the linear path alone."""
     heads: int = 4
     head: Literal["beside-linear", "mlp", "released"] = "beside-linear"
     sure_above: float = 0.99
@@ -69,6 +69,7 @@ class CellSettings:
 NO_AUGMENTATION = dict.fromkeys(("ambient", "jitter", "thinning", "gene_drop", "panel_share", "novel_weight"), 0)
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
+    "transformer": {"depth": 2},
     "tiny": {"genes": 512, "patch_size": 8, "width": 16, "depth": 1, "heads": 2, "steps": 120, "learning_rate": 2e-2},
     "paper": {
         "genes": 0, "inputs": "log", "square": True, "width": 768, "depth": 12, "heads": 12, "head": "mlp",
@@ -78,3 +79,5 @@ PRESETS: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 SHAPE = ("inputs", "patch_size", "square", "width", "depth", "heads", "head")
 """The settings that fine-tuning cannot change."""
+OF_THE_TRANSFORMER = ("patch_size", "square", "width", "heads", "head", "sure_above")
+"""Setting any of these asks for a transformer."""

@@ -107,6 +107,7 @@ def _store_block(draft: Draft, path: str, file: FileReader, block: Block, gene_f
     return CellPart(
         n_rows=len(block.rows), path=f"{path}.zarr", index=f"{path}.parquet", genes=next(iter(gene_files[panel])),
         n_genes=len(genes), log_base=block.cells.log_base, source=file.item.name, checksums=checksums,
+        profiles=file.spec.profiles,
     )  # fmt: skip
 
 

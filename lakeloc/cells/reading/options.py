@@ -17,6 +17,7 @@ class IngestCells(Ingest):
     genome: str | None = None
     genes_in: Literal["rows", "columns"] | None = None
     gene_map: str | None = None
+    profiles: bool = False
     part_cells: Positive = 8192
 
     def tables(self) -> list[str]:

@@ -24,7 +24,10 @@ from lakeloc.lake.datasets import Dataset, column_key, match_column, read_index
 from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.errors import errors_naming
 
-COLUMNS = ("cell_type", "cell_type_id", "confidence", "is_unknown", "second_type", "second_confidence", "voted_type")
+COLUMNS = (
+    "cell_type", "cell_type_id", "confidence", "is_unknown", "second_type", "second_confidence", "voted_type",
+    "resolved_type", "resolved_type_id", "resolved_confidence",
+)  # fmt: skip
 
 
 def cell_names(dataset: Dataset[CellManifest]) -> pd.DataFrame:

@@ -4,19 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from lakeloc.cells.results.composition import UNKNOWN, composition
+from lakeloc.cells.results.composition import composition
+from lakeloc.cells.results.levels import UNKNOWN
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.blocks import read_block, sparse_matrix
 from lakeloc.cells.store.genes import Genes
-from lakeloc.cells.store.records import CellCard, CellManifest
+from lakeloc.cells.store.records import CellCard, CellManifest, CellPart
+from lakeloc.cells.store.same_type import SameType
 from lakeloc.evaluation.calibration import BINS, confidence_bin
-from lakeloc.lake.datasets import rows_by_part
+from lakeloc.lake.datasets import PartRows
 from lakeloc.lake.models import StoredModel
 from lakeloc.report import figures
 from lakeloc.report.page import template
 from lakeloc.results.predictions import Predictions
 
-CELLS_ON_THE_MAP, PARTS_ON_THE_MAP = 3000, 40
+CELLS_ON_THE_MAP = 3000
 CONFIDENCE_BINS, MARKERS_SHOWN = 40, 10
 
 
@@ -28,11 +30,15 @@ def sections(model: StoredModel[CellCard], predictions: Predictions[CellManifest
     return macros.on_model(markers), macros.on_predictions(_dataset_section(predictions, model)) if predictions else ""
 
 
-def calibration_chart(predictions: Predictions[CellManifest], split: str) -> str | None:
+def calibration_chart(model: StoredModel[CellCard], predictions: Predictions[CellManifest], split: str) -> str | None:
     sizes, confidence, right = np.zeros((3, BINS))
     scored = set(predictions.read("metrics", ["label"])["label"].to_pylist())
+    same = SameType(model.card, predictions.dataset.manifest, {})
     for batch in predictions.batches(["split", "cell_type", "true_type", "confidence"]):
         rows = batch.drop_null().to_pandas()
+        rows[["true_type", "cell_type"]] = np.reshape(
+            list(map(same.pair, rows["true_type"], rows["cell_type"])), (-1, 2)
+        )
         rows = rows[(rows["split"] == split) & rows["true_type"].isin(scored)]
         bins = confidence_bin(rows["confidence"].to_numpy())
         sizes += np.bincount(bins, minlength=BINS)
@@ -55,27 +61,18 @@ def _dataset_section(predictions: Predictions[CellManifest], model: StoredModel[
     section = {"types": types, "colours": colours, "grey": figures.GREY, "confidence": chart}
     if len(calls) < 3:
         return section
-    rows = _sample(predictions, calls.index.to_numpy())
-    points, method = _points(predictions, model, rows)
+    chosen = predictions.dataset.sample(CELLS_ON_THE_MAP, calls.index.to_numpy())
+    rows = np.concatenate([each.first_row + each.rows for each in chosen])
+    points, method = _points(predictions, model, chosen)
     names = (UNKNOWN if cell.is_unknown else cell.cell_type for cell in calls.loc[rows].itertuples())
     shown = [colours.get(name, figures.GREY) for name in names]
     return section | {"map": figures.cell_map(points, shown), "map_method": method, "n_mapped": len(rows)}
 
 
-def _sample(predictions: Predictions[CellManifest], rows: np.ndarray) -> np.ndarray:
-    """Cells of parts from all over the dataset; reading every part of a large one would take long."""
-    rng = np.random.default_rng(0)
-    ends = np.cumsum([part.n_rows for part in predictions.dataset.manifest.parts])
-    part_of_row = np.searchsorted(ends, rows, "right")
-    rows = rows[np.isin(part_of_row, rng.permutation(np.unique(part_of_row))[:PARTS_ON_THE_MAP])]
-    return np.sort(rng.permutation(rows)[:CELLS_ON_THE_MAP])
-
-
 def _points(
-    predictions: Predictions[CellManifest], model: StoredModel[CellCard], rows: np.ndarray
+    predictions: Predictions[CellManifest], model: StoredModel[CellCard], chosen: list[PartRows[CellPart]]
 ) -> tuple[np.ndarray, str]:
     dataset = predictions.dataset
-    chosen = rows_by_part(dataset.manifest.parts, dataset.codes(rows))
     if len(dataset.manifest.files) == 1:  # several files' own maps do not share their axes
         for key in ("X_umap", "X_tsne"):
             if dataset.lake.exists(f"{chosen[0].part.path}/obsm/{key}/zarr.json"):
@@ -88,6 +85,6 @@ def _points(
     values = np.concatenate([sparse_matrix(read_block(dataset.lake, genes, each)).toarray() for each in chosen])
     roots = np.sqrt(values / np.maximum(values.sum(1, keepdims=True), 1e-9))
     components = PCA(min(30, *roots.shape), random_state=0).fit_transform(roots)
-    if len(rows) < 100:
+    if len(roots) < 100:
         return components[:, :2], "principal components of the model's genes"
     return TSNE(max_iter=500, random_state=0).fit_transform(components), "t-SNE of the model's genes"

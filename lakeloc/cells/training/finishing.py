@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from lakeloc.cells.model import noise
 from lakeloc.cells.model.network import ScTransSort, densify
@@ -25,7 +24,7 @@ CELLS_TO_CALIBRATE = 2000
 GENE_SHARES = (0.1, 0.25, 0.5, 1.0)
 ANOTHER_STUDY = replace(CellSettings(**NO_AUGMENTATION), ambient=0.1, jitter=0.4, thinning=1.0)  # type: ignore[arg-type]
 KNOWN_CELLS_FLAGGED = 0.1
-LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.3, 0.95
+LOWEST_THRESHOLD, HIGHEST_THRESHOLD = 0.3, 0.99
 CELLS_TO_EXPLAIN, MARKERS_PER_TYPE = 64, 50
 
 
@@ -35,12 +34,13 @@ def _dense(network: ScTransSort, batches: Iterator[Arrays]) -> Iterator[tuple[Te
 
 
 @torch.no_grad()
-def scores(network: ScTransSort, pool: Pool) -> dict[str, float]:
+def scores(objective: CellObjective, pool: Pool) -> dict[str, float]:
+    network = objective.network
     batches = _dense(network, pool.in_order(CELLS_AT_ONCE))
     logits = torch.cat([network.cascade(network.inputs(*cells)) for cells in batches])
     labels = torch.from_numpy(pool.labels.astype(np.int64)).to(logits.device)
-    loss = F.cross_entropy(network.with_none(logits), labels)
-    return {"loss": float(loss), "accuracy": float((logits.argmax(1) == labels).float().mean())}
+    right = objective.allowed[labels, logits.argmax(1)]
+    return {"loss": float(objective.losses(logits, labels).mean()), "accuracy": float(right.float().mean())}
 
 
 @torch.no_grad()
@@ -52,7 +52,7 @@ def calibrate(objective: CellObjective, pool: Pool, seed: int) -> Calibration:
     network, n_cells = objective.network, len(pool.labels)
     torch.manual_seed(seed)
     rows = np.resize(np.random.default_rng(seed).permutation(n_cells), min(CELLS_TO_CALIBRATE, 8 * n_cells))
-    temperatures, thresholds = [], []
+    temperatures, thresholds, allowed = [], [], objective.allowed.cpu().numpy()
     for share in GENE_SHARES:
         blocks = []
         for values, measured in _dense(network, map(pool.batch, np.array_split(rows, -(-len(rows) // CELLS_AT_ONCE)))):
@@ -60,8 +60,9 @@ def calibrate(objective: CellObjective, pool: Pool, seed: int) -> Calibration:
             perturbed = perturb(as_counts(values), panel, objective.soup, ANOTHER_STUDY)
             blocks.append(network.cascade(network.inputs(*perturbed)))
         logits = network.with_none(torch.cat(blocks)).cpu()
-        temperatures.append(temperature := fit_temperature(logits.double().numpy(), pool.labels[rows]))
-        threshold = (logits / temperature).softmax(1)[:, :-1].amax(1).quantile(KNOWN_CELLS_FLAGGED)
+        temperatures.append(temperature := fit_temperature(logits.double().numpy(), allowed[pool.labels[rows]]))
+        summed = (logits / temperature).softmax(1) @ torch.from_numpy(allowed[:-1].T).float()
+        threshold = summed.amax(1).quantile(KNOWN_CELLS_FLAGGED)
         thresholds.append(float(threshold.clamp(LOWEST_THRESHOLD, HIGHEST_THRESHOLD)))
     return Calibration(gene_shares=list(GENE_SHARES), temperatures=temperatures, unknown_below=thresholds)
 

@@ -1,17 +1,22 @@
 """Labelled cells on their way to training: read onto one list of genes, pooled in memory, drawn in batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
 
 from lakeloc.cells.store.blocks import measured_genes, sparse_batch, sparse_matrix
+from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.records import CellManifest, CellPart
+from lakeloc.cells.training.drawing import read_for_training
 from lakeloc.contracts import Arrays
 from lakeloc.evaluation.splits import capped_sample
 from lakeloc.lake.datasets import Dataset, PartRows, rows_by_part
+
+MOST_CELLS_OF_A_PROFILE = 50
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,12 @@ class LabelledCells:
     train_rows: np.ndarray
     validation_rows: np.ndarray
     seed: int
+
+    def reader(self, genes: Genes, most_cells: int) -> Callable[[PartRows[CellPart]], pa.Table]:
+        """The cells that are drawn from profiles may fill half of a pool."""
+        n_profiles = sum(part.n_rows for part in self.dataset.manifest.parts if part.profiles)
+        per_profile = int(np.clip(most_cells // max(1, 2 * n_profiles), 1, MOST_CELLS_OF_A_PROFILE))
+        return partial(read_for_training, self.dataset.lake, genes, per_profile, self.seed)
 
     def sample(self, rows: np.ndarray, most: int, draw: int) -> list[PartRows[CellPart]]:
         rows = capped_sample(rows, self.labels, most, np.random.default_rng([self.seed, draw]))

@@ -7,10 +7,10 @@ from scipy import sparse
 from lakeloc.cells.store.blocks import MEASURED, measured_genes, sparse_columns, sparse_matrix
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.parts import Cells
+from lakeloc.cells.training.drawing import draw_cells
 
 VARIANCE_FLOOR, BURST_FLOOR = 0.05, 0.03
 SIMULATED_CELLS_PER_TYPE = 100
-SIMULATED_DISPERSION = 0.5
 
 
 def sums_by_type(block: pa.Table, n_types: int) -> pa.Table:
@@ -80,10 +80,7 @@ def simulate_cells(profiles: pa.Table, seed: int) -> tuple[Cells, np.ndarray, Ge
     """Cells drawn around a model's stored profiles, and their types: fine-tuning rehearses the old types on them."""
     rng = np.random.default_rng(seed)
     expected = profiles["counts"].combine_chunks().flatten().to_numpy().reshape(profiles.num_rows, -1).T
-    blocks = []
-    for counts in expected:
-        noise = rng.gamma(1 / SIMULATED_DISPERSION, SIMULATED_DISPERSION, (SIMULATED_CELLS_PER_TYPE, len(counts)))
-        blocks.append(sparse.csr_matrix(rng.poisson(counts * noise), dtype=np.float32))
+    blocks = [draw_cells(counts, SIMULATED_CELLS_PER_TYPE, rng) for counts in expected]
     genes = Genes(profiles["symbol"].to_pylist(), profiles["alias"].to_pylist())
     types = np.repeat(np.arange(len(expected)), SIMULATED_CELLS_PER_TYPE)
     return Cells(sparse.vstack(blocks, "csr"), None), types, genes

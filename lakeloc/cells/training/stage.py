@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from lakeloc.cells.model.objective import CellObjective
 from lakeloc.cells.model.optimiser import make_optimiser
-from lakeloc.cells.store.blocks import read_block
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.pool import LabelledCells, Pool
@@ -30,7 +29,7 @@ class CellStage:
         """In fine-tuning, `rehearsal` has simulated cells of the old types."""
         self.objective, self.cells, self.rehearsal, self.worker = objective, cells, rehearsal, worker
         self.settings = settings = objective.settings
-        self.read = partial(worker.map, partial(read_block, cells.dataset.lake, genes))
+        self.read = partial(worker.map, cells.reader(genes, settings.cells_in_memory))
         self.effort, self.n_types = FINE_TUNING_SHARE if rehearsal else 1, len(objective.specificity)
         by_types = round(self.effort * min(MOST_STEPS, max(FEWEST_STEPS, STEPS_PER_TYPE * self.n_types)))
         by_epochs = math.ceil(settings.epochs * len(cells.train_rows) / (settings.batch_size * worker.world_size))
@@ -80,4 +79,4 @@ class CellStage:
         return Pool.of(list(self.read(sample))) if sample else None
 
     def validate(self) -> dict[str, float]:
-        return finishing.scores(self.objective.network, self.validation) if self.validation else {}
+        return finishing.scores(self.objective, self.validation) if self.validation else {}

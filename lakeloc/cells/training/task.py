@@ -1,7 +1,8 @@
 """Training scTransSort: what is settled before the first step, and what the finished model records."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,10 +11,11 @@ import torch
 from lakeloc.cells.model.network import ScTransSort
 from lakeloc.cells.model.objective import CellObjective
 from lakeloc.cells.model.settings import CellSettings
-from lakeloc.cells.store.blocks import cell_columns, read_block
+from lakeloc.cells.store.blocks import cell_columns
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.parts import read_genes
 from lakeloc.cells.store.records import CellCard, CellManifest
+from lakeloc.cells.store.type_tree import TypeTree
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.pool import LabelledCells
 from lakeloc.cells.training.profiles import Profiles, simulate_cells, sums_by_type
@@ -27,7 +29,7 @@ GENES_PER_NEW_TYPE = 64
 PROFILES = "profiles"
 
 
-def _sums(read: partial[pa.Table], n_types: int, own: object) -> pa.Table:
+def _sums(read: Callable[[Any], pa.Table], n_types: int, own: object) -> pa.Table:
     return sums_by_type(read(own), n_types)
 
 
@@ -37,6 +39,11 @@ class CellTask:
         self.settings: CellSettings = inputs.settings
         trained = [plan.names[label] for label in np.unique(plan.labels[plan.rows(TRAIN)])]
         self.types = list(dict.fromkeys([*(self.parent.card.labels if self.parent else []), *trained]))
+        old_card, words = self.parent and self.parent.card, plan.vocabulary
+        ids = {**words.ids, **(old_card.label_ids if old_card else {})}
+        self.tree = TypeTree(self.types, {name: ids[name] for name in self.types if name in ids}, words.nested)
+        renamed = {label: name for label, name in words.names.items() if name != label and name in self.types}
+        self.spellings = (old_card.spellings if old_card else {}) | renamed
         positions = [self.types.index(name) if name in self.types else -1 for name in plan.names]
         recode = np.array([*positions, -1], np.int16)
         self.cells = LabelledCells(dataset, recode[plan.labels], plan.rows(TRAIN), plan.rows(VALIDATION), self.seed)
@@ -53,7 +60,8 @@ class CellTask:
         everything = reduce(Genes.union, [*(genes for _, _, genes in old), *own], known)
         sample = self.cells.sample(self.cells.train_rows, self.settings.cells_in_memory, 0)
         profiles = Profiles(len(self.types), len(everything))
-        for sums in map_ranges(partial(_sums, partial(read_block, dataset.lake, everything), len(self.types)), sample):
+        read = self.cells.reader(everything, self.settings.cells_in_memory)
+        for sums in map_ranges(partial(_sums, read, len(self.types)), sample):
             profiles.add(sums)
         for block in old_blocks(everything):
             profiles.add(sums_by_type(block, len(self.types)))
@@ -90,17 +98,18 @@ class CellTask:
         return network
 
     def stages(self, network: ScTransSort, worker: Worker) -> Iterator[CellStage]:
-        objective = CellObjective(network, torch.from_numpy(self.shares), torch.from_numpy(self.is_sentinel))
+        objective = CellObjective(network, *map(torch.from_numpy, (self.shares, self.is_sentinel, self.tree.covers)))
         yield CellStage(objective, self.cells, self.genes, self.rehearsal, worker)
 
     def finish(self, last_stage: CellStage, provenance: Provenance) -> tuple[CellCard, dict[str, pa.Table]]:
         manifest, seen = self.cells.dataset.manifest, last_stage.pool(last_stage.n_pools - 1)
-        ids = (self.parent.card.label_ids if self.parent else {}) | manifest.ontology_ids
         card = CellCard(
             **dict(provenance),
             settings=self.settings,
             labels=self.types,
-            label_ids={name: id_ for name, id_ in ids.items() if name in self.types},
+            label_ids=dict(self.tree.ids),
+            nested=self.tree.nested,
+            spellings=self.spellings,
             genes=self.genes.symbols,
             aliases=self.genes.aliases,
             species=manifest.species,

@@ -1,6 +1,7 @@
 """What the lake records of a dataset of images, of a model of them, and of its predictions."""
 
 from collections.abc import Sequence
+from typing import Any, Self
 
 import pyarrow as pa
 
@@ -31,6 +32,10 @@ class ImageManifest(DatasetManifest):
     parts: Sequence[ImagePart]
     skipped: dict[str, str]
     """Each image that could not be read, with the cause."""
+
+    @classmethod
+    def own_joined(cls, manifests: Sequence[Self]) -> dict[str, Any]:
+        return {"skipped": {path: cause for each in manifests for path, cause in each.skipped.items()}}
 
 
 class ImageCard(ModelCard):

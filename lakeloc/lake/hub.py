@@ -1,0 +1,37 @@
+"""Exported models on the Hugging Face hub: `hf://owner/name[@revision]`. The hub's own client keeps the cache."""
+
+import re
+from pathlib import Path
+
+from lakeloc.contracts import InputError, StorageError
+
+ADDRESS = re.compile(r"hf://(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^\s@]+))?")
+
+
+def _download(address: str, name: str) -> Path:
+    from huggingface_hub import errors, hf_hub_download
+
+    if not (parts := ADDRESS.fullmatch(address)):
+        raise InputError(f"{address} is not a model's address. Write hf://owner/name, or hf://owner/name@revision.")
+    try:
+        return Path(hf_hub_download(parts["repository"], name, revision=parts["revision"]))
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError, errors.HFValidationError):
+        raise InputError(f"The hub has no {address}. Check its name; for a private model, set HF_TOKEN.") from None
+    except (errors.LocalEntryNotFoundError, errors.HfHubHTTPError) as error:
+        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+            raise FileNotFoundError(f"{address}/{name}") from None
+        raise StorageError(
+            f"{address} is not in the cache, and the hub did not deliver it. Try again later."
+        ) from error
+    except errors.EntryNotFoundError:
+        raise FileNotFoundError(f"{address}/{name}") from None
+
+
+def read(url: str) -> bytes:
+    address, _, name = url.rpartition("/")
+    return _download(address, name).read_bytes()
+
+
+def pinned(address: str, name: str) -> str:
+    """With the commit at which the file `name` is now, so that every worker gets the same model."""
+    return f"{address.partition('@')[0]}@{_download(address, name).parent.name}"

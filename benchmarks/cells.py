@@ -6,6 +6,7 @@ from functools import cache
 
 import anndata
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.metrics import f1_score
 
@@ -79,7 +80,7 @@ def for_peers(adata):
     matrix = linear_values(adata)
     matrix = sparse.diags(1e4 / np.maximum(matrix.sum(1).A1, 1e-9)).dot(matrix).log1p().astype(np.float32)
     prepared = anndata.AnnData(matrix, adata.obs[["cell_type"]].copy())
-    prepared.var_names = adata.var_names.str.upper()
+    prepared.var_names = pd.Index(adata.var.get("feature_name", adata.var_names)).astype(str).str.upper().rename(None)
     return prepared[:, ~prepared.var_names.duplicated()].copy()
 
 

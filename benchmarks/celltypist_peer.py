@@ -3,7 +3,8 @@
 train REFERENCE.h5ad MODEL.pkl default|selection SEED
 predict MODEL.pkl QUERY.h5ad LABELS.txt [REPEATS]
 label MODEL.pkl QUERY.h5ad LABELLED.h5ad
-compare FOLDER 0|1    # from its reference.h5ad and query.h5ad to a file of labels for each peer; 1 adds SingleR
+compare FOLDER 0|1    # from its reference.h5ad and query.h5ad to a file of labels for each peer; 1 is for
+                      # profiles, and takes SingleR in place of CellTypist's default
 """
 
 import sys
@@ -40,7 +41,8 @@ def label(model, query, labelled):
 
 
 def compare(folder, with_singler):
-    for variant, name in (("default", "CellTypist"), ("selection", "CellTypist, feature selection")):
+    variants = {"selection": "CellTypist, feature selection"} | ({} if int(with_singler) else {"default": "CellTypist"})
+    for variant, name in variants.items():
         train(f"{folder}/reference.h5ad", f"{folder}/model.pkl", variant, 0)
         predict(f"{folder}/model.pkl", f"{folder}/query.h5ad", f"{folder}/{name}.txt")
     if int(with_singler):

@@ -43,7 +43,7 @@ LINEAGES = (
     "lymphocyte", "myeloid cell", "dendritic cell", "hematopoietic precursor cell", "endocrine cell",
     "epithelial cell of exocrine pancreas", "endothelial cell", "connective tissue cell", "glial cell",
 )  # fmt: skip
-CELLS_OF_A_STUDY = 500  # SingleR is slow on so many types
+CELLS_OF_A_STUDY = 300  # SingleR is slow on so many types
 NAMES = ("human-blood", "human-pancreas", "mouse-immune", "mouse-pancreas", "human-atlas", "mouse-atlas")
 
 
@@ -85,7 +85,8 @@ def leaving_each_study_out(lake, job):
         for name, each in found.items():
             scores[name].append(np.mean(each))
         print(held["name"], {name: round(each[-1], 3) for name, each in scores.items()}, flush=True)
-    method = "Each study was left out in turn, and labelled by a model of the others. Only types that the others have are scored."
+    method = "Each study was left out in turn, and labelled by a model of the others."
+    method += "\nOnly the types that those have are scored."
     return f"{method}\n\n{table('macro-F1', [each['name'] for each in job['references']], scores)}"
 
 
@@ -113,7 +114,11 @@ def in_the_right_lineage(job, model):
         for peer, each in found.items():
             scores[peer].append(np.mean(each))
     studies = ", ".join(f"`{name}`" for names in tests.values() for name in names)
-    method = f"Up to {CELLS_OF_A_STUDY} cells of each of {studies} were labelled. A call is right if it lies in the true one of these lineages: {', '.join(LINEAGES)}. Dendritic cells count as myeloid."
+    method = (
+        f"Up to {CELLS_OF_A_STUDY} cells of each of these studies were labelled: {studies}.\n"
+        f"A call is right if it lies in the true one of these lineages: {', '.join(LINEAGES)}.\n"
+        "Dendritic cells count as myeloid."
+    )
     return f"{method}\n\n{table('share in the right lineage', tests, scores)}"
 
 
@@ -129,7 +134,8 @@ def on_human_cells(model):
     for name in names:
         for peer, calls in peer_calls(train, study(name)).items():
             scores.setdefault(peer, []).append(Judge(model.card, study(name).obs["cell_type"]).macro_f1(calls))
-    method = "It has not been tested on a second study of mice. These are human studies, whose genes were matched as orthologs."
+    method = "It has not been tested on a second study of mice."
+    method += "\nThese studies are human, and their genes were matched as orthologs."
     return f"{method}\n\n{table('macro-F1', [name.split('_')[1] for name in names], scores)}"
 
 

@@ -4,10 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "LakelocError", "load_model", "read_table", "run", "train"]
+__all__ = ["InputError", "LakelocError", "compare", "load_model", "read_table", "run", "train"]
 
 if TYPE_CHECKING:
-    from lakeloc.api import load_model, read_table, run, train
+    from lakeloc.api import compare, load_model, read_table, run, train
     from lakeloc.contracts import InputError, LakelocError
 
 

@@ -18,9 +18,9 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import runs_table
 from lakeloc.pipelines.naming import name_for, stored_name, typed_dataset, typed_path
 from lakeloc.results.model import Location, Model, as_frame
-from lakeloc.spec import parse_spec
+from lakeloc.spec import Counted, parse_spec
 
-__all__ = ["CellModel", "ImageModel", "Model", "load_model", "read_table", "run", "train"]
+__all__ = ["CellModel", "ImageModel", "Model", "compare", "load_model", "read_table", "run", "train"]
 
 
 def train(
@@ -135,10 +135,58 @@ def load_model(name: Location, *, lake: Location | None = None, device: str = "c
         device: Where `predict` runs: "cpu", or a device of torch's such as "cuda".
     """
     if isinstance(name, os.PathLike) or is_location(name):
-        stored = StoredModel.at(storage.resolve(os.fspath(name), os.getcwd()))
+        stored, opened = StoredModel.at(storage.resolve(os.fspath(name), os.getcwd())), None
     else:
-        stored = StoredModel.open(Lake.at(lake), name)
-    return cast(CellModel | ImageModel, family(stored.card.family).in_python(stored, device))
+        stored = StoredModel.open(opened := Lake.at(lake), name)
+    model = family(stored.card.family).in_python(stored, device)
+    model.lake = opened
+    return cast(CellModel | ImageModel, model)
+
+
+def compare(
+    dataset: Location,
+    *,
+    model: Location,
+    by: str,
+    sample: str,
+    lake: Location | None = None,
+    reference: str | None = None,
+    paired_by: str | None = None,
+    covariates: str | Sequence[str] = (),
+    level: str | Sequence[str] = (),
+    count: Counted = "cell_type",
+    transform: Literal["logit", "arcsin"] = "logit",
+    where: str | Sequence[str] = (),
+) -> pd.DataFrame:
+    """Tests which cell types grow or shrink, or which proteins move, and returns the rows of `comparisons`.
+
+    Args:
+        dataset: An annotated dataset's name, or the path that it was read from.
+        model: The model that annotated it.
+        by: The column of the metadata with the conditions.
+        sample: The column with the replicates: donors, animals or patients.
+        lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
+        reference: The condition that the others are set against. The default is one with a name such as "control".
+        paired_by: A column, such as the donor, whose values were each measured in several conditions.
+        covariates: Columns to adjust for, such as ["sex", "age"].
+        level: Terms of the Cell Ontology to count the cells under, such as ["T cell", "monocyte"].
+        count: The column of the predictions whose labels are counted.
+        transform: The scale on which the shares of cells are tested.
+        where: Conditions on the metadata, such as "pct_mt<5". Only rows that meet them all count.
+
+    Raises:
+        InputError: The design cannot answer the question. The message says why.
+    """
+    from lakeloc.pipelines import jobs
+    from lakeloc.results.comparisons import effects_of_run
+
+    opened, model = Lake.at(lake), os.path.abspath(model) if isinstance(model, os.PathLike) else model
+    keys = {
+        "kind": "compare", "dataset": stored_name(opened, os.fspath(dataset)), "by": by, "sample": sample,
+        "model": typed_path(opened, model) if is_location(model) else model, "reference": reference, "level": level,
+        "paired_by": paired_by, "covariates": covariates, "count": count, "transform": transform, "where": where,
+    }  # fmt: skip
+    return as_frame(effects_of_run(opened, jobs.run(opened, parse_spec(keys, "lakeloc.compare"))[-1]))
 
 
 def read_table(

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import torch
 
     from lakeloc.lake.records import ModelCard, Provenance, RunFacts
+    from lakeloc.results.predictions import Predictions
 
 Range = TypeVar("Range")
 
@@ -70,8 +71,6 @@ Arrays = dict[str, "np.ndarray"]
 Batch = dict[str, "torch.Tensor"]
 LoadPredictor = Callable[[str], Callable[["pa.Table"], "pa.Table"]]
 """Called once in each process, with its device. What it returns turns a block of data into rows."""
-ReadParts = Callable[[Sequence[str] | None], Iterator["pa.Table"]]
-"""Reads those columns, or all, of a run's finished parts in order."""
 
 
 @dataclass(frozen=True)
@@ -134,11 +133,10 @@ class TrainingTask(Protocol):
 class Summary:
     """What a run's predictions add up to."""
 
-    rows: Iterator[pa.Table]
-    """Of the family's table of predictions."""
     tables: dict[str, pa.Table]
     facts: RunFacts
     warnings: list[str]
+    unknown_below: Sequence[float] = ()
 
 
 class Annotation(Protocol):
@@ -149,5 +147,20 @@ class Annotation(Protocol):
     ranges: Sequence[Any]
     read: Callable[[Any], pa.Table]
     load: LoadPredictor
+    tally: Callable[[pa.Table], pa.Table]
+    """In the task that made a part: what the driver needs to know of its rows."""
+    waits_for_all: bool = False
+    """Whether `completed` needs the sums of every part."""
 
-    def summarise(self, read_parts: ReadParts) -> Summary: ...
+    def reuse(self, earlier: Predictions[Any]) -> int:
+        """Takes over the calls for the parts that an earlier version of the dataset has too. Returns their rows."""
+        return 0
+
+    def add(self, sums: pa.Table) -> None:
+        """In the driver: what `tally` made of one part."""
+
+    def completed(self, rows: pa.Table) -> pa.Table:
+        """A part as the family's table of predictions has it."""
+        return rows
+
+    def summarise(self) -> Summary: ...

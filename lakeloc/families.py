@@ -14,17 +14,20 @@ if TYPE_CHECKING:
     import numpy as np
     import pyarrow as pa
 
+    from lakeloc.evaluation.design import Question
+    from lakeloc.evaluation.effects import Comparison
     from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
     from lakeloc.lake.datasets import Dataset
-    from lakeloc.lake.drafts import Ingestion
+    from lakeloc.lake.drafts import Amendment, Ingestion
     from lakeloc.lake.models import StoredModel
     from lakeloc.lake.records import DatasetManifest, ModelCard
     from lakeloc.lake.root import Lake
     from lakeloc.lake.schemas import Table
     from lakeloc.lake.storage import File
+    from lakeloc.results.export import ExportOptions
     from lakeloc.results.model import Model
     from lakeloc.results.predictions import Predictions
-    from lakeloc.spec import Annotate, Ingest
+    from lakeloc.spec import Annotate, Compare, Ingest, Relabel
 
 MODULES = {"cells": "lakeloc.cells.family", "images": "lakeloc.images.family"}
 """Each has a `FAMILY`. The first is taken where nothing tells which is meant."""
@@ -74,6 +77,13 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
         """Each place in the inbox that can be ingested on its own, with the files that belong to it."""
         return {}
 
+    def corrections(self, dataset: Dataset[Manifest], spec: Relabel, url: str) -> Amendment:
+        raise InputError(f"{dataset} holds {self.name}, whose labels are changed in their manifest. Ingest it again.")
+
+    def without(self, dataset: Dataset[Manifest], going: np.ndarray, folder: str) -> Manifest:
+        """The dataset less the rows that are marked. Whatever must be written anew goes into the folder."""
+        raise InputError(f"{dataset} holds {self.name}, of which none can be dropped. Ingest it again with --where.")
+
     def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         """What a user's changes to the default preset bring with them."""
         return {}
@@ -108,7 +118,7 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
     def csv_rows(self, predictions: Predictions[Manifest]) -> Iterator[pa.Table]:
         return predictions.with_partitions()
 
-    def export(self, predictions: Predictions[Manifest], path: Path, onto: str | None) -> None:
+    def export(self, predictions: Predictions[Manifest], path: Path, options: ExportOptions) -> None:
         raise NotImplementedError
 
     @abstractmethod
@@ -117,6 +127,17 @@ class Family(ABC, Generic[Spec, Manifest, Card]):
 
     def calibration_chart(self, model: StoredModel[Card], predictions: Predictions[Manifest], split: str) -> str | None:
         return None
+
+    def compare(self, predictions: Predictions[Manifest], question: Question, spec: Compare) -> Comparison:
+        raise InputError(f"Conditions cannot be compared for {self.name}.")
+
+    def behind_candidates(self, predictions: Predictions[Manifest], proteins: Sequence[str], by: str) -> str:
+        """HTML that shows the data behind a comparison's top candidates."""
+        return ""
+
+    def methods(self, predictions: Predictions[Manifest], model: StoredModel[Card]) -> tuple[str, str, list[str]]:
+        """For a paper: the method's name, some sentences on how it was used, and what to cite."""
+        return f"its model of {self.name}", "", []
 
     def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:
         """Puts data that needs no download into the lake. Returns a line about it, a training job and a query."""

@@ -34,6 +34,7 @@ DatasetOrPath = Annotated[str, AfterValidator(lambda text: text if is_path(text)
 ModelReference = Annotated[str, AfterValidator(lambda text: text if is_location(text) else _check_reference(text))]
 Texts = Annotated[list[str], BeforeValidator(_listed)]
 Commas = Annotated[list[str], BeforeValidator(_comma_separated)]
+Counted = Literal["cell_type", "voted_type", "resolved_type"]
 Positive = Annotated[int, Field(ge=1)]
 
 
@@ -84,6 +85,8 @@ class Ingest(Job):
     labels: str | None = None
     where: Texts = []
     if_missing: str | None = None
+    append: bool = False
+    drop: Texts = []
 
     NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ("if_missing",)
 
@@ -270,7 +273,38 @@ class Sweep(Job):
         return self
 
 
-KINDS: dict[str, type[Job]] = {"train": Train, "annotate": Annotate, "annotate-new": AnnotateNew, "sweep": Sweep}
+class Compare(Job):
+    kind: Literal["compare"] = "compare"
+    dataset: DatasetOrPath
+    model: ModelReference
+    by: str
+    sample: str
+    reference: str | None = None
+    paired_by: str | None = None
+    covariates: Commas = []
+    level: Texts = []
+    count: Counted = "cell_type"
+    transform: Literal["logit", "arcsin"] = "logit"
+    where: Texts = []
+    to: str | None = None
+
+    NO_EFFECT_ON_RESULT = ("dataset", "model", "to")
+
+
+class Relabel(Job):
+    kind: Literal["relabel"] = "relabel"
+    dataset: DatasetOrPath
+    labels: str
+    label_column: str | None = None
+    by: Commas = []
+
+    NO_EFFECT_ON_RESULT = ("dataset", "labels")
+
+
+KINDS: dict[str, type[Job]] = {
+    "train": Train, "annotate": Annotate, "annotate-new": AnnotateNew, "sweep": Sweep, "compare": Compare,
+    "relabel": Relabel,
+}  # fmt: skip
 
 
 def ingest_kinds() -> dict[str, type[Ingest]]:

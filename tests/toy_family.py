@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from lakeloc.contracts import Summary
+from lakeloc.contracts import Annotation, Summary
 from lakeloc.evaluation.plan import FamilyRules
 from lakeloc.evaluation.splits import TRAIN
 from lakeloc.families import Family
@@ -104,7 +104,9 @@ class PointTask:
         return PointCard(**dict(provenance), settings=self.settings, labels=self.names), {}
 
 
-class PointAnnotation:
+class PointAnnotation(Annotation):
+    n_rows = 0
+
     def __init__(self, dataset, model, splits):
         self.facts, self.warnings, self.ranges = RunFacts(), [], rows_by_part(dataset.manifest.parts, splits)
         self.read = lambda own: own.index(dataset.lake, "xy").append_column("row", [own.rows])
@@ -114,9 +116,14 @@ class PointAnnotation:
         best = (coordinates(block) @ weights["weight"].T + weights["bias"]).argmax(1)
         return pa.table({"row": block["row"], "side": labels[best], "is_unknown": best < 0})
 
-    def summarise(self, read_parts):
-        facts = RunFacts(n_rows=sum(map(len, read_parts(["row"]))), unknown_fraction=0)
-        return Summary(read_parts(None), {"metrics": pa.table({})}, facts, [])
+    def tally(self, rows):
+        return pa.table({"n": [len(rows)]})
+
+    def add(self, sums):
+        self.n_rows += sums["n"][0].as_py()
+
+    def summarise(self):
+        return Summary({"metrics": pa.table({})}, RunFacts(n_rows=self.n_rows, unknown_fraction=0), [])
 
 
 class Points(Family):

@@ -14,7 +14,7 @@ import pyarrow as pa
 from lakeloc.cells.reading.options import IngestCells, ValueKind
 from lakeloc.cells.store.records import CELL_ID, CellCard
 from lakeloc.contracts import InputError
-from lakeloc.lake.datasets import match_column, require_column
+from lakeloc.lake.datasets import match_column, require_columns
 from lakeloc.lake.root import Lake
 from lakeloc.results.model import Model, as_frame, warn
 from lakeloc.spec import AUTO, parse_spec
@@ -49,7 +49,7 @@ class CellModel(Model[CellCard]):
         Args:
             adata: An AnnData, in memory or backed, or the path of any file or folder that lakeloc can ingest.
             probabilities: Add a column `p_<type>` with the probability of each type.
-            vote_by: A column of the metadata with clusters. `voted_type` is then the commonest type in each. With
+            vote_by: A column of clusters, or several with commas. `voted_type` is then the commonest type in each. With
                 "auto", lakeloc groups similar cells itself.
             unknown_below: The confidence under which a cell is unknown. The default is the model's own threshold.
             layer: "X", "raw" or a layer's name. The default is the matrix with the most genes, and counts before logs.
@@ -80,12 +80,15 @@ class CellModel(Model[CellCard]):
             scores += [found] if probabilities else []
             rows.append(own_rows)
 
-        within = [] if shared_clusters else ["source"]
-        frame = as_frame(voting.voted(voting.majority_types(tables, within), within, pa.concat_tables(tables)))
-        ids, unknown = pd.Index(frame[CELL_ID]).rename(None), frame["is_unknown"][frame["cell_type"].notna()]
-        frame = frame.drop(
-            columns=[CELL_ID, voting.CLUSTER, "lineage", *(["source"] if frame["source"].nunique() == 1 else [])]
+        ballots = voting.Ballots([] if shared_clusters else ["source"])
+        ballots.add(calls := pa.concat_tables(tables))
+        frame = as_frame(
+            ballots.voted(
+                predictor.with_resolved(calls, predictor.resolved_columns(model.card.tree).drop_columns("lineage"))
+            )
         )
+        ids, unknown = pd.Index(frame[CELL_ID]).rename(None), frame["is_unknown"][frame["cell_type"].notna()]
+        frame = frame.drop(columns=[CELL_ID, voting.CLUSTER, *(["source"] if frame["source"].nunique() == 1 else [])])
         warn(cells.warnings + compatibility.check_unknown(model, cells.name, unknown.sum() / max(1, len(unknown))))
         # Users join this onto `obs`, and AnnData cannot save a text column that is all None.
         empty = [key for key, values in frame.items() if values.dtype.kind == "O" and values.isna().all()]
@@ -108,5 +111,5 @@ def _files(data: Any, vote_by: str | None, keys: dict[str, Any], gene_map: dict[
         return ingest.CellIngestion(here, spec, sources.FileSources(here, spec), gene_map).readers()
     columns = list(data.obs.columns)
     is_named = vote_by and (vote_by != AUTO or match_column(AUTO, columns))
-    columns = [require_column(vote_by, columns, "adata.obs", "vote_by")] if vote_by and is_named else []
+    columns = require_columns(vote_by, columns, "adata.obs", "vote_by") if vote_by and is_named else []
     return ingest.CellIngestion(here, spec, in_memory.HeldSource(here, spec, data, columns), gene_map).readers()

@@ -15,14 +15,17 @@ from lakeloc.contracts import Annotation, Map, TrainingTask
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.families import Family
 from lakeloc.lake.datasets import Dataset, read_index
-from lakeloc.lake.drafts import Ingestion
+from lakeloc.lake.drafts import Amendment, Ingestion
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.lake.storage import File
 from lakeloc.results.predictions import Predictions
-from lakeloc.spec import Annotate
+from lakeloc.spec import Annotate, Compare, Relabel
 
 if TYPE_CHECKING:
+    from lakeloc.evaluation.design import Question
+    from lakeloc.evaluation.effects import Comparison
+    from lakeloc.results.export import ExportOptions
     from lakeloc.results.model import Model
 
 VIEWS = {
@@ -62,6 +65,16 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         from lakeloc.cells.reading.sources import inbox_items
 
         return inbox_items(files, inbox)
+
+    def corrections(self, dataset: Dataset[CellManifest], spec: Relabel, url: str) -> Amendment:
+        from lakeloc.cells.reading.corrections import Corrections
+
+        return Corrections(dataset, spec, url)
+
+    def without(self, dataset: Dataset[CellManifest], going: np.ndarray, folder: str) -> CellManifest:
+        from lakeloc.cells.reading.dropping import without
+
+        return without(dataset, going, folder)
 
     def implied_settings(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return PRESETS["transformer"] if any(key.replace("-", "_") in OF_THE_TRANSFORMER for key in given) else {}
@@ -105,18 +118,18 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         return CellModel(model, device)
 
     def csv_rows(self, predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
-        from lakeloc.cells.results.h5ad import cell_names
+        from lakeloc.cells.results.metadata import csv_rows
 
-        names = pa.array(cell_names(predictions.dataset)["name"])  # R wants distinct row names, in the first column
-        for rows in predictions.with_partitions():
-            yield rows.drop_columns("obs").add_column(0, "cell", names.take(rows["row"]))
+        return csv_rows(predictions)
 
-    def export(self, predictions: Predictions[CellManifest], path: Path, onto: str | None) -> None:
+    def export(self, predictions: Predictions[CellManifest], path: Path, options: "ExportOptions") -> None:
         from lakeloc.cells.results import for_r, h5ad
 
         if path.suffix.lower() == ".rds":
             return for_r.write_table(predictions, path)
-        return h5ad.write_onto(predictions, onto, path) if onto else h5ad.write_dataset(predictions, path)
+        if options.onto:
+            return h5ad.write_onto(predictions, options.onto, path)
+        return h5ad.write_dataset(predictions, path, options.one_scale)
 
     def report_sections(
         self, model: StoredModel[CellCard], predictions: Predictions[CellManifest] | None
@@ -131,6 +144,18 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         from lakeloc.cells.results.report import calibration_chart
 
         return calibration_chart(model, predictions, split)
+
+    def compare(self, predictions: Predictions[CellManifest], question: "Question", spec: Compare) -> "Comparison":
+        from lakeloc.cells.results.comparing import compare
+
+        return compare(predictions, question, spec)
+
+    def methods(
+        self, predictions: Predictions[CellManifest], model: StoredModel[CellCard]
+    ) -> tuple[str, str, list[str]]:
+        from lakeloc.cells.results.methods import methods
+
+        return methods(predictions, model)
 
     def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:
         scanpy, source = find_spec("scanpy"), "raw/demo/pbmc68k_reduced.h5ad"  # importing it would take seconds

@@ -3,6 +3,7 @@
 import os
 import sys
 import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +17,20 @@ from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.names import is_location, is_path
 from lakeloc.lake.root import SCRATCH, Lake
+from lakeloc.lake.runs import RunRow
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.jobfile import parse_yaml
 from lakeloc.pipelines.naming import typed_path
 from lakeloc.spec import KINDS, Job, OnDataset, ingest_kinds, parse_spec, with_value
 
+Show = Callable[[Lake, list[RunRow]], None]
 PATH_KEYS = ("sources", "samples", "labels", "label_map", "gene_map", "location_map", "inbox")
 MODEL_KEYS = ("model", "from", "from_model")
 FILE_OR_NAME_KEYS = ("dataset", "test_on", "references", "terms")
 LOCAL_ON_A_CLUSTER = "The local engine runs in this process, and not on a cluster. Use --engine ray."
 
 
-def launch(content: dict[str, Any], origin: str, keys: dict[str, Any], how: HowToRun) -> None:
+def launch(content: dict[str, Any], origin: str, keys: dict[str, Any], how: HowToRun, show: Show | None = None) -> None:
     """`keys` were typed as flags, and change the content as `--set` does. None stands for a flag that was not given."""
     lake = Lake.at(how.lake)
     spec = _build_spec(content, origin, keys, how, lake)
@@ -40,6 +43,8 @@ def launch(content: dict[str, Any], origin: str, keys: dict[str, Any], how: HowT
         _submit(lake, spec, address, origin, wait=not how.no_wait)
     elif how.no_wait:
         raise InputError("--no-wait needs a cluster to leave the job with. Add --address.")
+    elif show:
+        show(lake, jobs.run(lake, spec))
     else:
         for line in outcome_lines(lake, spec, jobs.run(lake, spec)):
             print(line)

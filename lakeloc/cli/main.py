@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from lakeloc import __version__
-from lakeloc.cli import cluster, contents, results, work
+from lakeloc.cli import cluster, contents, results, study, work
 from lakeloc.cli.exits import exiting_cleanly
 
 NEW_OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -18,8 +18,9 @@ ingest = typer.Typer(**PLAIN, help="Store cells or images as a dataset.")  # typ
 jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")  # type: ignore[arg-type]
 
 for command in (
-    work.demo, work.train, work.annotate, work.submit,
-    results.query, results.composition, results.terms, results.export, results.report, results.athena,
+    work.demo, work.train, work.annotate, work.relabel, work.submit,
+    study.composition, study.compare, study.pseudobulk, study.methods,
+    results.query, results.terms, results.export, results.report, results.athena,
     contents.ls, contents.models, contents.show, contents.rm, contents.clean, contents.verify,
 ):  # fmt: skip
     app.command()(command)

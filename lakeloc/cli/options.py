@@ -16,7 +16,7 @@ def option(metavar: str, help_text: str, *names: str) -> Any:
 LakeUri = Annotated[str | None, option("URI", "A folder or an s3:// prefix. [default: LAKELOC_LAKE, or ./lake]")]
 Address = Annotated[str | None, option("URL", "A Ray cluster's dashboard. [default: RAY_API_SERVER_ADDRESS, or here]")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and write nothing.")]
-Where = Annotated[list[str] | None, option("COND", "Keep the rows with COL=A,B or COL!=A,B. May be repeated.")]
+Where = Annotated[list[str] | None, option("COND", "Keep the rows with COL=A,B, COL!=A,B or COL<5. May be repeated.")]
 NewName = Annotated[str, Option("--name", metavar="NAME", help="The dataset's name.")]
 DatasetName = Annotated[str, Argument(metavar="DATASET", help="NAME, NAME@vN, or the path that it was read from.")]
 DatasetOrPaths = Annotated[
@@ -30,6 +30,10 @@ ModelName = Annotated[
     str, option("MODEL", "NAME, NAME@vN, or an exported model's path, URL or hf:// address.", "--model")
 ]
 Level = Annotated[list[str] | None, option("TERMS", "Count under these terms, such as 'T cell,monocyte'.")]
+Count = Annotated[
+    Literal["cell_type", "voted_type", "resolved_type"], Option("--count", help="The column whose labels are counted.")
+]
+Verbatim = Annotated[bool, Option("--verbatim", help="In CSV, put no ' before text that looks like a formula.")]
 Format = Literal["table", "csv", "json"]
 OutputFormat = Annotated[Format, Option("--format", help="How to print the rows.")]
 

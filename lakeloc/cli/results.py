@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from lakeloc.cli.options import DatasetName, LakeUri, Level, ModelName, OutputFormat, option
+from lakeloc.cli.options import DatasetName, LakeUri, ModelName, OutputFormat, Verbatim, option
 
 if TYPE_CHECKING:
     from lakeloc.lake.root import Lake
+    from lakeloc.results.predictions import Predictions
 
 
 def _open(lake: str | None, dataset: str | None, model: str) -> tuple["Lake", str, str]:
@@ -21,9 +22,16 @@ def _open(lake: str | None, dataset: str | None, model: str) -> tuple["Lake", st
     return opened, name, typed_path(opened, model) if is_location(model) else model
 
 
+def open_result(lake: str | None, dataset: str, model: str) -> "Predictions[Any]":
+    from lakeloc.results.predictions import Predictions
+
+    return Predictions.open(*_open(lake, dataset, model))
+
+
 def query(
     sql: Annotated[str, Argument(metavar="SQL", help="DuckDB's SQL, over the tables and history.TABLE.")],
     output: OutputFormat = "table",
+    verbatim: Verbatim = False,
     lake: LakeUri = None,
 ) -> None:
     """Ask the lake's tables a question.
@@ -34,27 +42,7 @@ def query(
     from lakeloc.lake.root import Lake
     from lakeloc.results import tables
 
-    print_table(tables.query(Lake.at(lake), sql), output)
-
-
-def composition(
-    dataset: DatasetName,
-    model: ModelName,
-    by: Annotated[str, Option(metavar="COLS", help="Metadata columns, separated by commas.")] = "",
-    level: Level = None,
-    output: OutputFormat = "table",
-    lake: LakeUri = None,
-) -> None:
-    """Count each cell type in each sample or condition.
-
-    Example: lakeloc composition atlas --model pancreas --by sample,condition
-    """
-    from lakeloc.cells.results.composition import composition as count
-    from lakeloc.cli.printing import print_table
-    from lakeloc.results.predictions import Predictions
-
-    predictions: Predictions[Any] = Predictions.open(*_open(lake, dataset, model))
-    print_table(count(predictions, [name.strip() for name in by.split(",") if name.strip()], level or []), output)
+    print_table(tables.query(Lake.at(lake), sql), output, verbatim=verbatim)
 
 
 def terms(
@@ -92,26 +80,40 @@ def export(
     to: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv, .h5ad or .delta; for a model, a new folder.")],
     dataset: Annotated[str | None, Argument(metavar="[DATASET]", help="Leave it out to export the model.")] = None,
     onto: Annotated[str | None, Option(metavar="MINE.h5ad", help="Add the labels to a copy of this file.")] = None,
+    one_scale: Annotated[
+        bool, Option("--one-scale", help="In h5ad, give every file log1p of counts per 10,000.")
+    ] = False,
+    verbatim: Verbatim = False,
+    review: Annotated[bool, Option("--review", help="Write a CSV of clusters to check, for `relabel`.")] = False,
+    by: Annotated[str | None, option("COLS", "With --review: the clusters. [default: those of --vote-by]")] = None,
     lake: LakeUri = None,
 ) -> None:
     """Write a dataset's predictions to a file, or a model to a folder.
 
     Example: lakeloc export atlas --model pancreas --to labelled.h5ad
     """
+    from lakeloc.contracts import InputError
     from lakeloc.lake import storage
     from lakeloc.lake.models import StoredModel
-    from lakeloc.results.export import export_model, export_predictions
+    from lakeloc.results.export import ExportOptions, export_model, export_predictions
     from lakeloc.results.overview import own_scores
-    from lakeloc.results.predictions import Predictions
 
-    opened, dataset, model = _open(lake, dataset, model)
     target = storage.resolve(to, os.getcwd())
-    if dataset:
-        own_file = onto and storage.resolve(onto, os.getcwd())
-        export_predictions(Predictions.open(opened, dataset, model), target, own_file)
+    if (by and not review) or (review and not dataset):
+        raise InputError(
+            "Write a sheet to review so: lakeloc export DATASET --model M --review --by COLS --to FILE.csv"
+        )
+    if dataset and review:
+        from lakeloc.cells.results.review import review_sheet
+        from lakeloc.results.spreadsheet import write_new_csv
+
+        write_new_csv(review_sheet(open_result(lake, dataset, model), by), target)
+    elif dataset:
+        options = ExportOptions(onto and storage.resolve(onto, os.getcwd()), one_scale, verbatim)
+        export_predictions(open_result(lake, dataset, model), target, options)
     else:
-        stored = StoredModel.open(opened, model)
-        export_model(stored, target, own_scores(opened, stored))
+        opened, _, model = _open(lake, None, model)
+        export_model(stored := StoredModel.open(opened, model), target, own_scores(opened, stored))
     print(target)
 
 

@@ -7,6 +7,9 @@ from typer import Argument, Option
 from lakeloc.cli import options
 from lakeloc.cli.options import Hardware, HowToReadCells, HowToReadFiles, HowToRun, option, with_option_groups
 
+Append = Annotated[bool, Option("--append", help="Add these to the dataset's newest version.")]
+Drop = Annotated[list[str] | None, option("COND", "Take the cells that meet this out of the newest version.")]
+
 
 def _launch(kind: str, how: HowToRun, keys: dict[str, Any]) -> None:
     from lakeloc.cli.launching import launch
@@ -43,6 +46,8 @@ def ingest_cells(
     sources: Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help="Files, folders or s3:// paths.")] = None,
     name: options.NewName,
     where: options.Where = None,
+    append: Append = False,
+    drop: Drop = None,
     reading: HowToReadCells,
     how: HowToRun,
 ) -> None:
@@ -50,7 +55,8 @@ def ingest_cells(
 
     Example: lakeloc ingest cells reference.h5ad --name reference --label-column cell_type
     """
-    _launch("ingest-cells", how, {"name": name, "sources": sources, "where": where, **vars(reading)})
+    keys = {"name": name, "sources": sources, "where": where, "append": append, "drop": drop}
+    _launch("ingest-cells", how, keys | vars(reading))
 
 
 @with_option_groups
@@ -61,13 +67,14 @@ def ingest_images(
     labels: Annotated[str | None, option("TABLE", "Locations by gene, from HPA or ImPLoc.")] = None,
     skip_bad: options.SkipBad = False,
     where: options.Where = None,
+    append: Append = False,
     how: HowToRun,
 ) -> None:
     """Store stained tissue images as one dataset.
 
     Example: lakeloc ingest images cores/manifest.csv --name cores
     """
-    keys = {"name": name, "sources": sources, "labels": labels, "skip_bad": skip_bad, "where": where}
+    keys = {"name": name, "sources": sources, "labels": labels, "skip_bad": skip_bad, "where": where, "append": append}
     _launch("ingest-images", how, keys)
 
 
@@ -108,7 +115,7 @@ def annotate(
     ],
     to: options.To = None,
     where: options.Where = None,
-    vote_by: Annotated[str | None, option("COL|auto", "Cells: add the majority label of each cluster.")] = None,
+    vote_by: Annotated[str | None, option("COLS|auto", "Cells: add the majority label of each cluster.")] = None,
     shared_clusters: Annotated[bool, Option("--shared-clusters", help="Vote over all files, not within each.")] = False,
     group_by: Annotated[str | None, option("COLS", "Images: what makes a protein's row. [default: protein]")] = None,
     label_map: Annotated[str | None, option("TABLE", "Two columns: a name, and the name to score it as.")] = None,
@@ -124,6 +131,22 @@ def annotate(
     keys: dict[str, Any] = {"model": model, "to": to, "where": where, "vote_by": vote_by, "group_by": group_by}
     keys |= _data_keys(data or [], reading, how) | {"shared_clusters": shared_clusters or None}
     _launch("annotate", how, keys | {"label_map": label_map, "unknown_below": unknown_below, **vars(hardware)})
+
+
+@with_option_groups
+def relabel(
+    *,
+    dataset: options.DatasetName,
+    labels: Annotated[str, option("TABLE", "Corrections or metadata, by cell or by cluster.", "--labels")],
+    label_column: Annotated[str | None, option("COL", "The table's column with the new labels.")] = None,
+    by: Annotated[str | None, option("COLS", "The columns to join on. [default: those that the dataset has]")] = None,
+    how: HowToRun,
+) -> None:
+    """Lay corrections or new metadata over a dataset, as a new version that copies no counts.
+
+    Example: lakeloc relabel atlas --labels review.csv
+    """
+    _launch("relabel", how, {"dataset": dataset, "labels": labels, "label_column": label_column, "by": by})
 
 
 @with_option_groups

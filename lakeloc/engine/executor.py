@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Protocol
@@ -34,7 +34,7 @@ class Executor(Protocol):
         *,
         most_tasks: int | None = None,
         then: LoadPredictor | None = None,
-    ) -> Iterator[pa.Table]:
+    ) -> Generator[pa.Table, None, None]:
         """The function's result for each range, in order. `then` is applied to each, on the placement's device."""
 
     def train(self, run: TrainingRun, show: Callable[[str, int, int], None]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -56,7 +56,7 @@ class LocalExecutor:
         *,
         most_tasks: int | None = None,
         then: LoadPredictor | None = None,
-    ) -> Iterator[pa.Table]:
+    ) -> Generator[pa.Table, None, None]:
         n_threads = max(1, min(most_tasks or cores(), len(ranges)))
         if then is None or not ranges:
             yield from in_threads(function, ranges, n_threads)

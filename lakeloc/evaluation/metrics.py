@@ -30,7 +30,8 @@ def _label_rows(labels: Sequence[str], precision: np.ndarray, recall: np.ndarray
         yield from metric_rows({"precision": p, "recall": r, "f1": _harmonic(p, r)}, n, label)
 
 
-def single_label(confusion: Confusion) -> list[Row]:
+def single_label(confusion: Confusion, other_calls: Mapping[str | None, int] | None = None) -> list[Row]:
+    """`other_calls` were given to labelled rows that are not scored. They are wrong too, so precision counts them."""
     true: Counter[str] = Counter()
     predicted: Counter[str | None] = Counter()
     for (truth, call), n in confusion.items():
@@ -41,7 +42,10 @@ def single_label(confusion: Confusion) -> list[Row]:
     labels, total = sorted(true), true.total()
     hits = np.array([confusion.get((label, label), 0) for label in labels])
     support = np.array([true[label] for label in labels])
-    precision, recall = _ratio(hits, [predicted[label] for label in labels]), hits / support
+    precision, recall = (
+        _ratio(hits, [predicted[label] + (other_calls or {}).get(label, 0) for label in labels]),
+        hits / support,
+    )
     covariance = int(hits.sum()) * total - sum(true[label] * predicted[label] for label in labels)
     spreads = [total**2 - sum(n**2 for n in counts.values()) for counts in (true, predicted)]
     overall = {

@@ -22,8 +22,11 @@ def grouped(
     Nothing is marked where that is impossible, unless labels may be lost.
     """
     members = rows_by_value(groups)
-    counts = [np.bincount(labels[rows], minlength=labels.max() + 1) for rows in members]
     total = np.bincount(labels)
+
+    def counts(group: int) -> np.ndarray:
+        return np.bincount(labels[members[group]], minlength=len(total))
+
     taken = np.zeros_like(total)
     held = np.zeros(len(labels), bool)
 
@@ -31,17 +34,17 @@ def grouped(
         return np.abs(candidate - fraction * total).sum()
 
     def keeps_labels(group: int) -> bool:
-        return bool((taken + counts[group] < total)[total > 0].all())
+        return bool((taken + counts(group) < total)[total > 0].all())
 
     order = rng.permutation(len(members))
     for group in order:
-        if keeps_labels(group) and distance(taken + counts[group]) < distance(taken):
-            taken += counts[group]
+        if keeps_labels(group) and distance(taken + counts(group)) < distance(taken):
+            taken += counts(group)
             held[members[group]] = True
     if fraction and not held.any() and len(members) > 1:  # every group overshoots, or holds a label alone
         candidates = [group for group in order if keeps_labels(group)] or (list(order) if may_lose_labels else [])
         if candidates:
-            held[members[min(candidates, key=lambda group: distance(counts[group]))]] = True
+            held[members[min(candidates, key=lambda group: distance(counts(group)))]] = True
     return held
 
 

@@ -19,11 +19,17 @@ from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.lake.storage import File
 from lakeloc.results.predictions import Predictions
-from lakeloc.spec import Annotate
+from lakeloc.spec import Annotate, Compare
 
 if TYPE_CHECKING:
+    from lakeloc.evaluation.design import Question
+    from lakeloc.evaluation.effects import Comparison
     from lakeloc.results.model import Model
 
+CITATION = (
+    "Liu, Wang and Du (2022). Multi-marginal contrastive learning for multi-label subcellular protein localization. "
+    "CVPR."
+)
 DEMO_QUERY = (
     "SELECT protein, n_images, list_sort(locations) AS locations, true_locations FROM protein_predictions "
     "WHERE dataset = 'demo-synthetic' AND model = 'demo-synthetic' AND split = 'test' ORDER BY protein"
@@ -89,6 +95,23 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         from lakeloc.images.results.report import dataset_section
 
         return "", dataset_section(predictions, model) if predictions else ""
+
+    def compare(self, predictions: Predictions[ImageManifest], question: "Question", spec: Compare) -> "Comparison":
+        from lakeloc.images.results.comparing import compare
+
+        return compare(predictions, question, spec)
+
+    def behind_candidates(self, predictions: Predictions[ImageManifest], proteins: Sequence[str], by: str) -> str:
+        from lakeloc.images.results.report import candidates_section
+
+        return candidates_section(predictions, proteins, by)
+
+    def methods(
+        self, predictions: Predictions[ImageManifest], model: StoredModel[ImageCard]
+    ) -> tuple[str, str, list[str]]:
+        settings = model.card.settings
+        details = f"Each image was read whole and in {settings.patches} patches, by two {settings.backbone} networks."
+        return "DeePSLoc (Liu et al. 2022)", details, [CITATION]
 
     def demo(self, lake: Lake) -> tuple[str, dict[str, Any], str]:
         from lakeloc.images.reading.synthetic import write_synthetic

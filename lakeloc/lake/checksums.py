@@ -1,6 +1,7 @@
 """CRC-32C of what the lake stores. A record holds one for each file, or folder, that is read as a whole."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import google_crc32c
 
@@ -37,7 +38,8 @@ def read_checked(url: str, expected: int | None) -> bytes:
 def read_folder(url: str, expected: int | None, names: list[str] | None = None) -> Contents:
     """`names` saves the listing, for a caller that knows them."""
     names = names or [file.url.removeprefix(f"{url}/") for file in storage.files(url)]
-    contents = {name: read_checked(f"{url}/{name}", None) for name in names}
+    reads = (partial(read_checked, f"{url}/{name}", None) for name in names)
+    contents = dict(zip(names, storage.at_once(url, *reads), strict=True))
     if not contents or expected not in (None, of_folder(contents)):
         raise damaged(url, "damaged" if contents else "missing")
     return contents

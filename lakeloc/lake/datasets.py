@@ -38,6 +38,12 @@ def require_column(wanted: str, columns: Sequence[str], where: str, flag: str) -
     return column
 
 
+def require_columns(wanted: str, columns: Sequence[str], where: str, flag: str) -> list[str]:
+    """One column, or several with commas between them."""
+    names = [wanted] if wanted in columns else list(filter(None, map(str.strip, wanted.split(",")))) or [wanted]
+    return list(dict.fromkeys(require_column(name, columns, where, flag) for name in names))
+
+
 @dataclass(frozen=True)
 class PartRows(Generic[P]):
     """The chosen rows of one part: the unit of work."""
@@ -84,6 +90,9 @@ class Dataset(Version[M]):
 
     def column(self, wanted: str, flag: str) -> str:
         return require_column(wanted, self.manifest.columns, f"The dataset {self}", flag)
+
+    def columns(self, wanted: str, flag: str) -> list[str]:
+        return require_columns(wanted, self.manifest.columns, f"The dataset {self}", flag)
 
     def codes(self, rows: np.ndarray | slice, values: np.ndarray | int = 0) -> np.ndarray:
         """For `rows_by_part`: the values in those rows, and -1 in all others."""

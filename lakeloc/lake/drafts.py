@@ -68,3 +68,12 @@ class Ingestion(Protocol):
 
     def preview(self) -> tuple[list[str], dict[str, int], list[str]]:
         """Lines on what would be stored, the count of each label, and the warnings. It writes nothing."""
+
+
+class Amendment(Protocol):
+    """A change to a stored dataset that is checked, and that `str` describes."""
+
+    n_rows: int
+
+    def new_version(self, folder: str) -> DatasetManifest:
+        """Writes what is new into the folder."""

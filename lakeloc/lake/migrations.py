@@ -46,7 +46,8 @@ def _upgrade_file(lake: Lake, table: Table, file: storage.File) -> None:
         with parquet.open_parquet(file.url) as old:
             if int(old.schema_arrow.metadata[FORMAT_KEY]) >= table.version:
                 return
-            schema = table.schema.with_metadata(old.schema_arrow.metadata | table.schema.metadata)
+            kept = {key: value for key, value in old.metadata.metadata.items() if key.startswith(b"lakeloc.")}
+            schema = table.schema.with_metadata(kept | table.schema.metadata)
             with lake.replacing(file.url.removeprefix(f"{lake.root}/")) as draft:
                 with parquet.writer(draft, schema) as writer:
                     for group in range(old.num_row_groups):

@@ -15,8 +15,8 @@ def writer(sink: Any, schema: pa.Schema, compression: str = "snappy") -> pq.Parq
     return pq.ParquetWriter(sink, schema, compression=compression, write_page_checksum=True)
 
 
-def parquet_bytes(table: pa.Table) -> bytes:
-    with writer(sink := pa.BufferOutputStream(), table.schema, "zstd") as file:
+def parquet_bytes(table: pa.Table, compression: str = "zstd") -> bytes:
+    with writer(sink := pa.BufferOutputStream(), table.schema, compression) as file:
         file.write_table(table)
     return sink.getvalue().to_pybytes()
 
@@ -46,3 +46,13 @@ def parse_parquet(content: bytes, url: str, columns: Sequence[str] | None = None
 
 def read_parquet(url: str, columns: Sequence[str] | None = None) -> pa.Table:
     return parse_parquet(storage.read(url), url, columns)
+
+
+def read_range(url: str, key: str, start: int, stop: int, columns: Sequence[str]) -> pa.Table:
+    """The rows whose `key` lies in that range. The row groups' statistics tell which of them to read."""
+    with open_parquet(url) as file:
+        position = file.schema_arrow.names.index(key)  # no nested column comes before it
+        spans = (file.metadata.row_group(group).column(position).statistics for group in range(file.num_row_groups))
+        groups = [group for group, span in enumerate(spans) if span.min < stop and span.max >= start]
+        rows = file.read_row_groups(groups, [key, *columns])
+    return rows.filter((start <= (keys := rows[key].to_numpy())) & (keys < stop))

@@ -13,7 +13,6 @@ from lakeloc.contracts import Damaged, InputError, short_list
 from lakeloc.families import family
 from lakeloc.lake.checksums import checksum
 
-STUDY = "study"
 NEW_TO_THIS_RELEASE = ("extra_forbidden", "unexpected_keyword_argument", "literal_error")
 
 
@@ -107,6 +106,23 @@ class Part(Fields):
     constants: dict[str, str] = {}
     """Metadata of all its rows, for columns that the index lacks."""
 
+    def paths(self) -> set[str]:
+        """All that it needs."""
+        return {self.path, self.index}
+
+
+class Source(Fields):
+    """A file that a model learned from."""
+
+    name: str
+    checksum: str | None = None
+    label_column: str | None = None
+
+    def __str__(self) -> str:
+        return "; ".join(
+            filter(None, [self.name, self.label_column and f"labels in {self.label_column}", self.checksum])
+        )
+
 
 class DatasetManifest(Manifest):
     sources: list[str]
@@ -116,36 +132,62 @@ class DatasetManifest(Manifest):
     warnings: list[str]
     parts: Sequence[Part]
     species: str | None = None
+    checksums: dict[str, str] = {}
+    """Of labelled sources."""
+    steps: list[str] = []
+    """A hash of each ingest, drop or correction that led to it, so that a rerun of one changes nothing."""
     made_of: list[str] = []
     """The versions of other datasets, if it only shares their parts."""
 
     @classmethod
-    def joined(cls, manifests: Mapping[str, Self]) -> Self:
-        """The datasets in a row, each with its name in the column `study`."""
-        each, species = list(manifests.values()), {found.species for found in manifests.values()} - {None}
-        labels = sum((Counter(found.labels) for found in each), Counter[str]())
-        parts = [
-            part.model_copy(update={"constants": {STUDY: name.partition("@")[0]} | part.constants})
-            for name, found in manifests.items()
-            for part in found.parts
-        ]
+    def in_a_row(cls, each: Sequence[Self]) -> Self:
+        """The parts of them all."""
+        species, labels = {found.species for found in each} - {None}, Counter[str]()
+        for found in each:
+            labels.update(found.labels)
+        fields: dict[str, Any] = {
+            field: list(dict.fromkeys(value for found in each for value in getattr(found, field)))
+            for field in ("folders", "sources", "columns", "warnings", "steps", "made_of")
+        }
         return cls(
-            family=each[0].family, folders=[], n_rows=sum(found.n_rows for found in each), parts=parts, warnings=[],
-            sources=[source for found in each for source in found.sources], labels=dict(labels.most_common()),
-            columns=list(dict.fromkeys([*(name for found in each for name in found.columns), STUDY])),
+            family=each[0].family,
+            n_rows=sum(found.n_rows for found in each),
+            labels=dict(labels.most_common()),
+            parts=[part for found in each for part in found.parts],
             species=species.pop() if len(species) == 1 else None,
-            made_of=list(dict.fromkeys(name for own, found in manifests.items() for name in found.made_of or [own])),
-            **cls.own_joined(each),
-        )  # fmt: skip
+            checksums={url: value for found in each for url, value in found.checksums.items()},
+            **fields | cls.own_joined(each),
+        )
+
+    def with_constant(self, column: str, value_of: Callable[[Any], str]) -> Self:
+        """With that column in each part that lacks it."""
+        parts = [
+            part.model_copy(update={"constants": {column: value_of(part)} | part.constants}) for part in self.parts
+        ]
+        return self.model_copy(update={"parts": parts, "columns": list(dict.fromkeys([*self.columns, column]))})
+
+    def appended(self, more: Self) -> Self:
+        return self.in_a_row([self, more]).model_copy(update={"warnings": more.warnings})
 
     @classmethod
     def own_joined(cls, manifests: Sequence[Self]) -> dict[str, Any]:
-        """A family's own fields, for `joined`."""
+        """A family's own fields, for `in_a_row`."""
         return {}
 
     def origin(self) -> list[str]:
         """Lines on what was read."""
         return self.sources
+
+    def files_read(self) -> set[str]:
+        return set(self.sources)
+
+    def details(self) -> dict[str, str]:
+        """The family's own lines in `lakeloc show`."""
+        return {}
+
+    def source_facts(self) -> list[Source]:
+        """Without their folders, which mean nothing to a colleague."""
+        return [Source(name=url.rpartition("/")[2], checksum=self.checksums.get(url)) for url in self.sources]
 
 
 class TrainedOn(Fields):
@@ -195,6 +237,9 @@ class Provenance(Record):
     n_rows: dict[str, int]
     warnings: list[str]
     about: About = Field(default_factory=About)
+    sources: list[Source] = []
+    n_of_label: dict[str, int] = {}
+    """The rows that it was trained on."""
 
 
 class ModelCard(Provenance):
@@ -211,8 +256,12 @@ class ModelCard(Provenance):
     def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
         return family(fields["family"]).card if "family" in fields else cls
 
+    def remarks(self) -> list[str]:
+        """What a training says beside its scores."""
+        return []
+
     def label_lines(self) -> list[str]:
-        return self.labels
+        return [*(f"{name}: {n:,} in training" for name, n in self.n_of_label.items())] or self.labels
 
     def details(self) -> dict[str, str]:
         """The family's own lines in `lakeloc show`."""
@@ -230,7 +279,7 @@ class RunFacts(Fields):
 
 
 class Footer(Record):
-    """What a published file says of its run. The last three are filled in the table of predictions."""
+    """What a published file says of its run. From `tables` on, the fields are filled in a run's main table."""
 
     UPGRADES = (with_defaults,)
 
@@ -241,6 +290,13 @@ class Footer(Record):
     weights_sha256: str | None = None
     row: RunFacts = Field(default_factory=RunFacts)
     warnings: list[str] = []
+    spec: str | None = None
+    recipe: str | None = None
+    """A hash of all that decides a row's call, apart from the row itself."""
+    unknown_below: list[float] = []
+    """The thresholds that were used. Files with other genes get other ones."""
+    follows: str | None = None
+    """The annotation that a comparison is of."""
 
 
 class WorkOwners(Record):

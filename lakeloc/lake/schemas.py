@@ -9,7 +9,7 @@ import pyarrow as pa
 from lakeloc.families import families
 
 TEXT, WHOLE, REAL, FLAG = pa.string(), pa.int64(), pa.float64(), pa.bool_()
-TEXTS, TEXT_MAP = pa.list_(TEXT), pa.map_(TEXT, TEXT)
+TEXTS, TEXT_MAP, NUMBER_MAP = pa.list_(TEXT), pa.map_(TEXT, TEXT), pa.map_(TEXT, REAL)
 MOMENT = pa.timestamp("us", tz="UTC")
 FORMAT_KEY = b"lakeloc.format_version"
 PARTITIONS = pa.schema({"dataset": TEXT, "model": TEXT})
@@ -54,7 +54,17 @@ def result_table(name: str, **columns: pa.DataType) -> Table:
     return Table(name, columns | {"run": TEXT, "dataset_version": WHOLE, "model_version": WHOLE})
 
 
+COMPARISONS = result_table(
+    "comparisons", by=TEXT, level=TEXT, reference_level=TEXT, protein=TEXT, label=TEXT, mean=REAL, reference_mean=REAL,
+    effect=REAL, effect_low=REAL, effect_high=REAL, p_value=REAL, fdr=REAL, n_samples=WHOLE, n_reference_samples=WHOLE,
+    method=TEXT,
+)  # fmt: skip
+COMPARED_SAMPLES = result_table(
+    "comparison_samples", by=TEXT, level=TEXT, sample=TEXT, protein=TEXT, label=TEXT, n=WHOLE, value=REAL
+)
 COMMON_RESULTS = (
+    COMPARISONS,
+    COMPARED_SAMPLES,
     result_table("metrics", split=TEXT, level=TEXT, branch=TEXT, label=TEXT, metric=TEXT, value=REAL, support=WHOLE),
     result_table("confusion", split=TEXT, level=TEXT, branch=TEXT, true_label=TEXT, predicted_label=TEXT, n=WHOLE),
     result_table("curves", stage=TEXT, step=WHOLE, split=TEXT, metric=TEXT, value=REAL),

@@ -4,11 +4,13 @@ An absent file raises FileNotFoundError. Any other fault of a bucket raises Stor
 No call reads `[` or `*` in a user's path as a pattern.
 """
 
+import operator
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from importlib import import_module
@@ -20,7 +22,7 @@ import fsspec
 from lakeloc.contracts import InputError, StorageError
 from lakeloc.lake import hub
 
-BYTES_PER_REQUEST = 64 << 20
+BYTES_PER_REQUEST, MOST_REQUESTS_AT_ONCE = 64 << 20, 8
 SECRET_IN_URL = re.compile(r"://[^/\s]+@|[?&](x-amz-[\w-]+|awsaccesskeyid|signature|sig|\w*token)=", re.IGNORECASE)
 
 
@@ -101,6 +103,14 @@ def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
         if is_local(url) or isinstance(error, FileNotFoundError):
             raise
         raise StorageError(f"{url} could not be downloaded ({error}). Check the address, or try again.") from error
+
+
+def at_once(url: str, *calls: Callable[[], Any]) -> list[Any]:
+    """Makes calls that read from where `url` is. On S3 they mostly wait, so there they run side by side."""
+    if is_local(url) or len(calls) < 2:
+        return [call() for call in calls]
+    with ThreadPoolExecutor(min(len(calls), MOST_REQUESTS_AT_ONCE)) as threads:
+        return list(threads.map(operator.call, calls))
 
 
 def _raise_unless_gone(error: OSError) -> None:

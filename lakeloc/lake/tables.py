@@ -1,6 +1,6 @@
 """Publishing: a run's tables are staged in its work folder, and one commit puts them in history/ and in tables/."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from lakeloc.lake.commits import Commit
 from lakeloc.lake.records import Footer, check_format
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow
-from lakeloc.lake.schemas import FORMAT_KEY, result_tables
+from lakeloc.lake.schemas import COMPARISONS, FORMAT_KEY, result_tables
 
 FOOTER_KEY = b"lakeloc.facts"
 
@@ -69,15 +69,18 @@ class Publication:
         """Of a run whose tables are all written, whether or not they are committed."""
         return read_footer(self.lake, self._staged(main), main) or read_footer(self.lake, self.history_path(main))
 
-    def stage(self, name: str, parts: Iterable[pa.Table], **more_in_footer: Any) -> Footer:
+    def stage(
+        self, name: str, parts: Iterable[pa.Table], more_in_footer: Callable[[], dict[str, Any]] = dict
+    ) -> Footer:
+        """`more_in_footer` is called once the last part is written."""
         stamps = {"run": self.run, "dataset_version": self.dataset_version, "model_version": self.model_version}
-        footer = Footer.model_validate(stamps | more_in_footer | {"weights_sha256": self.weights_sha256})
         table = result_tables()[name]
-        schema = table.schema.with_metadata({**table.schema.metadata, FOOTER_KEY: footer.encoded()})
-        with self.lake.replacing(self._staged(name)) as draft, parquet.writer(draft, schema) as writer:
+        with self.lake.replacing(self._staged(name)) as draft, parquet.writer(draft, table.schema) as writer:
             for part in parts:
                 if part.num_rows:
                     writer.write_table(table.conform(part, None, **stamps))
+            footer = Footer.model_validate(stamps | more_in_footer() | {"weights_sha256": self.weights_sha256})
+            writer.add_key_value_metadata({FOOTER_KEY: footer.encoded()})
         return footer
 
     def commit(self, main: str, footer: Footer, attempt: Attempt, **columns: Any) -> RunRow:
@@ -95,6 +98,10 @@ class Publication:
     def _making_current(self, main: str, footer: Footer) -> Commit:
         tables = [main, *footer.tables]
         copies = [(self.history_path(table, footer.run), self._current(table)) for table in tables]
-        # An earlier run may have had tables that this one lacks. A sweep's table stands alone.
-        others = [] if main == "sweeps" else sorted(result_tables().keys() - {*tables, "sweeps"})
+        if main in ("sweeps", COMPARISONS.name):
+            return Commit(copies=copies)
+        # An earlier run may have had tables that this one lacks, and a comparison holds for one run only.
+        compared, staying = read_footer(self.lake, self._current(COMPARISONS.name)), {*tables, "sweeps"}
+        staying |= {COMPARISONS.name, *compared.tables} if compared and compared.follows == footer.run else set()
+        others = sorted(result_tables().keys() - staying)
         return Commit(copies=copies, removals=list(filter(self.lake.exists, map(self._current, others))))

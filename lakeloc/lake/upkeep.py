@@ -66,8 +66,15 @@ def plan_removal(lake: Lake, reference: str, wanted: str | None) -> Removal:
                 paths.append(f"work/{run}")
             elif getattr(owners, f"{kind}_version") is None:
                 left.append(f"work/{run}, of a job that may be running; if it is not, `lakeloc clean` removes it")
-    staying = (version for version in versions.newest_first() if version not in going)
-    return Removal(versions, going, paths + sorted(_folders(going) - _folders(staying)), left)
+    staying = [version for version in versions.newest_first() if version not in going]
+    # A folder that a later version shares may hold the parts of a sample that it has dropped.
+    shared = _folders(staying)
+    paths += sorted(path for path in _parts(going) - _parts(staying) if storage.parent(path) in shared)
+    return Removal(versions, going, paths + sorted(_folders(going) - shared), left)
+
+
+def _parts(versions: Iterable[Version[Any]]) -> set[str]:
+    return {path for version in versions for part in getattr(version.manifest, "parts", ()) for path in part.paths()}
 
 
 def _folders(versions: Iterable[Version[Any]]) -> set[str]:

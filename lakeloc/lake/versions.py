@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from lakeloc.contracts import InputError, short_list
+from lakeloc.contracts import InputError, LakelocError, short_list
 from lakeloc.lake.names import split_reference
 from lakeloc.lake.records import DatasetManifest, Manifest, ModelManifest, RemovedVersion
 from lakeloc.lake.root import Lake
@@ -89,8 +89,11 @@ class Versions(Generic[M]):
             found = newest.manifest.family
             raise InputError(f"The {self.kind} {newest} is of {found}, not {family}. Choose another name.")
 
-    def commit(self, manifest: M, run: str, fingerprint: str) -> Version[M]:
-        """Publishes a version, or adopts the one that another attempt at the same run has published."""
+    def commit(self, manifest: M, run: str, fingerprint: str, after: int | None = None) -> Version[M]:
+        """Publishes a version, or adopts the one that another attempt at the same run has published.
+
+        With `after`, that version must still be the newest.
+        """
         manifest = manifest.model_copy(update={"run": run, "fingerprint": fingerprint})
         number = next((number for number in reversed(self.numbers()) if self._read(number)), 0)
         while True:
@@ -98,6 +101,10 @@ class Versions(Generic[M]):
             for version in self.newest_first():
                 if version.manifest.run == run:
                     return version
+            if after and (newest := self.newest()) and newest.number != after:
+                raise LakelocError(
+                    f"Another job has made {newest} in the meantime. Run the command again, to build on it."
+                )
             if self.lake.create(self.manifest_path(number), manifest.encoded()):
                 return Version(self.name, number, manifest)
 

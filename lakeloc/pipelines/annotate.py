@@ -1,11 +1,14 @@
 """A model labels a dataset, and the result becomes the current one."""
 
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from lakeloc import console
-from lakeloc.contracts import Annotation
+from lakeloc.contracts import Annotation, InputError
 from lakeloc.engine.inference import predict_parts
 from lakeloc.evaluation.splits import OTHER
 from lakeloc.families import family
@@ -13,11 +16,12 @@ from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import require_files, stamps
 from lakeloc.lake.model_names import published_name
 from lakeloc.lake.models import SPLITS, StoredModel, ready_made
+from lakeloc.lake.parquet import read_parquet
 from lakeloc.lake.records import Footer
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow
+from lakeloc.lake.runs import Attempt, RunRow, fingerprints
 from lakeloc.lake.schemas import result_tables
-from lakeloc.lake.tables import Publication
+from lakeloc.lake.tables import Publication, current_path, read_footer
 from lakeloc.lake.versions import DATASET, MODEL, find, require
 from lakeloc.results.delta import write_delta
 from lakeloc.results.predictions import Predictions
@@ -40,11 +44,16 @@ def annotate(lake: Lake, spec: Annotate, parent: Attempt | None = None) -> RunRo
         weights = None if model.number else model.weights_sha256
         publication = Publication(lake, attempt.run, dataset.name, dataset.number, name, model.number, weights)
         main = family(dataset.manifest.family).predictions.name
+        recipe = fingerprints(spec.kind, model.identity, spec.result_options(), maps)[0]
+        current = _current_result(dataset, publication)
+        if current and spec.where and current.footer.run != attempt.run:
+            _warn_if_smaller(attempt, spec, dataset, current)
         if footer := publication.footer(main):
             console.say(f"{dataset} is annotated with {model} already")
         else:
             try:
-                footer = _compute(attempt, spec, dataset, model, publication)
+                earlier = current if current and current.footer.recipe == recipe and not spec.force else None
+                footer = _compute(attempt, spec, dataset, model, publication, recipe, earlier)
             except FileNotFoundError:
                 # Another attempt at the same run has finished first, and cleared the parts away.
                 if not (footer := publication.footer(main)):
@@ -57,6 +66,21 @@ def annotate(lake: Lake, spec: Annotate, parent: Attempt | None = None) -> RunRo
     if spec.delta:
         write_delta(Predictions.of(dataset, publication, footer), lake.resolve(spec.delta))
     return row
+
+
+def _current_result(dataset: Dataset[Any], new: Publication) -> Predictions[Any] | None:
+    table = family(dataset.manifest.family).predictions.name
+    with suppress(InputError):  # its version may have been removed, or the file be damaged
+        if footer := read_footer(dataset.lake, current_path(table, new.dataset, new.model)):
+            annotated = Dataset.open(dataset.lake, f"{dataset.name}@v{footer.dataset_version}")
+            return Predictions.of(annotated, replace(new, run=footer.run), footer)
+    return None
+
+
+def _warn_if_smaller(attempt: Attempt, spec: Annotate, dataset: Dataset[Any], current: Predictions[Any]) -> None:
+    if (n_rows := conditions.rows_meeting(spec.where, dataset)[0].sum()) < (before := current.footer.row.n_rows or 0):
+        cause = f"with --where, a result of {n_rows:,} rows replaces the current one of {before:,}."
+        attempt.warn([f"{cause} `lakeloc annotate {dataset.name} --model {spec.model}` brings all rows back."])
 
 
 def chosen_model(lake: Lake, model: str, dataset: str) -> str:
@@ -74,30 +98,44 @@ def chosen_model(lake: Lake, model: str, dataset: str) -> str:
 def prepare(spec: Annotate, dataset: Dataset[Any], model: StoredModel[Any]) -> tuple[Annotation, list[str]]:
     """Checks the model against the dataset before any work, and returns the warnings too."""
     model.require_family(dataset.manifest.family, dataset)
-    splits, warnings = np.full(dataset.manifest.n_rows, OTHER, np.int8), []
+    splits = np.full(dataset.manifest.n_rows, OTHER, np.int8)
     if model.number and model.card.dataset.run == dataset.manifest.run:
         splits = model.table(SPLITS)["split"].to_numpy().copy()
-    if where := conditions.parse(spec.where, dataset.column):
-        table = dataset.categories([condition.column for condition in where])
-        warnings = conditions.review(where, table, dataset)
-        splits[~conditions.select(where, table)] = -1
+    meets, warnings = conditions.rows_meeting(spec.where, dataset)
+    splits[~meets] = -1
     annotation = family(model.card.family).annotation(dataset, model, spec, splits)
     return annotation, annotation.warnings + warnings
 
 
 def _compute(
-    attempt: Attempt, spec: Annotate, dataset: Dataset[Any], model: StoredModel[Any], publication: Publication
+    attempt: Attempt,
+    spec: Annotate,
+    dataset: Dataset[Any],
+    model: StoredModel[Any],
+    publication: Publication,
+    recipe: str,
+    earlier: Predictions[Any] | None,
 ) -> Footer:
     annotation, warnings = prepare(spec, dataset, model)
     attempt.note(**dict(annotation.facts))
     attempt.warn(warnings)
+    folder = f"{attempt.work}/parts"
+    if earlier and (n_kept := annotation.reuse(earlier)):
+        console.say(f"{n_kept:,} rows keep the calls that they got in {earlier.dataset}")
+        folder += f"-after-{earlier.footer.run}"  # the ranges are cut otherwise, so other attempts' parts do not fit
     attempt.begin_work()
-    summary = annotation.summarise(predict_parts(attempt.lake, f"{attempt.work}/parts", annotation, spec))
-    tables = dict(summary.tables)
-    if model.number and model.card.dataset.name == dataset.name:  # its curves, and the like
-        tables |= {name: model.table(name) for name in model.card.tables if name in result_tables()}
-    for name, table in tables.items():
-        publication.stage(name, [table])
-    main = family(model.card.family).predictions.name  # last: it marks the run as finished
-    warnings += summary.warnings
-    return publication.stage(main, summary.rows, tables=[*tables], row=summary.facts, warnings=warnings)
+    parts: Iterable[str] = predict_parts(attempt.lake, folder, annotation, spec)
+
+    def other_tables() -> dict[str, Any]:
+        summary = annotation.summarise()
+        tables = dict(summary.tables)
+        if model.number and model.card.dataset.name == dataset.name:  # its curves, and the like
+            tables |= {name: model.table(name) for name in model.card.tables if name in result_tables()}
+        for name, table in tables.items():
+            publication.stage(name, [table])
+        found = {"row": summary.facts, "warnings": warnings + summary.warnings, "unknown_below": summary.unknown_below}
+        return found | {"tables": [*tables], "spec": spec.as_json(), "recipe": recipe}
+
+    # The table is written while the tasks still run. It is finished last, and so marks the run as finished.
+    rows = map(annotation.completed, map(read_parquet, list(parts) if annotation.waits_for_all else parts))
+    return publication.stage(family(model.card.family).predictions.name, rows, other_tables)

@@ -13,7 +13,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow, digest
 from lakeloc.pipelines.inputs import ingest_of, on_each_input
 from lakeloc.results import delta
-from lakeloc.results.export import REPORT_SUFFIXES, export_predictions, require_new_file
+from lakeloc.results.export import REPORT_SUFFIXES, ExportOptions, export_predictions, require_new_file
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import OnDataset
 
@@ -62,7 +62,7 @@ def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow, model
 
         write_report(lake, model, annotated.dataset_reference, target)
     else:
-        export_predictions(Predictions.open(lake, annotated.dataset_reference, model), target, copy_of)
+        export_predictions(Predictions.open(lake, annotated.dataset_reference, model), target, ExportOptions(copy_of))
     lake.write(receipt, as_it_is().encoded())
 
 

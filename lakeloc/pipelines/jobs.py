@@ -15,15 +15,17 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
 from lakeloc.pipelines.annotate import annotate, chosen_model, prepare
 from lakeloc.pipelines.annotate_new import annotate_new, pending
+from lakeloc.pipelines.compare import compare
 from lakeloc.pipelines.exporting import check_target, export_result
-from lakeloc.pipelines.ingest import ingest
+from lakeloc.pipelines.ingest import ingest, preview_drop
 from lakeloc.pipelines.inputs import ingest_first, ingest_of, on_each_input
 from lakeloc.pipelines.references import joined_name
+from lakeloc.pipelines.relabel import preview_relabel, relabel
 from lakeloc.pipelines.sweep import sweep
 from lakeloc.pipelines.train import train
 from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.results import delta
-from lakeloc.spec import Annotate, AnnotateNew, Ingest, Job, OnDataset, Sweep, Train
+from lakeloc.spec import Annotate, AnnotateNew, Compare, Ingest, Job, OnDataset, Relabel, Sweep, Train
 
 
 def run(lake: Lake, spec: Job) -> list[RunRow]:
@@ -37,6 +39,10 @@ def run(lake: Lake, spec: Job) -> list[RunRow]:
             return annotate_new(lake, spec)
         case Sweep():
             return sweep(lake, spec)
+        case Compare():
+            return compare(lake, spec)
+        case Relabel():
+            return [relabel(lake, spec)]
     raise TypeError(spec)
 
 
@@ -65,7 +71,7 @@ def sources(lake: Lake, spec: Job | None) -> list[str]:
         return sources(lake, spec.train)
     if isinstance(spec, Ingest):
         return [] if spec.if_missing else [lake.resolve(path) for path in spec.tables() + spec.sources]
-    found = [lake.resolve(path) for key in ("label_map", "gene_map") if (path := getattr(spec, key, None))]
+    found = [lake.resolve(path) for key in ("label_map", "gene_map", "labels") if (path := getattr(spec, key, None))]
     if isinstance(spec, OnDataset):
         folder = storage.parent(lake.resolve(spec.to)) if spec.to else ""
         found += [url for each in on_each_input(spec) for url in sources(lake, ingest_of(lake, each))]
@@ -84,6 +90,10 @@ def _dry_ingest(lake: Lake, reading: Ingest) -> Iterator[str]:
 def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
     """What the job would do. It writes nothing, and starts no engine."""
     if isinstance(spec, Ingest):
+        if spec.drop:
+            yield preview_drop(lake, spec)
+        if spec.drop and not spec.append:
+            return
         lines, labels, warnings = family(spec.family).ingestion(lake, spec).preview()
         yield from lines
         yield from (f"{count:>10,}  {label}" for label, count in labels.items())
@@ -95,7 +105,12 @@ def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
     _check_delta_tables(lake, spec)
     if isinstance(spec, OnDataset) and spec.to:
         check_target(lake, spec, spec.to)
-    if isinstance(spec, AnnotateNew):
+    if isinstance(spec, Compare):
+        compare(lake, spec, dry_run=True)
+        yield "The design can answer the question"
+    elif isinstance(spec, Relabel):
+        yield preview_relabel(lake, spec)
+    elif isinstance(spec, AnnotateNew):
         yield from (f"{item.path} → {item.route.model if item.route else 'no route'}" for item in pending(lake, spec))
     elif isinstance(spec, Train) and spec.references:
         for each in on_each_input(spec):

@@ -10,6 +10,8 @@ from lakeloc.lake.runs import Attempt, RunRow
 from lakeloc.lake.versions import DATASET, Versions
 from lakeloc.spec import Train
 
+STUDY = "study"
+
 
 def joined_name(spec: Train) -> str:
     return spec.dataset.partition("@")[0] or slug(f"{spec.model}-references")
@@ -50,7 +52,13 @@ def join(lake: Lake, spec: Train, references: list[str]) -> RunRow:
         versions.require_family(family)
         attempt.identify(name, [(str(dataset), dataset.manifest.run) for dataset in datasets])
         if not (version := versions.made_by(attempt)):
-            manifest = type(datasets[0].manifest).joined({str(dataset): dataset.manifest for dataset in datasets})
+            each = [dataset.manifest.with_constant(STUDY, lambda _, own=dataset.name: own) for dataset in datasets]
+            made_of = [name for dataset in datasets for name in (str(dataset), *dataset.manifest.made_of)]
+            manifest = (
+                each[0]
+                .in_a_row(each)
+                .model_copy(update={"folders": [], "warnings": [], "steps": [], "made_of": made_of})
+            )
             version = versions.commit(manifest, attempt.run, attempt.fingerprint)
         found = version.manifest
         return attempt.succeed(dataset_version=version.number, n_rows=found.n_rows, species=found.species)

@@ -104,11 +104,12 @@ def _scores(attempt: Attempt, spec: Sweep, setup: TrainingSetup, others: list[Da
         annotations["held-out rows"] = family(model.card.family).annotation(dataset, model, options, splits)
     scores = []
     for number, (name, annotation) in enumerate(annotations.items()):
-        summary = annotation.summarise(predict_parts(lake, f"{work}/parts-{number}", annotation, options))
-        for row in summary.tables["metrics"].to_pylist():
+        list(predict_parts(lake, f"{work}/parts-{number}", annotation, options))
+        for row in annotation.summarise().tables["metrics"].to_pylist():
             if row["label"] is None:
                 where = {"tested_on": name} | {key: row[key] for key in ("level", "branch") if row.get(key)}
                 scores.append((where, row["metric"], row["value"]))
+                scores += [(where, "n_scored", row["support"])] if row["metric"] == "macro_f1" else []
     lake.write(f"{work}-scores.json", (found := TrialScores(scores=scores)).encoded())
     lake.tidy(work)
     return found

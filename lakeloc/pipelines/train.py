@@ -9,7 +9,7 @@ from lakeloc import console
 from lakeloc.contracts import InputError, LakelocError, short_list
 from lakeloc.lake.checksums import checksum
 from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import SPLITS
+from lakeloc.lake.models import SPLITS, StoredModel
 from lakeloc.lake.names import slug
 from lakeloc.lake.parquet import parquet_bytes
 from lakeloc.lake.records import ModelManifest
@@ -62,6 +62,7 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
             console.say(f"This model is trained already, as {version}")
         else:
             version = _fit(attempt, setup, versions)
+        attempt.warn(StoredModel.of(lake, version).card.warnings)
         n_rows, species = version.manifest.n_rows["train"], dataset.manifest.species
         trained = attempt.succeed(model_version=version.number, n_rows=n_rows, species=species)
     scoring = Annotate(dataset=str(dataset), model=str(version), where=annotate_where, **spec.placement())

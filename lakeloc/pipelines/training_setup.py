@@ -83,6 +83,7 @@ class TrainingSetup:
         if (workers := executor.placement.workers) > len(plan.rows(TRAIN)):
             raise InputError(f"{dataset} has fewer training rows than the {workers} workers. Lower --workers.")
         task = kind.training_task(TrainingInputs(dataset, plan, self.settings, spec.seed, parent), executor.map)
+        sizes = np.bincount(plan.labels[plan.rows(TRAIN)], minlength=len(plan.names))
         provenance = Provenance(
             name=spec.model,
             family=kind.name,
@@ -94,6 +95,8 @@ class TrainingSetup:
             trained_on=f"{workers} {'GPU' if executor.placement.gpu else 'CPU'} worker(s)",
             n_rows=dict(zip(NAMES[1:], np.bincount(plan.splits, minlength=len(NAMES))[1:].tolist(), strict=True)),
             warnings=plan.warnings,
+            sources=dataset.manifest.source_facts(),
+            n_of_label={name: n for name, n in zip(plan.names, sizes.tolist(), strict=True) if n},
             about=About(**spec.about.model_dump()),
         )
         training = TrainingRun(task, lake, work, folder, provenance, self.settings.checkpoint_seconds)

@@ -10,8 +10,10 @@ from lakeloc.contracts import InputError
 from lakeloc.families import family
 from lakeloc.lake import storage
 from lakeloc.lake.models import StoredModel
+from lakeloc.lake.names import is_location
 from lakeloc.lake.root import Lake
 from lakeloc.report import figures
+from lakeloc.report.comparison import comparison
 from lakeloc.report.scores import scores
 from lakeloc.results.export import REPORT_SUFFIXES
 from lakeloc.results.overview import model_facts
@@ -28,9 +30,9 @@ def write_report(lake: Lake, model_reference: str, dataset: str | None, target: 
     if not target.lower().endswith(REPORT_SUFFIXES):
         raise InputError(f"{target}: give --to a name that ends in .html.")
     predictions = Predictions.open(lake, dataset, model_reference) if dataset else None
-    if predictions and (number := predictions.publication.model_version):  # after a rollback, it is not the newest
-        model_reference = f"{predictions.publication.model}@v{number}"
-    model, own_scores = StoredModel.open(lake, model_reference), None
+    is_exported = is_location(model_reference) and not (predictions and predictions.publication.model_version)
+    model = predictions.model() if predictions and not is_exported else StoredModel.open(lake, model_reference)
+    own_scores = None
     if model.number:
         with suppress(InputError):  # its dataset may have been removed
             own_scores = scores(model, Predictions.open(lake, str(model.card.dataset), str(model)))
@@ -48,6 +50,7 @@ def write_report(lake: Lake, model_reference: str, dataset: str | None, target: 
         footer=predictions and predictions.footer,
         dataset_scores=scores(model, predictions) if predictions and not is_own else None,
         on_predictions=on_predictions,
+        comparison=predictions and comparison(predictions),
     )
     with storage.creating(target) as draft:
         draft.write_text(page, "utf-8")

@@ -8,7 +8,7 @@ import pandas as pd
 from lakeloc.families import family
 from lakeloc.lake.models import StoredModel
 from lakeloc.report import figures
-from lakeloc.results.overview import main_scores
+from lakeloc.results.overview import coverage, main_scores
 from lakeloc.results.predictions import Predictions
 
 MOST_CLASSES_IN_A_TABLE, MISTAKES_LISTED = 30, 30
@@ -25,6 +25,7 @@ def scores(model: StoredModel[Any], predictions: Predictions[Any]) -> dict[str, 
     classes = classes.pivot(index=["label", "support"], columns="metric", values="value")
     return {
         "split": split,
+        "coverage": coverage(main),
         "overall": overall,
         "classes": classes.reset_index().to_dict("records"),
         **_confusion(pd.DataFrame(main_scores(predictions.read("confusion"))).fillna({"predicted_label": "(empty)"})),

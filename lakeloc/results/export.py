@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from lakeloc.families import families, family
 from lakeloc.lake import storage
 from lakeloc.lake.models import CARD, README, WEIGHTS, StoredModel
 from lakeloc.results import delta
-from lakeloc.results.model_card import readme
+from lakeloc.results.model_card import readme, scores_in_readme
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import write_csv
 
@@ -33,8 +34,18 @@ def require_new_file(target: str, own_files: Sequence[str]) -> None:
         raise InputError(f"{target} is your own file, which lakeloc never changes. Give --to another name.")
 
 
-def export_predictions(predictions: Predictions[Any], target: str, onto: str | None) -> None:
-    suffix, kind = Path(target).suffix.lower(), family(predictions.dataset.manifest.family)
+@dataclass(frozen=True)
+class ExportOptions:
+    onto: str | None = None
+    """The user's own file, of which the export is then a copy."""
+    one_scale: bool = False
+    verbatim: bool = False
+
+
+def export_predictions(predictions: Predictions[Any], target: str, options: ExportOptions) -> None:
+    suffix, kind, onto = Path(target).suffix.lower(), family(predictions.dataset.manifest.family), options.onto
+    if options.one_scale and (onto or suffix not in kind.onto_suffixes):
+        raise InputError("--one-scale changes the values in an h5ad file, and never in a copy of your own.")
     formats = {
         ending: owner
         for ending, owner in export_formats().items()
@@ -54,9 +65,9 @@ def export_predictions(predictions: Predictions[Any], target: str, onto: str | N
                     writer.write_table(rows)
         elif suffix == ".csv":
             with open(draft, "w", encoding="utf-8", newline="") as file:
-                write_csv(kind.csv_rows(predictions), file)
+                write_csv(kind.csv_rows(predictions), file, verbatim=options.verbatim)
         else:
-            kind.export(predictions, draft, onto)
+            kind.export(predictions, draft, options)
 
 
 def export_model(model: StoredModel[Any], folder: str, scores: str = "") -> None:
@@ -70,4 +81,4 @@ def export_model(model: StoredModel[Any], folder: str, scores: str = "") -> None
         with storage.creating(f"{folder}/{name}") as draft:
             draft.write_bytes(model.read(name))
     with storage.creating(f"{folder}/{README}") as draft:
-        draft.write_bytes(model.read(README) if model.title else readme(model.card, scores).encode())
+        draft.write_bytes(readme(model.card, scores or "\n".join(scores_in_readme(model))).encode())

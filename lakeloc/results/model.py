@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from lakeloc.lake import storage
 from lakeloc.lake.models import Card, StoredModel
+from lakeloc.lake.root import Lake
 from lakeloc.results.export import export_model
+from lakeloc.results.overview import own_scores
 
 Location = str | os.PathLike[str]
 
@@ -28,6 +30,9 @@ def warn(messages: Iterable[str]) -> None:
 class Model(Generic[Card]):
     """A trained model. `labels` are its cell types or locations, and `card` is all that it records about itself."""
 
+    lake: Lake | None = None
+    """Where its scores are, if it was opened by name."""
+
     def __init__(self, stored: StoredModel[Card], device: str = "cpu") -> None:
         self._stored, self._device = stored, device
         self.name, self.labels = str(stored), list(stored.card.labels)
@@ -42,4 +47,5 @@ class Model(Generic[Card]):
         Args:
             folder: A path or an s3:// prefix that is new or empty.
         """
-        export_model(self._stored, storage.resolve(os.fspath(folder), os.getcwd()))
+        scores = own_scores(self.lake, self._stored) if self.lake else ""
+        export_model(self._stored, storage.resolve(os.fspath(folder), os.getcwd()), scores)

@@ -30,6 +30,8 @@ def _lines(card: ModelCard, scores: str) -> Iterator[str]:
         if entries := getattr(about, key):
             yield from (f"## {heading}\n", *(f"- {_plain(entry)}" for entry in entries), "")
     yield f"## Scores\n\n{START}\n{scores or 'It has not been scored on held-out data.'}\n{END}\n"
+    if card.sources:
+        yield from ("## Files\n", *(f"- {_plain(str(source))}" for source in card.sources), "")
     yield "## Labels\n"
     yield from (f"- {_plain(line)}" for line in card.label_lines())
 
@@ -43,4 +45,4 @@ def scores_in_readme(model: StoredModel[Any]) -> list[str]:
         text = storage.read(f"{model.folder}/{README}").decode(errors="replace")
     except FileNotFoundError:  # format 1 exported none
         return []
-    return list(filter(None, text.partition(START)[2].partition(END)[0].splitlines()))
+    return text.partition(START)[2].partition(END)[0].strip().splitlines()

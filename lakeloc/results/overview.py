@@ -32,11 +32,22 @@ def main_scores(rows: pa.Table) -> list[dict[str, Any]]:
     return [row for row in main if row["split"] == split]
 
 
+def coverage(main: list[dict[str, Any]]) -> str:
+    """How many rows the main scores are of, and of how many if some had no match in the model."""
+    overall = [row for row in main if row["label"] is None]
+    scored, left_out = (
+        max((r["support"] for r in overall if (r["metric"] == "left_out") == out), default=0) for out in (False, True)
+    )
+    split, level = main[0]["split"], main[0]["level"]
+    of_all = f" of {scored + left_out:,}" if left_out else ""
+    return f"{scored:,}{of_all} {'labelled' if split == 'all' else split} {level}s"
+
+
 def headline(metrics: pa.Table) -> str:
     if not (rows := [row for row in main_scores(metrics) if row["label"] is None and row["metric"] in HEADLINES]):
         return ""
-    scores, split = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows[:2]), rows[0]["split"]
-    return f"{scores} on {rows[0]['support']:,} {'labelled' if split == 'all' else split} {rows[0]['level']}s"
+    scores = ", ".join(f"{row['metric']} {row['value']:.3f}" for row in rows[:2])
+    return f"{scores} on {coverage(main_scores(metrics))}"
 
 
 def most_common_calls(predictions: Predictions[Any]) -> pa.Table:
@@ -131,11 +142,13 @@ def _dataset_facts(manifest: DatasetManifest) -> dict[str, Any]:
         "from": manifest.origin(),
         "labels": short_list((f"{label} ({n:,})" for label, n in manifest.labels.items()), 30),
         "columns": short_list(manifest.columns, 40),
+        **manifest.details(),
         "warnings": manifest.warnings[:20],
     }
 
 
 def model_facts(card: ModelCard) -> dict[str, Any]:
+    counted = (f"{name} ({n:,})" if (n := card.n_of_label.get(name)) else name for name in card.labels)
     return {
         "about": card.about.summary,
         "sources": card.about.sources,
@@ -144,7 +157,8 @@ def model_facts(card: ModelCard) -> dict[str, Any]:
         "trained on": f"{card.dataset}, with {card.trained_on} and seed {card.seed}",
         "starts from": card.parent and card.parent.model,
         "rows": ", ".join(f"{n:,} {split}" for split, n in card.n_rows.items()),
-        "labels": f"{len(card.labels):,}: {short_list(card.labels, 30)}",
+        "files": [str(source) for source in card.sources[:20]],
+        "labels": f"{len(card.labels):,}: {short_list(counted, 30)}",
         **card.details(),
         "settings": ", ".join(f"{key}={value}" for key, value in asdict(card.settings).items()),
         "run": card.run,

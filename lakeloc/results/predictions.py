@@ -1,15 +1,17 @@
 """One model's published result on one dataset."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeGuard
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeGuard
 
 import pyarrow as pa
 
+from lakeloc import __version__, console
 from lakeloc.contracts import InputError
 from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset, M
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models import StoredModel, ready_made
 from lakeloc.lake.names import is_location, set_apart, split_reference
 from lakeloc.lake.parquet import open_parquet, read_parquet
 from lakeloc.lake.records import DatasetManifest, Footer
@@ -17,6 +19,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import Table, result_tables
 from lakeloc.lake.tables import Publication, current_path, history_folder, read_footer
 from lakeloc.lake.versions import MODEL, find
+from lakeloc.tabular.conditions import rows_meeting
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Predictions(Generic[M]):
     @staticmethod
     def open(lake: Lake, dataset: str, model: str) -> "Predictions[DatasetManifest]":
         """Bare names mean the current result. With versions, it is the latest result of those."""
-        table = family(Dataset.open(lake, dataset).manifest.family).predictions
+        table = family((asked_for := Dataset.open(lake, dataset)).manifest.family).predictions
         name, version = split_reference(dataset)
         for model_name, is_its_own in _published_as(lake, model):
 
@@ -42,6 +45,9 @@ class Predictions(Generic[M]):
                 footer = _latest(lake, list(filter(fits, past)))
             if footer:
                 found = Dataset.open(lake, f"{name}@v{footer.dataset_version}")
+                if found.number != asked_for.number:
+                    cause = f"this result is of {found}, and the dataset has changed since: it is {asked_for} now."
+                    console.warn(f"{cause} `lakeloc annotate {name} --model {model}` refreshes it.")
                 publication = Publication(lake, footer.run, name, found.number, model_name, footer.model_version)
                 return Predictions.of(found, publication, footer)
         command = f"lakeloc annotate {dataset} --model {model}"
@@ -50,6 +56,36 @@ class Predictions(Generic[M]):
     @staticmethod
     def of(dataset: Dataset[M], publication: Publication, footer: Footer) -> "Predictions[M]":
         return Predictions(dataset, family(dataset.manifest.family).predictions, publication, footer)
+
+    def model(self) -> StoredModel[Any]:
+        """The very model that made them."""
+        own, lake = self.publication, self.dataset.lake
+        if own.model_version:
+            return StoredModel.open(lake, f"{own.model}@v{own.model_version}")
+        for name, folder in ready_made().items():  # the lake may have a namesake by now
+            if (
+                own.model.startswith(name)
+                and (model := StoredModel.at(folder)).weights_sha256 == self.footer.weights_sha256
+            ):
+                return replace(model, title=name)
+        model = StoredModel.open(lake, self.options().get("model", own.model))
+        if self.footer.weights_sha256 not in (None, model.weights_sha256):
+            raise InputError(f"{model} has changed since it annotated {self.dataset}. Annotate that again.")
+        return model
+
+    def options(self) -> dict[str, Any]:
+        """The keys of the job that made them. Format 1 did not record those here."""
+        return json.loads(self.footer.spec or "{}")
+
+    def provenance(self) -> dict[str, Any]:
+        """What an exported file says of where its labels came from."""
+        own, footer, limits = self.publication, self.footer, self.footer.unknown_below
+        facts = {
+            "model": f"{own.model}@v{own.model_version}" if own.model_version else own.model, "run": own.run,
+            "dataset": str(self.dataset), "weights_sha256": footer.weights_sha256, "lakeloc_version": __version__,
+            "unknown_below": limits[0] if len(limits) == 1 else limits or None,
+        }  # fmt: skip
+        return {key: value for key, value in facts.items() if value is not None}
 
     def require_family(self, wanted: str, what: str) -> None:
         if (found := self.dataset.manifest.family) != wanted:
@@ -64,8 +100,19 @@ class Predictions(Generic[M]):
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         url = self.dataset.lake.url(self.publication.history_path(self.table.name))
         with open_parquet(url) as file:
-            for batch in file.iter_batches(columns=columns):
+            present = columns and [name for name in columns if name in file.schema_arrow.names]
+            for batch in file.iter_batches(columns=present):
                 yield self.table.conform(pa.table(batch), columns)
+
+    def selected(self, columns: Sequence[str], where: Sequence[str]) -> Iterator[pa.Table]:
+        """The batches of the rows that meet the conditions on their metadata."""
+        if not where:
+            return self.batches(columns)
+        meets, warnings = rows_meeting(where, self.dataset)
+        console.warn(*warnings)
+        return (
+            rows.filter(meets[rows["row"].to_numpy()]) for rows in self.batches(list(dict.fromkeys([*columns, "row"])))
+        )
 
     def with_partitions(self) -> Iterator[pa.Table]:
         """All rows, with the columns that the table's readers see."""

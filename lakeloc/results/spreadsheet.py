@@ -3,6 +3,7 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, TextIO
 
 import pyarrow as pa
@@ -19,20 +20,21 @@ def records(table: pa.Table) -> Iterator[tuple[Any, ...]]:
         yield from zip(*(column.to_pylist(maps_as_pydicts="lossy") for column in batch.columns), strict=True)
 
 
-def _field(value: Any) -> Any:
+def _field(verbatim: bool, value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False, default=str)
-    return f"'{value}" if isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
+    return f"'{value}" if not verbatim and isinstance(value, str) and value.startswith(FORMULA_STARTS) else value
 
 
-def write_csv(tables: Iterable[pa.Table], file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
+def write_csv(tables: Iterable[pa.Table], file: TextIO, *, verbatim: bool = False) -> None:
+    """Unless `verbatim`, text that a spreadsheet would run as a formula gets a ' in front."""
+    writer, field = csv.writer(file, lineterminator="\n"), partial(_field, verbatim)
     for number, table in enumerate(tables):
         if number == 0:
-            writer.writerow(map(_field, table.column_names))
-        writer.writerows(map(_field, row) for row in records(table))
+            writer.writerow(map(field, table.column_names))
+        writer.writerows(map(field, row) for row in records(table))
 
 
 def write_new_csv(table: pa.Table, target: str) -> None:

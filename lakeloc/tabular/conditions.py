@@ -1,15 +1,20 @@
-"""`--where` conditions: `COL=A,B` and `COL!=A,B`, on metadata as text."""
+"""`--where` conditions: `COL=A,B` and `COL!=A,B` on metadata as text, and `COL<5` and the like on numbers."""
 
 import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.contracts import InputError, short_list
+from lakeloc.lake.datasets import Dataset
+from lakeloc.tabular.text import NUMBER, as_numbers
+
+SIGNS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
 
 
 @dataclass(frozen=True)
@@ -42,12 +47,36 @@ class Condition:
         return [warning] if absent else []
 
 
+@dataclass(frozen=True)
+class Bound(Condition):
+    """A row whose value is missing, or is no number, does not meet it."""
+
+    sign: str
+
+    def __str__(self) -> str:
+        return f"{self.column}{self.sign}{self.values[0]}"
+
+    def holds(self, column: pa.ChunkedArray) -> np.ndarray:
+        return SIGNS[self.sign](as_numbers(column), float(self.values[0])).fill_null(False).to_numpy()
+
+    def warn_if_absent(self, present: set[str], where: object) -> list[str]:
+        words = sorted(value for value in present if value and not re.fullmatch(NUMBER, value))
+        return (
+            [f"{self.column} is not always a number in {where} ({short_list(words)}); such rows are left out."]
+            if words
+            else []
+        )
+
+
 def parse(texts: Sequence[str], find_column: Callable[[str, str], str]) -> list[Condition]:
-    conditions = []
+    conditions: list[Condition] = []
     for text in texts:
+        if bound := re.fullmatch(rf"([^=<>]+?)\s*([<>]=?)\s*({NUMBER})", text.strip()):
+            conditions.append(Bound(find_column(bound[1], "--where"), False, (bound[3],), bound[2]))
+            continue
         match = re.fullmatch(r"([^=]+?)\s*(!=|==?)\s*(.*)", text.strip())
         if not match or match[1][-1] in "<>":
-            raise InputError(f"--where {text!r} is not a condition. Write COLUMN=A,B or COLUMN!=A,B.")
+            raise InputError(f"--where {text!r} is not a condition. Write COLUMN=A,B, COLUMN!=A,B or COLUMN<5.")
         values = next(csv.reader([match[3]]), None) or [""]
         conditions.append(Condition(find_column(match[1], "--where"), match[2] == "!=", tuple(values)))
     return conditions
@@ -75,3 +104,11 @@ def review(conditions: Sequence[Condition], table: pa.Table, where: object) -> l
         cause = f"No row of {where} meets {short_list(conditions)}."
         raise InputError(" ".join([cause, *warnings, "Correct --where."]))
     return warnings
+
+
+def rows_meeting(texts: Sequence[str], dataset: Dataset[Any]) -> tuple[np.ndarray, list[str]]:
+    """Whether each row of a dataset meets all the conditions, and the warnings about them."""
+    if not (where := parse(texts, dataset.column)):
+        return np.ones(dataset.manifest.n_rows, bool), []
+    table = dataset.categories([condition.column for condition in where])
+    return select(where, table), review(where, table, dataset)

@@ -25,9 +25,7 @@ def after_the_readme(pancreas, tmp_path, monkeypatch):
 def test_the_readme_answers_its_question_and_writes_its_files(after_the_readme, pancreas):
     obs = anndata.read_h5ad("labelled.h5ad").obs
     shares = (
-        ((obs["lakeloc_cell_type"] == "beta") & (obs["lakeloc_is_unknown"] == "False"))
-        .groupby(obs["donor"], observed=True)
-        .mean()
+        ((obs["lakeloc_cell_type"] == "beta") & ~obs["lakeloc_is_unknown"]).groupby(obs["donor"], observed=True).mean()
     )
     rows = dict(line.split() for line in pancreas.printed["query"].splitlines()[2:])
     assert {donor: float(share) for donor, share in rows.items()} == pytest.approx(shares.to_dict(), abs=1e-5)

@@ -15,7 +15,7 @@ import lakeloc
 from lakeloc.cells.store import parts as store
 from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import result_tables
-from tests.support import Cli, small_cells, stored_cells
+from tests.support import Cli, finished, small_cells, stored_cells
 
 WITHOUT_LAKELOC = """
 import json, sys
@@ -47,10 +47,8 @@ def test_a_glob_counts_each_cell_once_after_a_rerun_a_retraining_and_a_rollback(
     assert cli.sql("SELECT count(*) AS n FROM history.cell_predictions") == [{"n": 2 * 644}]
     for path in Path(cli.root, "tables").glob("*/*/*/data.parquet"):
         schema = pq.read_schema(path)
-        assert (
-            schema.names == result_tables()[path.parts[-4]].schema.names
-            and schema.metadata[b"lakeloc.format_version"] == b"1"
-        )
+        table = result_tables()[path.parts[-4]]
+        assert schema.names == table.schema.names and int(schema.metadata[b"lakeloc.format_version"]) == table.version
 
     assert "Remove the model m@v2" in cli("rm", "m@v2", typed="n\n", status=1).err
     cli("rm", "m@v2", typed="y\n")
@@ -67,7 +65,7 @@ def test_an_interrupted_ingest_shows_nothing_and_resumes_from_its_parts(cli, tmp
     write = store.write_part
 
     def until_the_third(lake, path, *rest):
-        if "00002" in path.rpartition("/")[2]:
+        if path.endswith(("00002.zarr", "00003.zarr")):
             raise KeyboardInterrupt
         return write(lake, path, *rest)
 
@@ -104,7 +102,7 @@ def test_rm_leaves_the_parts_of_an_ingest_that_is_running(cli, tmp_path):
 
     def with_a_removal_in_between(lake, path, *rest):
         if path.endswith("00002.zarr"):
-            said.append(cli("rm", "cells", "--yes").out)
+            said.append(finished(cli.start("rm", "cells", "--yes")).out)
         return write(lake, path, *rest)
 
     with patch.object(store, "write_part", with_a_removal_in_between):

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import torch
-from scipy import stats
+from scipy import sparse, stats
 
 from lakeloc.cells.model import noise
 from lakeloc.cells.model.in_numpy import NumpyNetwork
@@ -46,7 +46,7 @@ def test_the_released_head_sees_the_whole_input():
     assert (network.linear.in_features, len(network.head)) == (300, 1)
 
 
-@pytest.mark.parametrize("changes", [{}, {"depth": 0}, {"depth": 3, "patch_size": 7}, {"novel_weight": 0}])
+@pytest.mark.parametrize("changes", [{}, {"depth": 2}, {"depth": 3, "patch_size": 7}, {"novel_weight": 0}])
 def test_numpy_gives_the_probabilities_that_torch_gives(changes):
     torch.manual_seed(0)
     network = ScTransSort(600, 4, settings := CellSettings(**changes, sure_above=0.8)).eval()
@@ -59,7 +59,9 @@ def test_numpy_gives_the_probabilities_that_torch_gives(changes):
         expected = network.probabilities(values, measured, 1.5)
         sure = network.with_none(network.linear(network.inputs(values, measured))).softmax(1).amax(1) >= 0.8
     assert sure.any() and not sure.all()
-    assert np.allclose(in_numpy.probabilities(values.numpy(), measured.numpy(), 1.5), expected, atol=1e-5)
+    assert np.allclose(
+        in_numpy.probabilities(sparse.csr_matrix(values.numpy()), measured.numpy(), 1.5), expected, atol=1e-5
+    )
 
 
 def test_the_optimiser_takes_the_steps_of_torchs_adamw_and_resumes_from_its_state():

@@ -24,15 +24,13 @@ class Scorer:
         """A type that a held-out donor alone has is a miss; another study's name for a type is not."""
         return truth in self.known or split != "all"
 
-    def add(self, part: pa.Table) -> None:
-        labelled = part.filter(part["true_type"].is_valid())
-        bins = calibration.confidence_bin(labelled["confidence"].fill_null(0).to_numpy())
-        groups = labelled.append_column("bin", [bins]).group_by(["split", "true_type", "cell_type", "bin"], False)
-        for row in groups.aggregate([([], "count_all"), ("confidence", "sum")]).to_pylist():
+    def add(self, sums: pa.Table) -> None:
+        labelled = sums.filter(sums["true_type"].is_valid()).group_by(["split", "true_type", "cell_type", "bin"], False)
+        for row in labelled.aggregate([("n", "sum"), ("confidence_sum", "sum")]).to_pylist():
             truth, call = self.same.pair(row["true_type"], row["cell_type"])
-            self.confusions[row["split"]][truth, call] += row["count_all"]
+            self.confusions[row["split"]][truth, call] += row["n_sum"]
             if self._is_scored(row["split"], truth):
-                self.gaps[row["split"]][row["bin"]] += (row["confidence_sum"] or 0) - (truth == call) * row["count_all"]
+                self.gaps[row["split"]][row["bin"]] += (row["confidence_sum_sum"] or 0) - (truth == call) * row["n_sum"]
 
     def tables(self) -> tuple[dict[str, pa.Table], list[str]]:
         """With a warning about the cells that they leave out."""
@@ -40,7 +38,10 @@ class Scorer:
         n_labelled = sum(confusion.total() for confusion in self.confusions.values())
         for split, confusion in sorted(self.confusions.items()):
             scored = Counter({pair: n for pair, n in confusion.items() if self._is_scored(split, pair[0])})
-            rows = metrics.single_label(scored)
+            other_calls: Counter[str | None] = Counter()
+            for (_, call), n in (confusion - scored).items():
+                other_calls[call] += n
+            rows = metrics.single_label(scored, other_calls)
             if scored:
                 ece = calibration.expected_calibration_error(self.gaps[split], scored.total())
                 rows += metrics.metric_rows({"ece": ece}, scored.total())

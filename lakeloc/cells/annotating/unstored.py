@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from lakeloc import console
 from lakeloc.cells.annotating import compatibility
-from lakeloc.cells.annotating.voting import CLUSTER
+from lakeloc.cells.annotating.voting import CLUSTER, joined_names
 from lakeloc.cells.reading.one_file import FileReader
 from lakeloc.cells.store.blocks import cell_columns
 from lakeloc.cells.store.records import CELL_ID, CellCard
-from lakeloc.lake.datasets import match_column, require_column
+from lakeloc.lake.datasets import match_column, require_columns
 from lakeloc.lake.models import StoredModel
 
 
@@ -34,7 +34,7 @@ class UnstoredCells:
         for file in self.files():
             self.name, spans, species, matches = file.item.name, file.spans(), file.features.species, {}
             self.warnings += file.warnings + compatibility.check_species(model, self.name, species, True)
-            column = vote_by and require_column(vote_by, file.columns, self.name, "vote_by")
+            columns = require_columns(vote_by, file.columns, self.name, "vote_by") if vote_by else []
             with console.progress(f"Labelling {os.path.basename(self.name)} (cells)", quiet=not progress) as update:
                 for start, stop in spans:
                     for each in file.read(start, stop)[0]:
@@ -45,7 +45,7 @@ class UnstoredCells:
                             )
                             self.warnings += few
                         index = each.stored_index
-                        clusters = index[column] if column else pa.nulls(len(index), pa.string())
+                        clusters = joined_names(index, columns) if columns else pa.nulls(len(index), pa.string())
                         own = {CLUSTER: clusters, CELL_ID: index[CELL_ID], "source": pa.repeat(self.name, len(index))}
                         values = cell_columns(each.cells, matches[panel], len(model.card.genes))
                         yield n_before + each.rows, pa.table(own | values)

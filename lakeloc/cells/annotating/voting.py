@@ -1,7 +1,8 @@
 """The majority label of each of the user's clusters."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Sequence
+from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,21 +10,32 @@ import pyarrow.compute as pc
 CLUSTER = "cluster"
 
 
+def joined_names(rows: pa.Table, columns: Sequence[str]) -> pa.ChunkedArray:
+    return pc.binary_join_element_wise(*(rows[name].cast(pa.string()) for name in columns), "\0")
+
+
 def _clusters(rows: pa.Table, within: list[str]) -> pa.ChunkedArray:
     """Cluster 0 of one file is seldom cluster 0 of the next, so the columns `within` are a part of its name."""
-    return pc.binary_join_element_wise(*(rows[name].cast(pa.string()) for name in (*within, CLUSTER)), "\0")
+    return joined_names(rows, [*within, CLUSTER])
 
 
-def majority_types(parts: Iterable[pa.Table], within: list[str]) -> dict[str, str]:
-    """Ties go to the first name in the alphabet."""
-    counts: Counter[tuple[str, str]] = Counter()
-    for part in parts:
-        rows = pa.table({CLUSTER: _clusters(part, within), "cell_type": part["cell_type"]})
-        for row in rows.group_by([CLUSTER, "cell_type"]).aggregate([([], "count_all")]).drop_null().to_pylist():
-            counts[row[CLUSTER], row["cell_type"]] += row["count_all"]
-    return dict(sorted(counts, key=lambda pair: (-counts[pair], pair), reverse=True))
+class Ballots:
+    def __init__(self, within: list[str]) -> None:
+        self.within, self.counts = within, Counter[tuple[str, str]]()
 
+    def add(self, rows: pa.Table) -> None:
+        """Each row stands for one cell, or for as many as its column `n` says."""
+        n = rows["n"] if "n" in rows.column_names else pa.repeat(1, rows.num_rows)
+        votes = pa.table({CLUSTER: _clusters(rows, self.within), "cell_type": rows["cell_type"], "n": n})
+        for row in votes.group_by([CLUSTER, "cell_type"]).aggregate([("n", "sum")]).drop_null().to_pylist():
+            self.counts[row[CLUSTER], row["cell_type"]] += row["n_sum"]
 
-def voted(winners: dict[str, str], within: list[str], rows: pa.Table) -> pa.Table:
-    positions = pc.index_in(_clusters(rows, within), pa.array(winners, pa.string()))
-    return rows.append_column("voted_type", pa.array(winners.values(), pa.string()).take(positions))
+    @cached_property
+    def _winners(self) -> tuple[pa.Array, pa.Array]:
+        """Ties go to the first name in the alphabet."""
+        winners = dict(sorted(self.counts, key=lambda pair: (-self.counts[pair], pair), reverse=True))
+        return pa.array(winners, pa.string()), pa.array(winners.values(), pa.string())
+
+    def voted(self, rows: pa.Table) -> pa.Table:
+        clusters, types = self._winners
+        return rows.append_column("voted_type", types.take(pc.index_in(_clusters(rows, self.within), clusters)))

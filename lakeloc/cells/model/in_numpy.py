@@ -1,14 +1,21 @@
 """The default shape of scTransSort, for predicting on a CPU. Loading torch takes longer than labelling a small file.
 
-It follows network.py step by step, and a test holds the two to the same probabilities.
+A test holds it to the same probabilities as network.py.
 """
 
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import ndtr, softmax
+from scipy import sparse
 
 from lakeloc.cells.model.settings import INPUT_LENGTH, NO_SUCH_TYPE, TINY, CellSettings
+
+ROUNDING = 1e-6  # what is left of a cell that shows only the common pattern
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(-1, keepdims=True))
+    return powers / powers.sum(-1, keepdims=True)
 
 
 class NumpyNetwork:
@@ -19,18 +26,24 @@ class NumpyNetwork:
     def covers(settings: CellSettings) -> bool:
         return settings.inputs == "root" and settings.head == "beside-linear" and not settings.square
 
-    def probabilities(self, values: np.ndarray, measured: np.ndarray, temperature: float) -> np.ndarray:
-        """It overwrites `values`."""
-        common = self.weights["centre"] * measured
+    def probabilities(
+        self, values: sparse.csr_matrix, measured: np.ndarray, temperature: float, dense_at_once: int = 256
+    ) -> np.ndarray:
+        """Centring and scaling fold into one sparse product. Only cells that need the transformer become dense."""
+        common, weight = self.weights["centre"] * measured, self.weights["linear.weight"]
         common /= max(TINY, float(np.linalg.norm(common)))
-        x = np.sqrt(values, out=values)
-        x -= np.outer(x @ common, common)
-        x *= INPUT_LENGTH / np.sqrt(np.einsum("ij,ij->i", x, x)).clip(TINY)[:, None]
-        none = 0 if self.settings.novel_weight else NO_SUCH_TYPE
-        logits = np.pad(self._linear("linear", x), ((0, 0), (0, 1)), constant_values=none)
-        if self.settings.depth and (unsure := softmax(logits, 1).max(1) < self.settings.sure_above).any():
-            logits[unsure, :-1] += self._linear("head.0", self._encode(x[unsure]))
-        return softmax(logits / temperature, 1)[:, :-1]
+        roots = sparse.csr_matrix((np.sqrt(values.data), values.indices, values.indptr), values.shape)
+        products = roots @ np.column_stack([weight.T, common])
+        along, squares = products[:, -1:], values @ np.ones((values.shape[1], 1), np.float32)
+        scale = INPUT_LENGTH / np.sqrt(np.maximum(squares - along**2, ROUNDING * squares)).clip(TINY)
+        logits = (products[:, :-1] - along * (weight @ common)) * scale + self.weights["linear.bias"]
+        logits = np.pad(logits, ((0, 0), (0, 1)), constant_values=0 if self.settings.novel_weight else NO_SUCH_TYPE)
+        if self.settings.depth:
+            unsure = np.flatnonzero(_softmax(logits).max(1) < self.settings.sure_above)
+            for rows in (unsure[start : start + dense_at_once] for start in range(0, len(unsure), dense_at_once)):
+                x = (roots[rows].toarray() - along[rows] * common) * scale[rows]
+                logits[rows, :-1] += self._linear("head.0", self._encode(x))
+        return _softmax(logits / temperature)[:, :-1]
 
     def _linear(self, name: str, x: np.ndarray) -> np.ndarray:
         flat = x.reshape(-1, x.shape[-1]) @ self.weights[f"{name}.weight"].T + self.weights[f"{name}.bias"]
@@ -50,9 +63,11 @@ class NumpyNetwork:
         return self._norm("encoder.norm", tokens[:, 0])
 
     def _block(self, name: str, tokens: np.ndarray, n_wanted: int | None) -> np.ndarray:
+        from scipy.special import ndtr  # the linear path starts a tenth of a second sooner without it
+
         projected = self._linear(f"{name}.qkv", self._norm(f"{name}.attention_norm", tokens))
         query, key, value = projected.reshape(*tokens.shape[:2], 3, self.settings.heads, -1).transpose(2, 0, 3, 1, 4)
-        attended = softmax(query[:, :, :n_wanted] @ key.mT / key.shape[-1] ** 0.5, -1) @ value
+        attended = _softmax(query[:, :, :n_wanted] @ key.mT / key.shape[-1] ** 0.5) @ value
         tokens = tokens[:, :n_wanted]
         tokens = tokens + self._linear(f"{name}.mix", attended.swapaxes(1, 2).reshape(tokens.shape))
         hidden = self._linear(f"{name}.mlp.0", self._norm(f"{name}.mlp_norm", tokens))

@@ -11,10 +11,11 @@ from lakeloc.cells.model.network import ScTransSort, densify
 from lakeloc.cells.model.settings import TINY, CellSettings
 from lakeloc.contracts import Batch
 
-THINNED_SHARE = 0.75
+THINNED_SHARE, FILLED_SHARE = 0.75, 0.5
 SMALLEST_PANEL = 0.08
 NOVEL_SHARE = 0.25
 UNSURE_SHARE = 0.3
+HOLD_OLD_TYPES = 0.5
 MARKERS_MOVED = 0.9
 STRIPPED_ABOVE = 0.4, 0.8
 OWN_PROGRAMMES = 0.6
@@ -47,6 +48,16 @@ def perturb(counts: Tensor, measured: Tensor, soup: Tensor, settings: CellSettin
     return counts * measured, measured
 
 
+def with_all_genes(counts: Tensor, measured: Tensor, profiles: Tensor) -> tuple[Tensor, Tensor]:
+    """Some cells of a panel get the other genes too, drawn from their type's profile.
+
+    A type that only a panel has would otherwise be told by the panel, and never be found among whole transcriptomes.
+    """
+    depth = counts.sum(1, keepdim=True) / (profiles * measured).sum(1, keepdim=True).clamp_min(TINY)
+    added = (_each_cell(counts) < FILLED_SHARE) & ~measured
+    return counts + noise.poisson((profiles * depth * added).clamp_max(1e7)), measured | added
+
+
 def cells_of_no_type(counts: Tensor, specificity: Tensor, sentinels: Tensor, profiles: Tensor) -> Tensor:
     """A third each: markers moved to random genes, markers gone, and markers kept under a programme of sentinels."""
     moved = counts * specificity * (noise.uniform(counts) < MARKERS_MOVED)
@@ -69,6 +80,10 @@ class CellObjective(nn.Module):
     specificity: Tensor
     sentinels: Tensor
     allowed: Tensor
+    untaught: Tensor
+    old_weight: Tensor
+    old_bias: Tensor
+    fills_panels = False
 
     def __init__(self, network: ScTransSort, profiles: Tensor, sentinels: Tensor, covers: Tensor | None = None) -> None:
         """`profiles` holds each type's mean share of each gene, and `covers` the types that each label allows."""
@@ -89,6 +104,8 @@ class CellObjective(nn.Module):
         labels, measured = batch["labels"], batch["measured"]
         n_real = len(labels)
         counts = as_counts(densify(batch, n_real, len(self.soup)))
+        if self.fills_panels:
+            counts, measured = with_all_genes(counts, measured, self.profiles[labels])
         weights = torch.full_like(labels, 1 / n_real, dtype=torch.float32)
         if self.settings.novel_weight:
             n_novel = max(1, int(n_real * NOVEL_SHARE))
@@ -101,12 +118,29 @@ class CellObjective(nn.Module):
         x = self.network.inputs(*perturb(counts, measured, self.soup, self.settings))
         return {"x": x, "labels": labels, "weights": weights}
 
+    def remember(self, old: ScTransSort, n_old_types: int, untaught: Tensor) -> None:
+        """For fine-tuning: the old logits are held as they were, on cells of the types that the new data lacks."""
+        assert old.linear
+        self.register_buffer("untaught", F.pad(untaught, (0, 1)))
+        self.register_buffer("old_weight", old.linear.weight.detach()[:n_old_types].clone())
+        self.register_buffer("old_bias", old.linear.bias.detach()[:n_old_types].clone())
+
+    def _drift(self, batch: Batch) -> Tensor:
+        """Cross-entropy alone would let a border move right up to the simulated cells, and past the real ones."""
+        assert self.network.linear
+        now = self.network.linear(batch["x"])[:, : len(self.old_bias)]
+        moved = (now - F.linear(batch["x"], self.old_weight, self.old_bias)).square().sum(1)
+        return HOLD_OLD_TYPES * moved @ (batch["weights"] * self.untaught[batch["labels"]])
+
     def losses(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Cross-entropy, where a coarse label is met by any of the types under it."""
         logits = self.network.with_none(logits)
         return logits.logsumexp(1) - logits.masked_fill(~self.allowed[labels], -torch.inf).logsumexp(1)
 
     def forward(self, batch: Batch) -> Tensor:
+        return self._loss(batch) + self._drift(batch) if hasattr(self, "untaught") else self._loss(batch)
+
+    def _loss(self, batch: Batch) -> Tensor:
         x, network = batch["x"], self.network
 
         def loss(logits: Tensor, cells: Tensor | slice = slice(None)) -> Tensor:

@@ -1,6 +1,5 @@
 """What every reader returns: matrices of cells × genes and the cells' metadata, all read a range of rows at a time."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.cells.reading.matrices import Matrix
+from lakeloc.cells.store.records import sample_name
 from lakeloc.contracts import InputError
 
 MOST_CELLS = 500_000_000
@@ -37,11 +37,7 @@ class MatrixFile:
 
     @property
     def stem(self) -> str:
-        """What a person would call the sample."""
-        generic = r"[._]?((sample_)?(filtered|raw)_\w+_bc_matri\w+|matrix|outs|count)(\..*)?$|\.[a-z].*$"
-        parts = re.sub(r"(_matrices)/[^/]+/", r"\1/", self.name).split("/")
-        names = (re.sub(generic, "", part) for part in reversed(parts))
-        return self.sample or next(filter(None, names), "sample")
+        return self.sample or sample_name(self.name)
 
 
 @dataclass(frozen=True)

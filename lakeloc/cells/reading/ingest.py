@@ -1,47 +1,59 @@
-"""Expression files become one dataset. It runs in the driver: a file is read from start to end, in flat memory."""
+"""Expression files become one dataset. Each file, or each share of a large one, is a task for the executor."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
+from typing import NamedTuple
+from warnings import catch_warnings
 
-import pandas as pd
+import pyarrow as pa
 
 from lakeloc import console
 from lakeloc.cells.reading.expression import MatrixFile
 from lakeloc.cells.reading.labels import LabelTable, alike_labels
-from lakeloc.cells.reading.one_file import Block, FileReader, GeneMap
+from lakeloc.cells.reading.one_file import FileReader, GeneMap
+from lakeloc.cells.reading.opening import HDF5, open_expression
 from lakeloc.cells.reading.options import IngestCells
 from lakeloc.cells.reading.sources import Sources
-from lakeloc.cells.reading.tally import Tally
-from lakeloc.cells.store import parts as store
-from lakeloc.cells.store.records import CellManifest, CellPart, FileFacts
+from lakeloc.cells.reading.storing import FileReceipt, store_spans, whole_file
+from lakeloc.cells.reading.tally import kinds_of_columns, merged_values
+from lakeloc.cells.store.records import CellManifest
 from lakeloc.contracts import InputError, Map, short_list
+from lakeloc.engine.executor import cores
+from lakeloc.engine.threads import in_threads
 from lakeloc.lake import storage
-from lakeloc.lake.drafts import Draft, Receipt
-from lakeloc.lake.parquet import read_parquet
+from lakeloc.lake.drafts import Draft
 from lakeloc.lake.root import Lake
 from lakeloc.tabular import conditions
 from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
 
-GeneFiles = dict[bytes, dict[str, int]]
-"""For each set of measured genes, the path and the checksum of its list."""
+BYTES_WORTH_SHARING = 256 << 20
+MOST_SPANS_IN_A_SHARE, FEWEST_SHARES = 16, 4
 
 
-class PartReceipt(Receipt):
-    parts: list[CellPart]
+class Task(NamedTuple):
+    key: str
+    item: MatrixFile
+    spans: range | None
+
+    @property
+    def step(self) -> str:
+        return f"file-{self.key}{f'-from-{self.spans.start}' if self.spans else ''}"
 
 
-class FileReceipt(PartReceipt):
-    facts: FileFacts
-    warnings: list[str]
-    ontology_ids: dict[str, str]
-    values: dict[str, set[str]]
-    values_before_where: dict[str, set[str]]
-    """By condition."""
-    joined: bool
+def _shares(file: FileReader) -> list[range]:
+    n_spans = len(file.spans())
+    size = min(MOST_SPANS_IN_A_SHARE, -(-n_spans // FEWEST_SHARES))
+    return [range(start, min(start + size, n_spans)) for start in range(0, n_spans, size)]
+
+
+def _run(spec: IngestCells, gene_map: GeneMap, draft: Draft, task: Task) -> pa.Table:
+    with open_expression(task.item.url, task.item.name, spec.genes_in) as expression:
+        receipt = store_spans(FileReader(task.item, expression, spec, None, gene_map), task.key, draft, task.spans)
+    return pa.table({"receipt": [draft.record(task.step, receipt).encoded()]})
 
 
 class CellIngestion:
@@ -55,11 +67,17 @@ class CellIngestion:
         return self.sources.inputs
 
     def preview(self) -> tuple[list[str], dict[str, int], list[str]]:
-        found = self._manifest(None)
+        found = _combine(self.spec, self.sources.names, [store_spans(file, "", None) for file in self.readers()])
         return [*map(str, found.files), f"{found.n_rows:,} cells in all"], found.labels, found.warnings
 
     def build(self, draft: Draft, map_ranges: Map) -> CellManifest:
-        return self._manifest(draft)
+        receipts = []
+        # Readers hide warnings, which threads cannot undo safely; the outer context puts the filters back.
+        with self.sources.matrices() as items, catch_warnings():
+            for receipt in self._receipts(items, draft, map_ranges):
+                console.say(str(receipt.facts))
+                receipts.append(receipt)
+        return _combine(self.spec, self.sources.names, receipts)
 
     def readers(self) -> Iterator[FileReader]:
         """Each file in turn, for a caller that stores nothing."""
@@ -83,75 +101,48 @@ class CellIngestion:
             )
             yield FileReader(item, expression, self.spec, table, self.gene_map)
 
-    def _manifest(self, draft: Draft | None) -> CellManifest:
-        receipts = []
-        with self.sources.matrices() as items:
-            for number, item in enumerate(items):
-                if not (receipt := draft and draft.finished(f"file-{number:05}", FileReceipt)):
-                    with self._reader(item) as file:
-                        receipt = _ingest_file(file, f"{number:05}", draft)
-                if draft:
-                    console.say(str(receipt.facts))
-                receipts.append(receipt)
-        return _combine(self.spec, self.sources.names, receipts)
+    def _in_the_driver(self, key: str, item: MatrixFile, draft: Draft) -> FileReceipt:
+        """For what only this process has: a joined table of labels, an unpacked archive, or data in memory."""
+        if receipt := draft.finished(f"file-{key}", FileReceipt):
+            return receipt
+        with self._reader(item) as file:
+            shares, done = _shares(file), list[FileReceipt]()
+            with console.progress(f"Reading {storage.basename(item.name)} (shares)", quiet=len(shares) == 1) as update:
+                for share in in_threads(partial(store_spans, file, key, draft), shares, self.spec.workers or cores()):
+                    done.append(share)
+                    update(len(done), len(shares))
+        return draft.record(f"file-{key}", whole_file(done))
 
+    def _tasks(self, key: str, item: MatrixFile) -> list[Task]:
+        files = storage.files(item.url)
+        if sum(file.size for file in files) >= BYTES_WORTH_SHARING and (
+            len(files) > 1 or item.url.lower().endswith(HDF5)
+        ):
+            with self._reader(item) as file:
+                if file.is_stored_by_cell:
+                    return [Task(key, item, spans) for spans in _shares(file)]
+        return [Task(key, item, None)]
 
-def _store_block(draft: Draft, path: str, file: FileReader, block: Block, gene_files: GeneFiles) -> CellPart:
-    """The parts that have the same genes share one list of them."""
-    names, genes = file.genes_of(block)
-    if (panel := b"" if block.measured is None else block.measured.tobytes()) not in gene_files:
-        gene_files[panel] = store.write_genes(draft.lake, f"{path.replace('/part-', '/genes-')}.parquet", names, genes)
-    var, kind = pd.DataFrame({"symbol": genes.symbols}, names), file.choice.values.kind
-    checksums = store.write_part(draft.lake, f"{path}.zarr", block.cells, var, block.obs, block.obsm, kind)
-    checksums |= store.write_table(draft.lake, f"{path}.parquet", block.stored_index) | gene_files[panel]
-    return CellPart(
-        n_rows=len(block.rows), path=f"{path}.zarr", index=f"{path}.parquet", genes=next(iter(gene_files[panel])),
-        n_genes=len(genes), log_base=block.cells.log_base, source=file.item.name, checksums=checksums,
-        profiles=file.spec.profiles,
-    )  # fmt: skip
-
-
-def _ingest_file(file: FileReader, key: str, draft: Draft | None) -> FileReceipt:
-    spans, tally, before_where, parts, gene_files = file.spans(), Tally(), Tally(), list[CellPart](), GeneFiles()
-    with console.progress(f"Reading {storage.basename(file.item.name)} (cells)", quiet=len(spans) == 1) as update:
-        for number, (start, stop) in enumerate(spans):
-            step = f"{key}-{number:05}"
-            if draft and (done := draft.finished(step, PartReceipt)):
-                parts += done.parts
-                for part in done.parts:
-                    tally.add(read_parquet(draft.lake.url(part.index)))
-            else:
-                blocks, unfiltered = file.read(start, stop)
-                before_where.add_values(unfiltered.select(list({each.column for each in file.where})))
-                for index in [block.stored_index for block in blocks] or [unfiltered[:0]]:
-                    tally.add(index)
-                if draft and blocks:
-                    paths = (f"{draft.folder}/part-{step}{f'-{n}' if n else ''}" for n in range(len(blocks)))
-                    own = [
-                        _store_block(draft, path, file, each, gene_files)
-                        for path, each in zip(paths, blocks, strict=True)
-                    ]
-                    parts += draft.record(step, PartReceipt(parts=own, needs=[part.index for part in own])).parts
-            update(stop, spans[-1][1])
-    seen = _merged([before_where.values, tally.values])
-    receipt = FileReceipt(
-        parts=parts,
-        needs=[part.index for part in parts],
-        facts=file.facts(tally),
-        warnings=[f"{file.item.name}: {warning}" for warning in file.warnings],
-        ontology_ids=tally.ontology_ids,
-        values=tally.values,
-        values_before_where={str(condition): seen.get(condition.column, set()) for condition in file.where},
-        joined=file.table_rows is not None and bool((file.table_rows >= 0).any()),
-    )
-    return draft.record(f"file-{key}", receipt) if draft else receipt
-
-
-def _merged(several: Iterable[dict[str, set[str]]]) -> dict[str, set[str]]:
-    merged: dict[str, set[str]] = {}
-    for name, values in (item for each in several for item in each.items()):
-        merged.setdefault(name, set()).update(values)
-    return merged
+    def _receipts(self, items: list[MatrixFile], draft: Draft, map_ranges: Map) -> Iterator[FileReceipt]:
+        keyed = {f"{number:05}": item for number, item in enumerate(items)}
+        anywhere = {
+            key: item for key, item in keyed.items() if item.url == item.name and not (item.labels or self.spec.labels)
+        }
+        tasks = {key: self._tasks(key, item) for key, item in anywhere.items()}
+        if sum(map(len, tasks.values())) == 1:  # no engine needs to start for it
+            tasks = {}
+        every = [task for own in tasks.values() for task in own]
+        done = {task.step: receipt for task in every if (receipt := draft.finished(task.step, FileReceipt))}
+        pending = [task for task in every if task.step not in done]
+        run = partial(_run, self.spec, self.gene_map, draft)
+        with console.progress("Reading (shares of files)", quiet=not pending) as update:
+            results = map_ranges(run, pending, most_tasks=self.spec.workers) if pending else iter([])
+            for result, task in zip(results, pending, strict=True):
+                done[task.step] = FileReceipt.parse(result["receipt"][0].as_py(), "A receipt")
+                update(len(done), len(every))
+        for key, item in keyed.items():
+            own = [done.pop(task.step) for task in tasks.get(key, [])]
+            yield whole_file(own) if own else self._in_the_driver(key, item, draft)
 
 
 def _combine(spec: IngestCells, sources: list[str], receipts: list[FileReceipt]) -> CellManifest:
@@ -160,7 +151,7 @@ def _combine(spec: IngestCells, sources: list[str], receipts: list[FileReceipt])
     if spec.labels and not any(each.joined for each in receipts):
         remedy = "Correct the ids, or --set labels_by=position."
         raise InputError(f"No cell id is in the label table. {warnings[-1]} {remedy}")
-    for text, present in _merged(each.values_before_where for each in receipts).items():
+    for text, present in merged_values(each.values_before_where for each in receipts).items():
         if len(present) < MOST_VALUES_IN_A_MAP:
             warnings += conditions.parse([text], lambda name, _: name)[0].warn_if_absent(present, listed)
     if not (n_rows := sum(file.n_cells for file in files)):
@@ -169,7 +160,7 @@ def _combine(spec: IngestCells, sources: list[str], receipts: list[FileReceipt])
     if len(species := sorted({file.species for file in files if file.species})) > 1:
         warnings.append(f"The files are of several species: {short_list(species)}.")
     values, labels = (
-        _merged(each.values for each in receipts),
+        merged_values(each.values for each in receipts),
         sum((Counter(file.labels) for file in files), Counter[str]()),
     )
     warnings += alike_labels(labels)
@@ -183,8 +174,8 @@ def _combine(spec: IngestCells, sources: list[str], receipts: list[FileReceipt])
         species=species[0] if len(species) == 1 else None,
         labels=dict(labels.most_common()),
         ontology_ids={label: id_ for each in receipts for label, id_ in each.ontology_ids.items()},
-        columns=list(values),
-        map_columns=[name for name in values if len(values[name]) <= MOST_VALUES_IN_A_MAP],
+        **kinds_of_columns(values),
+        table_columns=list(dict.fromkeys(name for each in receipts for name in each.table_columns)),
         files=files,
         warnings=warnings,
         parts=parts,

@@ -8,12 +8,12 @@ from unicodedata import normalize
 import numpy as np
 import pandas as pd
 
+from lakeloc.cells.store.records import SAMPLE_COLUMNS
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake.datasets import column_key, match_column
 from lakeloc.tabular.sheets import MISSING, read_sheet, tidy
 
 LABEL_COLUMNS = ("cell_type", "cell_types", "annotation", "cell_ontology_class", "label", "labels", "bulk_labels")
-SAMPLE_COLUMNS = ("sample", "sample_id", "orig.ident")
 R_MISSING = -(2**31)
 UNLABELLED = {text.casefold() for text in MISSING} | {"unknown", str(R_MISSING)}
 PLAIN_PUNCTUATION = str.maketrans("_‐‑–−", " ----")

@@ -1,5 +1,6 @@
 """One expression file, with its genes named and its labels joined, a block of cells at a time."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +16,14 @@ from lakeloc.cells.reading.cell_tables import CellTable
 from lakeloc.cells.reading.choosing import choose_slot
 from lakeloc.cells.reading.expression import Expression, MatrixFile
 from lakeloc.cells.reading.labels import LabelTable
+from lakeloc.cells.reading.matrices import Transposed
 from lakeloc.cells.reading.options import IngestCells
 from lakeloc.cells.reading.tally import Tally
 from lakeloc.cells.reading.unmeasured import Gaps
 from lakeloc.cells.reading.values import check_values
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.genes import Genes
-from lakeloc.cells.store.records import CELL_ID, EMPTY, ONTOLOGY_ID, FileFacts
+from lakeloc.cells.store.records import CELL_ID, EMPTY, ONTOLOGY_ID, SAMPLE_COLUMNS, FileFacts
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake.datasets import LABEL, match_column, require_column
 from lakeloc.tabular import conditions
@@ -52,6 +54,7 @@ class FileReader:
         self, item: MatrixFile, expression: Expression, spec: IngestCells, table: LabelTable | None, gene_map: GeneMap
     ) -> None:
         self.item, self.expression, self.spec, self.table = item, expression, spec, table
+        self._reading = threading.RLock()  # threads may share a reader, and the formats' own readers keep state
         with errors_naming(item.name):
             self.choice = choose_slot(expression.slots, spec)
         self.features, self.gaps = self.choice.features, Gaps(self._matrix, self.spans())
@@ -63,6 +66,16 @@ class FileReader:
         with errors_naming(item.name):
             self.columns = columns = list(self._obs(0, 1).columns)
         self.label = self._label_column(columns)
+        of_tables = {
+            *item.columns,
+            *(table.rows.columns if table else ()),
+            *(self.metadata.of(pd.Index(["-"])) if self.metadata else ()),
+        }
+        self.table_columns = [
+            name
+            for name in columns
+            if name in of_tables and name != self.label and not match_column(name, SAMPLE_COLUMNS)
+        ]
         self.where = conditions.parse(spec.where, lambda name, flag: require_column(name, columns, item.name, flag))
 
     def spans(self) -> list[tuple[int, int]]:
@@ -70,20 +83,30 @@ class FileReader:
         size = max(1, min(self.spec.part_cells, int(ENTRIES_PER_PART * sample.shape[0] / max(1, sample.nnz))))
         return [(start, min(start + size, n_cells)) for start in range(0, n_cells, size)]
 
+    @property
+    def is_stored_by_cell(self) -> bool:
+        """Whether any span can be read without going through the whole file."""
+        return not isinstance(self.choice.slot.open(), Transposed)
+
     def _matrix(self, start: int, stop: int) -> sparse.csr_matrix:
-        matrix = self.choice.slot.open().rows(start, stop)
+        with self._reading:
+            matrix = self.choice.slot.open().rows(start, stop)
         return matrix[:, self.features.kept] if len(self.features.kept) < matrix.shape[1] else matrix
 
     def read(self, start: int, stop: int) -> tuple[list[Block], pa.Table]:
         """The cells that `--where` keeps, and the metadata of all."""
         with errors_naming(self.item.name):
-            obs, obsm, matrix = self._obs(start, stop), self.expression.obsm(start, stop), self._matrix(start, stop)
+            with self._reading:
+                obs, obsm = self._obs(start, stop), self.expression.obsm(start, stop)
+            matrix = self._matrix(start, stop)
             groups: Sequence[tuple[np.ndarray, np.ndarray | None]] = [(np.arange(stop - start), None)]
             if (gaps := np.isnan(matrix.data)).any():
-                groups = self.gaps.groups(matrix, start)
+                with self._reading:
+                    groups = self.gaps.groups(matrix, start)
                 matrix.data[gaps] = 0
-            check_values(matrix, self.choice.values)
-            matrix.eliminate_zeros()
+            if check_values(matrix, self.choice.values) == 0:
+                matrix.eliminate_zeros()
+            matrix.sort_indices()  # in order, they take half the space
             index = self._index(obs, np.diff(matrix.indptr) == 0)
         keep, blocks = conditions.select(self.where, index), []
         for rows, measured in groups:

@@ -22,7 +22,8 @@ from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
 
-CACHE_BYTES = 64 << 20
+CACHE_BYTES, BYTES_PER_RANGE = 64 << 20, 2 << 20
+HDF5_START = b"\x89HDF\r\n\x1a\n"
 HDF5 = (".h5ad", ".h5mu", ".h5", ".hdf5", ".loom")
 OF_R = (".rds", ".rda", ".rdata")
 NOT_READ = {
@@ -43,6 +44,12 @@ def open_expression(url: str, name: str, genes_in: str | None = None) -> Iterato
     """`name` is what messages call the file."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lakeloc-")))
+        if storage.is_s3(url):
+            with errors_naming(name):
+                expression = _read_by_ranges(url, scratch, stack)
+            if expression:
+                yield expression
+                return
         path = stack.enter_context(storage.local_copy(url))
         if path.name.lower().endswith(MATRIX_MARKET) and not storage.is_local(url):
             for companion in set(companion_names(path.name)) & set(storage.children(storage.parent(url))):
@@ -51,6 +58,19 @@ def open_expression(url: str, name: str, genes_in: str | None = None) -> Iterato
             path = gunzipped(path, scratch) if path.name.lower().endswith(GZIPPED) else path
             expression = _read(path, scratch, stack, genes_in)
         yield expression
+
+
+def _read_by_ranges(url: str, scratch: Path, stack: ExitStack) -> Expression | None:
+    """None for a format that is read from start to end, and so is copied first."""
+    if [file.url for file in storage.files(url)] != [url]:
+        from lakeloc.lake.ranged_zarr import RangedStore
+
+        return read_anndata(zarr.open_group(RangedStore(url), mode="r"), "AnnData Zarr", scratch)
+    if not url.lower().endswith(HDF5) or storage.read(url, 0, len(HDF5_START)) != HDF5_START:
+        return None
+    remote = storage.filesystem(url).open(url, block_size=BYTES_PER_RANGE, cache_type="blockcache")
+    file = stack.enter_context(h5py.File(stack.enter_context(remote), "r", rdcc_nbytes=CACHE_BYTES))
+    return _by_layout(file, scratch)
 
 
 def _read(path: Path, scratch: Path, stack: ExitStack, genes_in: str | None) -> Expression:
@@ -85,6 +105,10 @@ def _read_hdf5(path: Path, scratch: Path, stack: ExitStack) -> Expression:
         file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES, locking=False))
     except OSError:  # if a backed AnnData has it open, HDF5 insists on the same locking
         file = stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES))
+    return _by_layout(file, scratch)
+
+
+def _by_layout(file: h5py.File, scratch: Path) -> Expression:
     if isinstance(file.get("matrix"), h5py.Dataset):
         return read_loom(file)
     if "mod" in file:

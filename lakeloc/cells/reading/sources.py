@@ -36,7 +36,7 @@ class FileSources:
         listed = _sample_sheet(lake.resolve(spec.samples)) if spec.samples else {}
         self.columns: dict[str, dict[str, str | None]] = {lake.resolve(path): {} for path in spec.sources} | listed
         self.names = list(self.columns)
-        if not self.names:
+        if not self.names and not spec.drop:
             raise InputError("There is nothing to ingest. Name files or folders, or give --samples.")
         beside = [url for source in self.names for url in layouts.companions(source)]
         self.inputs = require_files(self.names, spec.if_missing) + require_files(self.tables + beside)
@@ -55,7 +55,9 @@ class FileSources:
                 items |= {item.name: replace(item, columns=item.columns | columns) for item in found.items}
             if spec.labels_by == "position" and len(items) > 1:
                 raise InputError(f"Labels are joined by position to one file, and there are {len(items)}. Join by id.")
-            yield [replace(item, one_of_many=item.one_of_many or len(items) > 1) for item in items.values()]
+            yield [
+                replace(item, one_of_many=item.one_of_many or len(items) > 1 or spec.append) for item in items.values()
+            ]
 
     def open(self, item: MatrixFile) -> AbstractContextManager[Expression]:
         return open_expression(item.url, item.name, self.spec.genes_in)

@@ -27,9 +27,10 @@ class Values:
         return BASES.get(self.kind)
 
 
-def check_values(matrix: sparse.csr_matrix, values: Values) -> None:
+def check_values(matrix: sparse.csr_matrix, values: Values) -> float | None:
+    """Returns the smallest value that is stored."""
     if not matrix.nnz:
-        return
+        return None
     low, high = matrix.data.min(), matrix.data.max()
     if not np.isfinite(low) or not np.isfinite(high):
         raise InputError("it holds infinite values. Replace them.")
@@ -37,6 +38,7 @@ def check_values(matrix: sparse.csr_matrix, values: Values) -> None:
         raise InputError(f"it holds negative values ({low:g}). Give counts or log-normalised values.")
     if values.log_base and high * math.log(values.log_base) > 2 * LARGEST_LOG:
         raise InputError(f"it is read as {values.kind} values, but holds {high:g}. Correct --values, or the file.")
+    return low
 
 
 def detect_values(sample: sparse.csr_matrix, stated: str | None = None, known: np.ndarray | None = None) -> Values:

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeloc.cells.results.h5ad import COLUMNS, cell_names
+from lakeloc.cells.results.h5ad import COLUMNS
+from lakeloc.cells.results.metadata import cell_names
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.results.predictions import Predictions
 

@@ -2,7 +2,6 @@
 
 import shutil
 import warnings
-from functools import reduce
 from pathlib import Path
 
 import anndata
@@ -14,13 +13,14 @@ from anndata.io import sparse_dataset, write_elem
 from scipy import sparse
 
 from lakeloc import console
-from lakeloc.cells.reading.labels import SAMPLE_COLUMNS, match_ids
+from lakeloc.cells.reading.labels import match_ids
+from lakeloc.cells.results.gene_lists import GeneLists
+from lakeloc.cells.results.metadata import cell_names, joined, with_later_columns
 from lakeloc.cells.store import parts as store
-from lakeloc.cells.store.genes import Genes
-from lakeloc.cells.store.records import CELL_ID, CellManifest
+from lakeloc.cells.store.records import SAMPLE_COLUMNS, CellManifest, sample_name
 from lakeloc.contracts import InputError, short_list
 from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset, column_key, match_column, read_index
+from lakeloc.lake.datasets import column_key, match_column
 from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.errors import errors_naming
 
@@ -30,60 +30,64 @@ COLUMNS = (
 )  # fmt: skip
 
 
-def cell_names(dataset: Dataset[CellManifest]) -> pd.DataFrame:
-    """Each cell's id, sample and a name that no other has: the id, or `sample_id` as Seurat merges them."""
-    sample = next(filter(None, (match_column(name, dataset.manifest.columns) for name in SAMPLE_COLUMNS)), "sample")
-    parts = (read_index(dataset.lake, part, [CELL_ID, sample]).to_pandas() for part in dataset.manifest.parts)
-    cells = pd.concat(parts, ignore_index=True).set_axis(["id", "sample"], axis=1)
-    names = cells["id"] if cells["id"].is_unique else (cells["sample"] + "_").fillna("") + cells["id"]
-    return cells.assign(name=names if names.is_unique else names + "_" + cells.index.astype(str))
-
-
-def _with_predictions(obs: pd.DataFrame, predictions: Predictions[CellManifest], rows: np.ndarray) -> pd.DataFrame:
-    """`rows` has each cell's row in the dataset, or -1."""
+def _with_predictions(
+    obs: pd.DataFrame, predictions: Predictions[CellManifest], rows: np.ndarray
+) -> tuple[str, pd.DataFrame]:
+    """With the prefix of the new columns. `rows` has each cell's row in the dataset, or -1."""
     found = predictions.read(columns=["row", *COLUMNS]).to_pandas(strings_to_categorical=True).set_index("row")
     found = found.dropna(axis=1, how="all").reindex(rows)
-    found["is_unknown"] = found["is_unknown"].map({True: "True", False: "False"}).astype("category")  # for scanpy
+    found["is_unknown"] = found["is_unknown"].astype("boolean" if found["is_unknown"].hasnans else bool)
     prefixes = ("lakeloc", *(f"lakeloc{number}" for number in range(2, len(obs.columns) + 3)))
     prefix = next(prefix for prefix in prefixes if not any(f"{prefix}_{name}" in obs for name in COLUMNS))
     console.say(f"The labels are in obs['{prefix}_cell_type']")
-    return obs.assign(**{f"{prefix}_{name}": column.array for name, column in found.items()})
+    return prefix, obs.assign(**{f"{prefix}_{name}": column.array for name, column in found.items()})
 
 
-def write_dataset(predictions: Predictions[CellManifest], path: Path) -> None:
+def _on_one_scale(matrix: sparse.csr_matrix, log_base: float | None) -> sparse.csr_matrix:
+    linear = store.Cells(matrix, log_base).onto(np.arange(matrix.shape[1]), matrix.shape[1])
+    return (sparse.diags(1e4 / np.maximum(linear.sum(1).A1, 1e-12)) @ linear).log1p().astype(np.float32)
+
+
+def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale: bool) -> None:
     """The matrix is written a part at a time; only the metadata and embeddings are held whole."""
-    dataset, lake = predictions.dataset, predictions.dataset.lake
-    genes = {part.genes: store.read_genes(lake, part) for part in dataset.manifest.parts}
-    union = None
-    if any(own != genes[dataset.manifest.parts[0].genes] for own in genes.values()):
-        union = reduce(Genes.union, genes.values(), Genes([], []))
-    if len(kinds := sorted({file.values for file in dataset.manifest.files})) > 1:
-        console.warn(f"X holds each file's own values, and they are of several kinds: {short_list(kinds)}.")
+    dataset, lake, manifest = predictions.dataset, predictions.dataset.lake, predictions.dataset.manifest
+    lists, names = GeneLists(dataset), cell_names(dataset)
+    if len(kinds := sorted({file.values for file in manifest.files})) > 1 and not one_scale:
+        console.warn(
+            f"X holds each file's own values, and they are of several kinds: {short_list(kinds)}. "
+            "`export --one-scale` makes them alike."
+        )
     # AnnData loads both index arrays as they are stored, and scikit-learn fails if their types differ.
-    index_type = sparse.get_index_dtype(maxval=sum(store.count_values(lake, part) for part in dataset.manifest.parts))
-    frames, embeddings = [], []
-    with h5py.File(path, "w") as file:
+    index_type = sparse.get_index_dtype(maxval=sum(store.count_values(lake, part) for part in manifest.parts))
+    frames, embeddings, panels, start = [], [], dict[str, str](), 0
+    with h5py.File(path, "w") as file, anndata.settings.override(allow_write_nullable_strings=True):
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        for part in dataset.manifest.parts:
+        for part in manifest.parts:
             stored = store.read_anndata_part(lake, part)
-            matrix = stored.X
-            if union:
-                matrix = store.Cells(matrix, None).onto(genes[part.genes].positions_in(union), len(union))
-                matrix.sum_duplicates()
+            matrix = _on_one_scale(stored.X, part.log_base) if one_scale else stored.X
+            matrix = matrix if lists.are_alike else lists.on_all_genes(part, store.Cells(matrix, None))
+            matrix.sort_indices()
             if "X" in file:
                 sparse_dataset(file["X"]).append(matrix)
             else:
                 matrix.indices, matrix.indptr = matrix.indices.astype(index_type), matrix.indptr.astype(index_type)
                 write_elem(file, "X", matrix)
-            frames.append(stored.obs)
+            frames.append(with_later_columns(lake, part, stored.obs))
             embeddings.append(dict(stored.obsm))
-        with warnings.catch_warnings(action="ignore"):  # pandas, on the types of columns that a part lacks
-            obs = store.storable(pd.concat(frames).set_axis(pd.Index(cell_names(dataset)["name"])))
-        write_elem(file, "obs", _with_predictions(obs, predictions, np.arange(len(obs))))
-        write_elem(file, "var", pd.DataFrame(index=union.symbols) if union else stored.var)
+            samples, start = names["sample"][start : start + part.n_rows], start + part.n_rows
+            panels |= dict.fromkeys(samples.fillna(sample_name(part.source)), part.gene_list)
+        obs = store.storable(joined(frames, manifest.table_columns).set_axis(pd.Index(names["name"])))
+        prefix, obs = _with_predictions(obs, predictions, np.arange(len(obs)))
+        write_elem(file, "obs", obs)
+        write_elem(file, "var", var := stored.var if lists.are_alike else lists.var)
+        by_list = lists.measured()
+        measured = {sample: True if lists.are_alike else by_list[key].to_numpy() for sample, key in panels.items()}
+        write_elem(file, "varm", {"measured": store.storable(pd.DataFrame(measured, var.index))})
         shapes = [{(key, array.shape[1:]) for key, array in each.items()} for each in embeddings]
         shared = sorted(key for key, _ in set.intersection(*shapes))
         write_elem(file, "obsm", {key: np.concatenate([each[key] for each in embeddings]) for key in shared})
+        values = "log1p of counts per 10,000" if one_scale else ", ".join(kinds)
+        write_elem(file, "uns", {prefix: predictions.provenance() | {"values": values}})
 
 
 def write_onto(predictions: Predictions[CellManifest], own_file: str, path: Path) -> None:
@@ -98,14 +102,19 @@ def write_onto(predictions: Predictions[CellManifest], own_file: str, path: Path
         old = anndata.read_h5ad(path) if obs is None else None  # the layouts before anndata 0.8 are rewritten whole
     obs = old.obs if old is not None else obs
     is_source = predictions.dataset.manifest.sources == [own_file]
-    obs = _with_predictions(obs, predictions, _rows_of(obs, cell_names(predictions.dataset), own_file, is_source))
+    prefix, obs = _with_predictions(
+        obs, predictions, _rows_of(obs, cell_names(predictions.dataset), own_file, is_source)
+    )
     with anndata.settings.override(allow_write_nullable_strings=True):
         if old is not None:
-            old.obs = obs
+            old.obs, old.uns[prefix] = obs, predictions.provenance()
             old.write_h5ad(path)
         else:
             with h5py.File(path, "r+") as file:
                 write_elem(file, "obs", obs)
+                if "uns" not in file:
+                    write_elem(file, "uns", {})
+                write_elem(file["uns"], prefix, predictions.provenance())
 
 
 def _rows_of(obs: pd.DataFrame, cells: pd.DataFrame, own_file: str, is_source: bool) -> np.ndarray:

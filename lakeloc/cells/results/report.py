@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from lakeloc.cells.results import by_sample
 from lakeloc.cells.results.composition import composition
 from lakeloc.cells.results.levels import UNKNOWN
 from lakeloc.cells.store import parts as store
@@ -18,14 +20,19 @@ from lakeloc.report import figures
 from lakeloc.report.page import template
 from lakeloc.results.predictions import Predictions
 
-CELLS_ON_THE_MAP = 3000
+CELLS_ON_THE_MAP, TYPES_IN_DOTS, MARKERS_IN_DOTS = 3000, 20, 3
 CONFIDENCE_BINS, MARKERS_SHOWN = 40, 10
 
 
-def sections(model: StoredModel[CellCard], predictions: Predictions[CellManifest] | None) -> tuple[str, str]:
+def _markers(model: StoredModel[CellCard]) -> dict[str, list[str]]:
     markers: dict[str, list[str]] = {}
     for row in model.table("markers").to_pylist():
-        markers.setdefault(row["label"], []).extend([row["gene"]] if row["rank"] <= MARKERS_SHOWN else [])
+        markers.setdefault(row["label"], []).append(row["gene"])
+    return markers
+
+
+def sections(model: StoredModel[CellCard], predictions: Predictions[CellManifest] | None) -> tuple[str, str]:
+    markers = {name: genes[:MARKERS_SHOWN] for name, genes in _markers(model).items()}
     macros = template("cells/results/report.html").module
     return macros.on_model(markers), macros.on_predictions(_dataset_section(predictions, model)) if predictions else ""
 
@@ -63,14 +70,39 @@ def _dataset_section(predictions: Predictions[CellManifest], model: StoredModel[
         return section
     chosen = predictions.dataset.sample(CELLS_ON_THE_MAP, calls.index.to_numpy())
     rows = np.concatenate([each.first_row + each.rows for each in chosen])
-    points, method = _points(predictions, model, chosen)
-    names = (UNKNOWN if cell.is_unknown else cell.cell_type for cell in calls.loc[rows].itertuples())
+    genes = Genes(model.card.genes, model.card.aliases)
+    values = np.concatenate(
+        [sparse_matrix(read_block(predictions.dataset.lake, genes, each)).toarray() for each in chosen]
+    )
+    roots = np.sqrt(values / np.maximum(values.sum(1, keepdims=True), 1e-9))
+    points, method = _points(predictions, chosen, roots)
+    names = [UNKNOWN if cell.is_unknown else cell.cell_type for cell in calls.loc[rows].itertuples()]
     shown = [colours.get(name, figures.GREY) for name in names]
-    return section | {"map": figures.cell_map(points, shown), "map_method": method, "n_mapped": len(rows)}
+    return section | {
+        "map": figures.cell_map(points, shown),
+        "map_method": method,
+        "n_mapped": len(rows),
+        "dots": _dot_plot(pd.DataFrame(roots, names, genes.symbols), common, _markers(model)),
+        "samples": by_sample.samples(predictions, genes),
+    }
+
+
+def _dot_plot(cells: pd.DataFrame, types: list[str], markers: dict[str, list[str]]) -> str | None:
+    """The best markers of each type that the user's cells express at all."""
+    cells, types = (
+        cells.loc[:, cells.any() & ~cells.columns.duplicated()],
+        [name for name in types if name in cells.index][:TYPES_IN_DOTS],
+    )
+    found = ([gene for gene in markers.get(name, []) if gene in cells][:MARKERS_IN_DOTS] for name in types)
+    if not (genes := list(dict.fromkeys(gene for own in found for gene in own))):
+        return None
+    order = [*types, *([UNKNOWN] if UNKNOWN in cells.index else [])]
+    share, mean = (each.groupby(level=0).mean().loc[order] for each in (cells[genes] > 0, cells[genes]))
+    return figures.dot_plot(share, (mean / mean.max()).fillna(0))
 
 
 def _points(
-    predictions: Predictions[CellManifest], model: StoredModel[CellCard], chosen: list[PartRows[CellPart]]
+    predictions: Predictions[CellManifest], chosen: list[PartRows[CellPart]], roots: np.ndarray
 ) -> tuple[np.ndarray, str]:
     dataset = predictions.dataset
     if len(dataset.manifest.files) == 1:  # several files' own maps do not share their axes
@@ -81,9 +113,6 @@ def _points(
     from sklearn.decomposition import PCA
     from sklearn.manifold import TSNE
 
-    genes = Genes(model.card.genes, model.card.aliases)
-    values = np.concatenate([sparse_matrix(read_block(dataset.lake, genes, each)).toarray() for each in chosen])
-    roots = np.sqrt(values / np.maximum(values.sum(1, keepdims=True), 1e-9))
     components = PCA(min(30, *roots.shape), random_state=0).fit_transform(roots)
     if len(roots) < 100:
         return components[:, :2], "principal components of the model's genes"

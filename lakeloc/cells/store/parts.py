@@ -4,7 +4,7 @@ import math
 import re
 import warnings
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,13 @@ from scipy import sparse
 from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.records import CellPart
 from lakeloc.cells.store.shards import read_vector, write_vector
+from lakeloc.lake import storage
 from lakeloc.lake.checksums import Contents, checksum, damaged, of_folder, read_checked, read_folder
 from lakeloc.lake.parquet import parquet_bytes, parse_parquet
 from lakeloc.lake.root import Lake
 
-FORMAT_VERSION = 1
-VECTORS = {"data": np.float32, "indices": np.int32, "indptr": np.int32}
+FORMAT_VERSION = 2
+VECTORS = ("data", "indices", "indptr")
 
 
 @dataclass(frozen=True)
@@ -31,11 +32,23 @@ class Cells:
     log_base: float | None
 
     def onto(self, positions: np.ndarray, width: int) -> sparse.csr_matrix:
-        """Linear values of the genes that have a position, in that column. Duplicates add up when made dense."""
+        """Linear values of the genes that have a position, in that column. Duplicates are summed."""
         kept = np.flatnonzero(positions >= 0)
         narrow = self.matrix[:, kept]
-        data = np.expm1(narrow.data * np.float32(math.log(self.log_base))) if self.log_base else narrow.data
-        return sparse.csr_matrix((data, positions[kept].take(narrow.indices), narrow.indptr), (narrow.shape[0], width))
+        data = narrow.data.astype(np.float32, copy=False)
+        data = np.expm1(data * np.float32(math.log(self.log_base))) if self.log_base else data
+        moved = sparse.csr_matrix((data, positions[kept].take(narrow.indices), narrow.indptr), (narrow.shape[0], width))
+        if len(np.unique(positions[kept])) < len(kept) or not narrow.has_canonical_format:
+            moved.sum_duplicates()
+        return moved
+
+
+def _smallest_exact(values: np.ndarray) -> np.ndarray:
+    """Counts as the smallest whole type that holds them. Other values stay as they are."""
+    if (largest := values.max(initial=0)) >= 2**32 or (values[:1000] % 1).any():
+        return values
+    whole = values.astype(np.min_scalar_type(int(largest)))
+    return whole if np.array_equal(whole, values) else values
 
 
 def storable(frame: pd.DataFrame) -> pd.DataFrame:
@@ -65,6 +78,13 @@ def write_table(lake: Lake, path: str, table: pa.Table) -> dict[str, int]:
     return {path: checksum(content)}
 
 
+def read_whole_index(lake: Lake, part: CellPart) -> pa.Table:
+    index = parse_parquet(read_checked(url := lake.url(part.index), part.checksums.get(part.index)), url)
+    for name, value in part.constants.items():
+        index = index if name in index.column_names else index.append_column(name, pa.repeat(value, part.n_rows))
+    return index
+
+
 def write_genes(lake: Lake, path: str, names: list[str], genes: Genes) -> dict[str, int]:
     return write_table(lake, path, pa.table({"name": names, "symbol": genes.symbols, "alias": genes.aliases}))
 
@@ -92,8 +112,9 @@ def write_part(
     matrix = cells.matrix
     group = root.create_group("X")
     group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": list(matrix.shape)})
-    for name, kind_of_number in VECTORS.items():
-        write_vector(group, name, np.asarray(getattr(matrix, name), kind_of_number))
+    write_vector(group, "data", _smallest_exact(matrix.data.astype(np.float32, copy=False)))
+    write_vector(group, "indices", matrix.indices.astype(np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32))
+    write_vector(group, "indptr", matrix.indptr.astype(np.int32))
     facts = {"format_version": FORMAT_VERSION, "values": kind, "log_base": cells.log_base or 0}
     elements = {"obs": storable(obs), "var": var, "obsm": {storable_key(name): array for name, array in obsm.items()}}
     with warnings.catch_warnings(action="ignore"):  # of Zarr's defaults to come
@@ -114,7 +135,8 @@ def _vector(lake: Lake, part: CellPart, name: str) -> np.ndarray:
 
 
 def read_cells(lake: Lake, part: CellPart, rows: np.ndarray) -> Cells:
-    matrix = sparse.csr_matrix(tuple(_vector(lake, part, name) for name in VECTORS), (part.n_rows, part.n_genes))
+    data, indices, indptr = storage.at_once(lake.root, *(partial(_vector, lake, part, name) for name in VECTORS))
+    matrix = sparse.csr_matrix((data, indices.astype(np.int32, copy=False), indptr), (part.n_rows, part.n_genes))
     if not part.checksums:
         try:
             matrix.check_format()  # scipy would crash on a gene that is out of range
@@ -146,4 +168,9 @@ def read_anndata_part(lake: Lake, part: CellPart) -> Any:
     import anndata
 
     with warnings.catch_warnings(action="ignore"):  # repeated ids and genes are kept as the file had them
-        return anndata.read_zarr(_whole(lake, part, part.path))
+        stored = anndata.read_zarr(_whole(lake, part, part.path))
+    matrix = stored.X
+    stored.X = sparse.csr_matrix(
+        (matrix.data, matrix.indices.astype(np.int32), matrix.indptr), matrix.shape, np.float32
+    )
+    return stored

@@ -19,7 +19,7 @@ def write_vector(group: Any, name: str, values: np.ndarray) -> None:
 
     chunk = max(1, min(len(values), VALUES_PER_CHUNK))
     layout: dict[str, Any] = {"chunks": (chunk,), "shards": (max(1, math.ceil(len(values) / chunk)) * chunk,)}
-    codec = BloscCodec(cname="lz4", clevel=5, shuffle="shuffle")
+    codec = BloscCodec(cname="zstd", clevel=1, shuffle="shuffle")
     group.create_array(name, data=values, compressors=codec, config={"write_empty_chunks": True}, **layout)
 
 

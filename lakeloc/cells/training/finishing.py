@@ -34,6 +34,15 @@ def _dense(network: ScTransSort, batches: Iterator[Arrays]) -> Iterator[tuple[Te
 
 
 @torch.no_grad()
+def probabilities(network: ScTransSort, pool: Pool) -> np.ndarray:
+    return (
+        torch.cat([network.probabilities(*cells) for cells in _dense(network, pool.in_order(CELLS_AT_ONCE))])
+        .cpu()
+        .numpy()
+    )
+
+
+@torch.no_grad()
 def scores(objective: CellObjective, pool: Pool) -> dict[str, float]:
     network = objective.network
     batches = _dense(network, pool.in_order(CELLS_AT_ONCE))

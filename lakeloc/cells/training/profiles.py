@@ -1,5 +1,7 @@
 """Each type's mean expression: the source of its marker genes, and its memory when a model is fine-tuned."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 from scipy import sparse
@@ -9,15 +11,32 @@ from lakeloc.cells.store.genes import Genes
 from lakeloc.cells.store.parts import Cells
 from lakeloc.cells.training.drawing import draw_cells
 
+PROFILES = "profiles"
 VARIANCE_FLOOR, BURST_FLOOR = 0.05, 0.03
 SIMULATED_CELLS_PER_TYPE = 100
 
 
-def sums_by_type(block: pa.Table, n_types: int) -> pa.Table:
+def coverages(samples: Mapping[str, pa.Table]) -> dict[str, float]:
+    """For each list of genes, the part of a cell that it sees, judged against the longest list on the genes of both.
+
+    Without it, every gene of a small panel would seem high in the types that only that panel has.
+    """
+    measured = {key: measured_genes(block) for key, block in samples.items()}
+    means, longest = {}, max(measured, key=lambda key: measured[key].sum())
+    for key, block in samples.items():
+        values = sparse_matrix(block)
+        means[key] = values.T @ (1 / np.maximum(values.sum(1).A1, 1e-12)) / values.shape[0]
+    shared = {key: (means[longest][own].sum(), means[key][measured[longest]].sum()) for key, own in measured.items()}
+    return {
+        key: float(np.clip(theirs / ours, 0.01, 1)) if theirs and ours else 1 for key, (theirs, ours) in shared.items()
+    }
+
+
+def sums_by_type(block: pa.Table, n_types: int, coverage: float = 1) -> pa.Table:
     """Totals over a block of labelled cells, with a row for each type."""
     values, labels = sparse_matrix(block).copy(), block["label"].to_numpy()
     values.sum_duplicates()
-    totals, cells = np.asarray(values.sum(1)).ravel(), np.arange(len(labels))
+    totals, cells = np.asarray(values.sum(1)).ravel() / coverage, np.arange(len(labels))
     members = sparse.csr_matrix((np.ones(len(cells), np.float32), (labels, cells)), (n_types, len(cells)))
     share = values.data / np.repeat(totals, np.diff(values.indptr))
     log, filled, depth = np.log1p(1e4 * share), totals > 0, np.zeros(len(cells))
@@ -45,6 +64,11 @@ class Profiles:
 
     def mean_share(self) -> np.ndarray:
         return self.share / np.maximum(self.n_measured, 1)
+
+    def filled_share(self) -> np.ndarray:
+        """Where a type was never measured on a gene, it is taken to be like the typical type."""
+        shares = np.ma.masked_array(self.mean_share(), self.n_measured == 0)
+        return np.where(shares.mask, np.ma.median(shares, 0).filled(0), shares.data).astype(np.float32)
 
     def marker_scores(self) -> np.ndarray:
         """How far each gene stands above its mean in the other types, in pooled standard deviations."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING
 
 import pyarrow as pa
@@ -26,7 +26,7 @@ class RayExecutor:
         *,
         most_tasks: int | None = None,
         then: LoadPredictor | None = None,
-    ) -> Iterator[pa.Table]:
+    ) -> Generator[pa.Table, None, None]:
         from lakeloc.engine.ray.streaming import map_ranges
 
         gpus = self.placement.workers if self.placement.gpu else 0

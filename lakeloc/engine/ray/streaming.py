@@ -1,6 +1,6 @@
 """Ray Data: one read task for each range, and one block of Arrow columns from each task."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -60,7 +60,7 @@ def map_ranges(
     then: LoadPredictor | None = None,
     gpus: int = 0,
     **task_options: Any,
-) -> Iterator[pa.Table]:
+) -> Generator[pa.Table, None, None]:
     """On CPUs one task does both steps, so the data skips the object store. On GPUs an actor each does `then`."""
     if not ranges:
         return

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.contracts import Annotation, InputError, ReadParts, Summary, short_list
+from lakeloc.contracts import Annotation, InputError, Summary, short_list
 from lakeloc.evaluation.splits import NAMES
 from lakeloc.images.annotating.calls import BRANCHES, named
 from lakeloc.images.annotating.scoring import Group, Scorer
@@ -56,22 +57,25 @@ class ImageAnnotation(Annotation):
         self.group_by = [name for name in dict.fromkeys(grouping) if name != "protein"]
         self.read = partial(_read, dataset.lake, [name for name in dataset.manifest.columns if name not in OWN_COLUMNS])
         self.load, self.facts, self.warnings = partial(_load, model, spec), RunFacts(), list[str]()
+        self.tally = methodcaller("select", [*OWN_COLUMNS, *BRANCHES, "split", "true_locations", "meta", "is_unknown"])
+        self.scorer = Scorer(model.card.labels, bool(model.card.settings.multi_label), self.label_map)
+        self.groups: dict[tuple[Any, ...], Group] = defaultdict(Group)
+        self.n_rows, self.n_unknown, self.blank = 0, 0, list[str]()
 
-    def summarise(self, read_parts: ReadParts) -> Summary:
+    def add(self, sums: pa.Table) -> None:
+        for row in sums.to_pylist():
+            scores = np.array([row[branch] for branch in BRANCHES]) if row["d"] else None
+            self.n_rows, self.n_unknown = self.n_rows + 1, self.n_unknown + row["is_unknown"]
+            self.blank += [row[IMAGE_ID]] if scores is None else []
+            self.scorer.add(row["split"], "image", scores, row["true_locations"] or [])
+            if row["protein"]:
+                columns = dict(row["meta"]) | {name: row[name] for name in OWN_COLUMNS}
+                key = row["protein"], tuple((name, columns[name]) for name in self.group_by), row["split"]
+                self.groups[key].add(scores, row["true_locations"] or [])
+
+    def summarise(self) -> Summary:
         labels, multi_label = self.model.card.labels, bool(self.model.card.settings.multi_label)
-        scorer = Scorer(labels, multi_label, self.label_map)
-        groups: dict[tuple[Any, ...], Group] = defaultdict(Group)
-        n_rows, n_unknown, blank = 0, 0, []
-        for part in read_parts([*OWN_COLUMNS, *BRANCHES, "split", "true_locations", "meta", "is_unknown"]):
-            for row in part.to_pylist():
-                scores = np.array([row[branch] for branch in BRANCHES]) if row["d"] else None
-                n_rows, n_unknown = n_rows + 1, n_unknown + row["is_unknown"]
-                blank += [row[IMAGE_ID]] if scores is None else []
-                scorer.add(row["split"], "image", scores, row["true_locations"] or [])
-                if row["protein"]:
-                    columns = dict(row["meta"]) | {name: row[name] for name in OWN_COLUMNS}
-                    key = row["protein"], tuple((name, columns[name]) for name in self.group_by), row["split"]
-                    groups[key].add(scores, row["true_locations"] or [])
+        scorer, groups, blank = self.scorer, self.groups, self.blank
         proteins = []
         for (protein, meta, split), group in groups.items():
             scorer.add(split, "protein", group.scores, sorted(group.truth))
@@ -89,4 +93,4 @@ class ImageAnnotation(Annotation):
             )
         tables = {name: pa.Table.from_pylist(list(scorer.rows(name))) for name in ("metrics", "confusion")}
         tables[PROTEINS.name] = pa.Table.from_pylist(proteins, PROTEINS.schema)
-        return Summary(read_parts(None), tables, RunFacts(n_rows=n_rows, unknown_fraction=n_unknown / n_rows), warnings)
+        return Summary(tables, RunFacts(n_rows=self.n_rows, unknown_fraction=self.n_unknown / self.n_rows), warnings)

@@ -52,6 +52,8 @@ class Scorer:
     def rows(self, table: str) -> Iterator[dict[str, Any]]:
         for (split, level, branch), confusion in sorted(self.outcomes.items()):
             rows = metrics.confusion_rows(dict(confusion)) if table == "confusion" else self._metrics(confusion)  # type: ignore[arg-type]
+            if table == "metrics" and (split, level) == ("all", "image") and (n_left := self.left_out.total()):
+                rows += metrics.metric_rows({"left_out": n_left / (n_left + confusion.total())}, n_left)
             yield from ({"split": split, "level": level, "branch": branch, **row} for row in rows)
 
     def _metrics(self, confusion: Counter[tuple[str, str]]) -> list[dict[str, Any]]:

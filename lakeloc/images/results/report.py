@@ -18,7 +18,7 @@ from lakeloc.report.page import template
 from lakeloc.results.predictions import Predictions
 
 MOST_CORES, MOST_PROTEINS = 150, 1000
-CORE_PIXELS = 260
+CORE_PIXELS, CORES_OF_A_CONDITION = 260, 4
 
 
 def dataset_section(predictions: Predictions[ImageManifest], model: StoredModel[ImageCard]) -> str:
@@ -34,6 +34,27 @@ def dataset_section(predictions: Predictions[ImageManifest], model: StoredModel[
         row["picture"] = _picture(image.overview, image.width, activation, patches, predictor.settings.view_share)
     listed, section = proteins[:MOST_PROTEINS].to_pylist(), template("images/results/report.html")
     return section.render(cores=rows, n_rows=table.num_rows, proteins=listed, n_proteins=proteins.num_rows)
+
+
+def candidates_section(predictions: Predictions[ImageManifest], proteins: Sequence[str], by: str) -> str:
+    """For each protein and condition, cores from the whole range of its images, each with its best patch."""
+    dataset, found = predictions.dataset, []
+    rows = predictions.read(columns=["row", "image_id", "protein", "locations", "patches", "is_unknown"]).to_pandas()
+    rows["level"] = dataset.categories([by])[by].take(rows["row"].to_numpy()).to_pylist()
+    rows = rows[~rows["is_unknown"]]
+    for protein in proteins:
+        for level, own in rows[rows["protein"] == protein].groupby("level"):
+            cores = own.iloc[np.unique(np.linspace(0, len(own) - 1, CORES_OF_A_CONDITION).astype(int))].to_dict(
+                "records"
+            )
+            chosen = rows_by_part(dataset.manifest.parts, dataset.codes(np.array([core["row"] for core in cores])))
+            images = (image.open() for each in chosen for image in stored_images(dataset.lake, each))
+            for core, image in zip(cores, images, strict=True):
+                best = Patch(**core["patches"][0])
+                pair = [each.resize((CORE_PIXELS // 2,) * 2) for each in (image.overview, image.patch(*best[:3]))]
+                core["picture"] = _side_by_side(*pair)
+            found.append({"protein": protein, "level": level, "cores": cores, "n": len(own)})
+    return template("images/results/candidates.html").render(groups=found)
 
 
 def _picture(
@@ -52,6 +73,10 @@ def _picture(
         heat = Image.fromarray(matplotlib.colormaps["inferno"](level, alpha=0.6, bytes=True))
         heat = heat.resize((size[0], size[1]), Image.Resampling.BILINEAR)
         right.paste(heat, ((left.width - size[0]) // 2, (left.height - size[1]) // 2), heat)
+    return _side_by_side(left, right)
+
+
+def _side_by_side(left: Image.Image, right: Image.Image) -> str:
     both = Image.fromarray(np.hstack([np.asarray(left), np.asarray(right)]))
     both.save(file := io.BytesIO(), "JPEG", quality=70)
     return data_url(file.getvalue(), "jpeg")

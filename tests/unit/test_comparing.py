@@ -1,0 +1,137 @@
+"""The statistics of `compare`: against R, against scanpro, and in simulations whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from lakeloc import InputError
+from lakeloc.cells.results.comparing import propeller
+from lakeloc.evaluation.design import Question
+from lakeloc.images.results.comparing import compare_images, organ_of
+
+SHARES = np.array([0.05, 0.3, 0.2, 0.15, 0.1, 0.08, 0.05, 0.04, 0.02, 0.01])
+TYPES = [f"type {number}" for number in range(len(SHARES))]
+
+
+def asking(**changes):
+    return Question(
+        **{"by": "condition", "sample": "donor", "reference": None, "paired_by": None, "covariates": []} | changes
+    )
+
+
+def donors(rng, n=6, fold=1, cells=3000, spread=0.3):
+    """Each type's abundance varies from donor to donor by a factor of about exp(spread)."""
+    samples = pd.DataFrame({"donor": [f"d{i}" for i in range(2 * n)], "condition": np.repeat(["healthy", "ill"], n)})
+    abundance = SHARES * rng.lognormal(0, spread, (2 * n, len(SHARES)))
+    abundance[n:, 0] *= fold
+    counts = rng.multinomial(rng.integers(cells // 2, 2 * cells, 2 * n), abundance / abundance.sum(1, keepdims=True))
+    return samples, pd.DataFrame(counts, columns=TYPES)
+
+
+@pytest.mark.parametrize("transform", ["logit", "arcsin"])
+def test_rs_published_result_is_reproduced(data, transform):
+    table = pd.read_csv(data / "composition/covid_counts.tsv", sep="\t")
+    published = pd.read_csv(data / f"composition/covid_propeller_rep_{transform}.tsv", sep="\t", index_col=0)
+    found = propeller(asking(by="Group", sample="Sample"), table.iloc[:, :2], table.iloc[:, 3:], transform).effects
+    overall = found[found["level"].isna()].set_index("label").loc[published.index]
+    assert np.allclose(overall[["p_value", "fdr"]], published[["P.Value", "FDR"]], rtol=1e-4, atol=0)
+    severe = found[found["level"] == "Severe"].set_index("label").loc[published.index]
+    assert np.allclose(severe[["mean", "reference_mean"]], published[["PropMean.Severe", "PropMean.Healthy"]])
+
+
+@pytest.mark.parametrize("covariates", [[], ["batch"]])
+@pytest.mark.parametrize("seed", range(3))
+def test_scanpro_gives_the_same_p_values(seed, covariates):
+    """It adds 0.01 to each count where R adds 0.5, so the samples are large, and that makes no difference."""
+    from scanpro import scanpro
+
+    samples, counts = donors(np.random.default_rng(seed), n=4, fold=2, cells=20_000)
+    samples["batch"] = ["a", "b"] * 4
+    cells = pd.concat([samples, counts], axis=1).melt(list(samples), var_name="type")
+    cells = cells.loc[cells.index.repeat(cells["value"])]
+    theirs = scanpro(
+        cells, "type", "condition", samples_col="donor", covariates=covariates or None, verbosity=0
+    ).results
+    ours = propeller(asking(covariates=covariates), samples, counts).effects.set_index("label").loc[theirs.index]
+    assert np.allclose(ours["p_value"], theirs["p_values"], rtol=0.03, atol=0)
+
+
+def test_the_published_paired_study_needs_its_pairing(data):
+    table = pd.read_csv(data / "composition/kang_counts.csv", dtype={"donor": str})
+
+    def cd8(**changes):
+        found = propeller(asking(sample="sample", **changes), table.iloc[:, :3], table.iloc[:, 3:]).effects
+        return found.set_index("label").loc["CD8 T cells"]
+
+    paired = cd8(paired_by="donor")
+    assert (
+        paired["reference_level"] == "ctrl"
+        and paired["effect_high"] < 0
+        and paired["p_value"] < 0.05 < cd8()["p_value"]
+    )
+
+
+def test_few_false_findings_among_cells_and_a_doubled_type_is_found():
+    rng = np.random.default_rng(0)
+    unchanged = pd.concat(propeller(asking(), *donors(rng)).effects for _ in range(300))
+    doubled = pd.concat(propeller(asking(), *donors(rng, fold=2)).effects for _ in range(150)).query(
+        "label == 'type 0'"
+    )
+    assert 0.03 < (unchanged["p_value"] < 0.05).mean() <= 0.06
+    assert (doubled["p_value"] < 0.05).mean() >= 0.8
+    assert ((doubled["effect_low"] < 1) & (doubled["effect_high"] > 1)).mean() > 0.88
+
+
+def cores(rng, n_proteins, moved=0, stronger=1):
+    """Tissues differ much, and are unevenly spread over the conditions. Each patient has up to three images."""
+    rows = []
+    for protein in range(n_proteins):
+        usual = rng.normal(0, 1.5, 4)
+        for tissue, n_normal, n_cancer in (("liver", 5, 2), ("colon", 2, 6)):
+            of_tissue = usual + rng.normal(0, 1, 4)
+            for number in range(n_normal + n_cancer):
+                is_cancer = number >= n_normal
+                own = of_tissue + rng.normal(0, 0.6, 4) + [moved * is_cancer * (protein == 0), 0, 0, 0]
+                for _ in range(rng.integers(1, 4)):
+                    scores = np.exp(own + rng.normal(0, 0.3, 4))
+                    stain = rng.uniform(0.1, 0.2) * (stronger if is_cancer and protein == 1 else 1)
+                    design = f"p{protein}", f"{tissue}{number}", "cancer" if is_cancer else "normal", tissue, stain
+                    rows.append((*design, *scores / scores.sum()))
+    names = ["protein", "patient", "condition", "lakeloc:organ", "lakeloc:stain", *(f"score:{name}" for name in "NVMC")]
+    return pd.DataFrame(rows, columns=names)
+
+
+def test_few_false_findings_among_images():
+    found = compare_images(cores(np.random.default_rng(0), 500), asking(sample="patient")).effects
+    assert len(found) == 2000 and 0.02 < (found["p_value"] < 0.05).mean() <= 0.06
+
+
+def test_the_protein_that_moves_comes_first_and_a_stronger_stain_is_named():
+    found = compare_images(cores(np.random.default_rng(1), 8, moved=4, stronger=3), asking(sample="patient"))
+    first = found.effects.iloc[0]
+    assert (first["protein"], first["level"], first["n_samples"], first["n_reference_samples"]) == (
+        "p0",
+        "cancer",
+        8,
+        7,
+    )
+    assert first["fdr"] < 0.01 and "stain alone separates the conditions for p1." in found.warnings[0]
+    assert organ_of("Renal cancer") == organ_of("kidney") != organ_of("stomach 2") == organ_of("stomach cancer")
+
+
+@pytest.mark.parametrize(
+    ("columns", "changes", "message"),
+    [
+        ({"condition": list("aaaaaaab")}, {}, "condition=b has only one donor"),
+        ({"donor": list("12341234")}, {}, "The donor 1 is in several conditions"),
+        ({"batch": list("xxxxyyyy")}, {"covariates": ["batch"]}, "batch equals condition"),
+        ({}, {"paired_by": "donor"}, "Pairing needs a donor that is in several conditions"),
+        ({"condition": list("aaaaaaaa")}, {}, "only one value"),
+        ({}, {"reference": "well"}, "Give --reference one of: healthy, ill"),
+        ({"site": list("abcdefga")}, {"covariates": ["site"]}, "leave nothing to tell the variation from"),
+    ],
+)
+def test_a_design_that_cannot_answer_is_told_why(columns, changes, message):
+    samples, counts = donors(np.random.default_rng(0), n=4)
+    with pytest.raises(InputError, match=message):
+        propeller(asking(**changes), samples.assign(**columns), counts)

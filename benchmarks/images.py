@@ -1,6 +1,7 @@
 """DeePSLoc on real cores with two tissues held out, beside two baselines; and on synthetic images.
 
-python -m benchmarks.images real | synthetic
+python -m benchmarks.images real [FOLDER]    # the first model is exported there, for benchmarks.slides
+python -m benchmarks.images synthetic
 python -m benchmarks.images select [KEY=VALUE,...]...    # the held-out tissues stay unread
 """
 
@@ -8,6 +9,9 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -21,23 +25,31 @@ from sklearn.preprocessing import StandardScaler
 
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
+from benchmarks.other_labs import changed, rescanned, restained
 from benchmarks.training import trained
-from lakeloc.evaluation.splits import TEST
 from lakeloc.images.annotating.calls import BRANCHES
 from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.reading.fetching import fetch
 from lakeloc.images.reading.synthetic import write_synthetic
 from lakeloc.images.store import stain
+from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
+from lakeloc.results.export import export_model
 
 HELD_OUT = ("Ovary", "Seminal vesicle")
 SEEDS = (0, 1, 2)
-STAIN_SHIFT = 0.5  # stronger than training's
+MPP = 0.5  # the files do not tell; the atlas scans at 20×
+PLACEMENTS = {
+    "guided": {},
+    "by D's activation, as published": {"placement": "activation", "tissue_mask": False, "suppress_overlap": False},
+    "at random": {"placement": "random", "tissue_mask": False, "suppress_overlap": False},
+    "at random on stained tissue": {"placement": "random"},
+}
 
 
 def manifest():
     cores = pd.read_csv(data_folder() / "images/single_label.csv")
-    return cores.assign(path=[str(data_folder() / "images" / path) for path in cores["path"]])
+    return cores.assign(path=[str(data_folder() / "images" / path) for path in cores["path"]], mpp=MPP)
 
 
 def ingest(lake, name, cores):
@@ -45,11 +57,27 @@ def ingest(lake, name, cores):
     lakeloc.run({"kind": "ingest-images", "name": name, "sources": [str(path)]}, lake=lake)
 
 
-def restained(cores, folder):
-    rng, paths = np.random.default_rng(0), [str(folder / f"shifted-{number}.jpg") for number in range(len(cores))]
-    for source, target in zip(cores["path"], paths, strict=True):
-        Image.fromarray(stain.shift(np.asarray(Image.open(source)), STAIN_SHIFT, rng)).save(target, quality=90)
-    return cores.assign(path=paths)
+def records(cores):
+    return [fetch(path, mpp) for path, mpp in zip(cores["path"], cores["mpp"], strict=True)]
+
+
+def calls(model, images, **settings):
+    """Each branch's call for each image, with those changes to the model's settings. A refusal is a wrong call."""
+    card = model.card.model_copy(update={"settings": replace(model.card.settings, **settings)})
+    predictor = ImagePredictor(replace(model, card=card), None, None, "cpu")
+    found = [predictor.calls([image]).to_pylist()[0] for image in images]
+    return {
+        branch: np.array([card.labels[np.argmax(row[branch])] if row[branch] else "" for row in found])
+        for branch in BRANCHES
+    }
+
+
+def accuracy(model, images, truth, **settings):
+    return {branch: (each == np.asarray(truth)).mean() for branch, each in calls(model, images, **settings).items()}
+
+
+def spread(values):
+    return f"{np.mean(values):.3f} ± {np.std(values, ddof=1):.3f}"
 
 
 def scores(lake, dataset, model, split, metric="accuracy", level="image"):
@@ -88,35 +116,45 @@ def frozen_features(path, backbone):
     ).numpy()
 
 
-def real(lake):
-    cores = manifest()
-    held = cores["tissue"].isin(HELD_OUT)
-    shifted = restained(cores[held], lake.parent)
-    ingest(lake, "cores", cores)
-    ingest(lake, "shifted", shifted)
-    found, minutes = defaultdict(list), []
-    for seed in SEEDS:
-        minutes.append(train(lake, "cores", seed=seed, test_where=[f"tissue={','.join(HELD_OUT)}"]))
-        lakeloc.run({"kind": "annotate", "dataset": "shifted", "model": "trial"}, lake=lake)
-        plain, moved = scores(lake, "cores", "trial", "test"), scores(lake, "shifted", "trial", "all")
-        for branch in plain:
-            found[f"lakeloc, {branch.upper()}"].append((plain[branch], moved[branch]))
-        print(seed, minutes[-1], plain, moved, flush=True)
-    rows = [
-        [name, *(f"{np.mean(each):.3f} ± {np.std(each, ddof=1):.3f}" for each in zip(*values, strict=True))]
-        for name, values in found.items()
-    ]
+def baselines(training, tests):
     backbone = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0).eval()
     for name, features in (
         ("colour statistics", colour_statistics),
-        ("frozen features", lambda path: frozen_features(path, backbone)),
+        ("frozen features", partial(frozen_features, backbone=backbone)),
     ):
         model = make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000))
-        model.fit(list(map(features, cores["path"][~held])), cores["locations"][~held])
-        results = (model.score(list(map(features, each["path"])), each["locations"]) for each in (cores[held], shifted))
-        rows.append([f"logistic regression on {name}", *(f"{result:.3f}" for result in results)])
-    table = markdown([f"accuracy on {held.sum()} cores", "as they are", "stain shifted"], rows)
+        model.fit(list(map(features, training["path"])), training["locations"])
+        results = (model.score(list(map(features, each["path"])), each["locations"]) for each in tests)
+        yield [f"logistic regression on {name}", *(f"{result:.3f}" for result in results)]
+
+
+def real(lake, keep_in=None):
+    cores = manifest()
+    ingest(lake, "cores", cores)
+    held = cores[is_held := cores["tissue"].isin(HELD_OUT)]
+    tests = {
+        "as they are": held,
+        "stain shifted": changed(held, restained, lake.parent),
+        "another scanner": changed(held, rescanned, lake.parent),
+    }
+    images, truth = {name: records(each) for name, each in tests.items()}, held["locations"]
+    found, placed, minutes = defaultdict(list), defaultdict(list), []
+    for seed in SEEDS:
+        minutes.append(train(lake, "cores", seed=seed, test_where=[f"tissue={','.join(HELD_OUT)}"]))
+        model = StoredModel.open(Lake.at(lake), "trial")
+        if keep_in and not seed:
+            export_model(model, keep_in)
+        for name, own in images.items():
+            for branch, value in accuracy(model, own, truth).items():
+                found[branch, name].append(value)
+        for (title, settings), n in product(PLACEMENTS.items(), (1, 10)):
+            placed[title, n].append(accuracy(model, images["as they are"], truth, patches=n, **settings)["d+p"])
+        print(seed, minutes[-1], dict(found), dict(placed), flush=True)
+    rows = [[f"lakeloc, {branch.upper()}", *(spread(found[branch, name]) for name in tests)] for branch in BRANCHES]
+    table = markdown([f"accuracy on {len(held)} cores", *tests], [*rows, *baselines(cores[~is_held], tests.values())])
     publish("images", f"{table}\n\nThe longest of the three training jobs took {max(minutes):.1f} minutes.")
+    rows = [[title, *(spread(placed[title, n]) for n in (1, 10))] for title in PLACEMENTS]
+    publish("patches", markdown(["accuracy of D+P, with patches", "T = 1", "T = 10"], rows))
 
 
 def synthetic(lake):
@@ -136,24 +174,26 @@ def synthetic(lake):
     publish("synthetic", markdown(["subset accuracy, synthetic", "D", "P", "D+P"], rows))
 
 
-def select(lake, *trials):
-    """Trains on one of the three remaining tissues, and scores the other two."""
+def inner_trials(lake, trials):
+    """Trains on one of the three remaining tissues, and yields each model with its scores on the other two."""
     cores = manifest()
     cores = cores[~cores["tissue"].isin(HELD_OUT)]
-    if not lake.exists():
-        ingest(lake, "inner", cores)
-    for text in trials or [""]:
-        settings, started = dict(pair.split("=") for pair in text.split(",") if pair), time.process_time()
-        keys = {"settings": settings, "test_where": ["tissue=Fallopian tube,Vagina"], "validation_fraction": 0}
-        model, splits = trained(Lake.at(lake), "inner", **keys)
-        held = cores[splits == TEST]
-        calls = ImagePredictor(model, None, None, "cpu").calls([fetch(path) for path in held["path"]])
-        truth = [model.card.labels.index(label) for label in held["locations"]]
-        for branch in BRANCHES:
-            found = np.array(calls[branch].to_pylist())
-            right, likelihood = (found.argmax(1) == truth).mean(), found[range(len(truth)), truth].mean()
-            print(f"{text} {branch}: accuracy {right:.2f}, score of the truth {likelihood:.2f}", flush=True)
-        print(f"{time.process_time() - started:.0f} CPU seconds", flush=True)
+    ingest(lake, "inner", cores[cores["tissue"] == "Uterus"])
+    held = cores[cores["tissue"] != "Uterus"]
+    images = records(held), records(changed(held, restained, lake.parent))
+    for settings in trials:
+        started = time.process_time()
+        model, _ = trained(Lake.at(lake), "inner", settings=settings, test_fraction=0, validation_fraction=0)
+        cost, started = time.process_time() - started, time.process_time()
+        plain, shifted = (accuracy(model, each, held["locations"]) for each in images)
+        yield model, plain, shifted, cost, (time.process_time() - started) / len(held) / 2
+
+
+def select(lake, *trials):
+    for model, *found in inner_trials(
+        lake, [dict(pair.split("=") for pair in text.split(",") if pair) for text in trials or [""]]
+    ):
+        print(model.card.settings, *found, sep="\n", flush=True)
 
 
 if __name__ == "__main__":

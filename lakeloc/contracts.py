@@ -39,6 +39,10 @@ class WrongAddress(StorageError, InputError):
     """The first contact with a bucket failed, which is usually a slip in its address or in the credentials."""
 
 
+class MissingExtra(InputError):
+    """A package that few users need is not installed."""
+
+
 class Damaged(InputError):
     """Something that lakeloc stored is missing, or is no longer what was written."""
 
@@ -55,7 +59,7 @@ def require_extra(module: str, extra: str, what: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError:
         remedy = f"Install lakeloc with its extra: pip install '.[{extra}]'"
-        raise InputError(f"{what} needs the package {module}. {remedy}") from None
+        raise MissingExtra(f"{what} needs the package {module}. {remedy}") from None
 
 
 class Map(Protocol):

@@ -84,6 +84,7 @@ def export(
         bool, Option("--one-scale", help="In h5ad, give every file log1p of counts per 10,000.")
     ] = False,
     verbatim: Verbatim = False,
+    slide: Annotated[str | None, option("NAME", "For .geojson: which of the dataset's slides.", "--slide")] = None,
     review: Annotated[bool, Option("--review", help="Write a CSV of clusters to check, for `relabel`.")] = False,
     by: Annotated[str | None, option("COLS", "With --review: the clusters. [default: those of --vote-by]")] = None,
     lake: LakeUri = None,
@@ -109,7 +110,7 @@ def export(
 
         write_new_csv(review_sheet(open_result(lake, dataset, model), by), target)
     elif dataset:
-        options = ExportOptions(onto and storage.resolve(onto, os.getcwd()), one_scale, verbatim)
+        options = ExportOptions(onto and storage.resolve(onto, os.getcwd()), one_scale, verbatim, slide)
         export_predictions(open_result(lake, dataset, model), target, options)
     else:
         opened, _, model = _open(lake, None, model)

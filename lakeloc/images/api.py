@@ -13,7 +13,7 @@ from lakeloc.images.reading.options import IngestImages
 from lakeloc.images.store.records import ImageCard
 from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
-from lakeloc.results.model import Location, Model, as_frame
+from lakeloc.results.model import Location, Model, as_frame, warn
 
 
 class ImageModel(Model[ImageCard]):
@@ -23,6 +23,7 @@ class ImageModel(Model[ImageCard]):
         *,
         unknown_below: float | None = None,
         progress: bool = True,
+        mpp: float | None = None,
     ) -> pd.DataFrame:
         """Locates the protein in each image in this process, as `lakeloc annotate` would, and stores nothing.
 
@@ -30,10 +31,11 @@ class ImageModel(Model[ImageCard]):
             images: An image's path or URL, a PIL image, a folder of images or a manifest; or a list of any of these.
             unknown_below: The score under which an image's best location counts as unknown. By default none does.
             progress: Show how many images are done.
+            mpp: The images' microns a pixel. The default is a manifest's column, and then what each file tells.
 
         Returns:
-            A row for each image, with `image_id`, `locations`, `scores`, `stained_fraction`, `is_unknown` and
-            `patches`.
+            A row for each image, with `image_id`, `locations`, `scores`, `stained_fraction`, `is_unknown`,
+            `patches` and `unknown_reason`. Whole slides go through `lakeloc.run`.
         """
         from lakeloc.images.annotating.predictor import CALLS, ImagePredictor
         from lakeloc.images.reading.fetching import stored_form
@@ -41,26 +43,32 @@ class ImageModel(Model[ImageCard]):
         given = [images] if isinstance(images, str | os.PathLike | Image) else images
         if not (listed := [pair for each in given for pair in _with_ids(each)]):
             raise InputError("There is no image to predict. Give paths, URLs or PIL images.")
-        predictor, rows = ImagePredictor(self._stored, unknown_below, None, self._device), []
+        predictor, rows, n_unscaled = ImagePredictor(self._stored, unknown_below, None, self._device), [], 0
         with console.progress("Locating (images)", quiet=not progress) as update:
-            for _, image in listed:
-                rows.append(predictor.calls([stored_form(image)]).select(CALLS))
+            for _, image, listed_mpp in listed:
+                record = stored_form(image, mpp or listed_mpp)
+                rows.append(predictor.calls([record]).select(CALLS))
+                n_unscaled += record.mpp is None
                 update(len(rows), len(listed))
-        ids = pa.array([image_id for image_id, _ in listed], pa.string())
+        if n_unscaled and (own := self._stored.card.settings.mpp):
+            warn(
+                [f"The scale of {n_unscaled:,} images is not known, so they are taken to have {own:g} microns a pixel."]
+            )
+        ids = pa.array([image_id for image_id, _, _ in listed], pa.string())
         return as_frame(pa.concat_tables(rows).add_column(0, "image_id", ids))
 
 
-def _with_ids(given: Location | Image) -> Iterator[tuple[str | None, Location | Image]]:
+def _with_ids(given: Location | Image) -> Iterator[tuple[str | None, Location | Image, float | None]]:
     from lakeloc.images.reading.catalogue import catalogue
     from lakeloc.images.reading.manifest import is_manifest
 
     if isinstance(given, Image):
-        yield None, given
+        yield None, given, None
         return
     url = storage.resolve(os.fspath(given), os.getcwd())
     files = [] if storage.is_web(url) else storage.files(url)
     if files and (files[0].url != url or is_manifest(files[0])):
         found = catalogue(Lake(os.getcwd()), IngestImages(name="query", sources=[url]))
-        yield from ((entry.id, entry.url) for entry in found.entries)
+        yield from ((entry.id, entry.url, entry.mpp) for entry in found.entries)
     else:
-        yield os.fspath(given), given
+        yield os.fspath(given), given, None

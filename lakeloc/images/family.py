@@ -12,7 +12,7 @@ from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.families import Family
 from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
 from lakeloc.images.reading.options import IngestImages
-from lakeloc.images.store.records import BLANK, PREDICTIONS, PROTEINS, ImageCard, ImageManifest, ImagePart
+from lakeloc.images.store.records import BLANK, PREDICTIONS, PROTEINS, SLIDES, ImageCard, ImageManifest, ImagePart
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import Ingestion
 from lakeloc.lake.models import StoredModel
@@ -24,6 +24,7 @@ from lakeloc.spec import Annotate, Compare
 if TYPE_CHECKING:
     from lakeloc.evaluation.design import Question
     from lakeloc.evaluation.effects import Comparison
+    from lakeloc.results.export import ExportOptions
     from lakeloc.results.model import Model
 
 CITATION = (
@@ -40,7 +41,8 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
     name, headline = "images", ("image", "d+p")
     ingest_spec, manifest, card = IngestImages, ImageManifest, ImageCard
     settings, presets, shape, file_settings = ImageSettings, PRESETS, SHAPE, ("weights",)
-    predictions, call_column, other_tables = PREDICTIONS, "locations", (PROTEINS,)
+    predictions, call_column, other_tables = PREDICTIONS, "locations", (PROTEINS, SLIDES)
+    export_suffixes = (".geojson",)
 
     def ingestion(self, lake: Lake, spec: IngestImages, held: Any = None) -> Ingestion:
         from lakeloc.images.reading.ingest import ImageIngestion
@@ -88,6 +90,11 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         from lakeloc.images.api import ImageModel
 
         return ImageModel(model, device)
+
+    def export(self, predictions: Predictions[ImageManifest], path: Path, options: "ExportOptions") -> None:
+        from lakeloc.images.results.geojson import write_geojson
+
+        write_geojson(predictions, path, options.slide)
 
     def report_sections(
         self, model: StoredModel[ImageCard], predictions: Predictions[ImageManifest] | None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from fsspec.utils import glob_translate
 
 from lakeloc import console
-from lakeloc.contracts import Damaged, InputError, LakelocError, StorageError, short_list
+from lakeloc.contracts import Damaged, InputError, LakelocError, MissingExtra, StorageError, short_list
 from lakeloc.families import families, family
 from lakeloc.lake import storage
 from lakeloc.lake.drafts import stamps
@@ -72,7 +72,7 @@ def annotate_new(lake: Lake, spec: AnnotateNew) -> list[RunRow]:
         except RemovedByUser as removal:
             console.say(f"{item.path} is left alone: {removal}")
         except Exception as error:
-            is_bad_item = isinstance(error, InputError) and not isinstance(error, StorageError | Damaged)
+            is_bad_item = isinstance(error, InputError) and not isinstance(error, StorageError | Damaged | MissingExtra)
             console.warn(f"{item.path}: {error if isinstance(error, LakelocError | OSError) else repr(error)}")
             if not is_bad_item:  # so the next run tries it again
                 failures.append(item.path)

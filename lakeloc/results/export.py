@@ -40,6 +40,7 @@ class ExportOptions:
     """The user's own file, of which the export is then a copy."""
     one_scale: bool = False
     verbatim: bool = False
+    slide: str | None = None
 
 
 def export_predictions(predictions: Predictions[Any], target: str, options: ExportOptions) -> None:

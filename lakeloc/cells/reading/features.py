@@ -1,6 +1,7 @@
 """What a file's table of features says: which are genes, what they are called, and of which species."""
 
 import re
+import threading
 from collections import Counter
 from dataclasses import dataclass
 
@@ -38,6 +39,10 @@ class Features:
     warnings: list[str]
 
 
+_last_read: dict[object, Features] = {}
+_reading = threading.Lock()
+
+
 def _declared_genes(var: pd.DataFrame) -> np.ndarray:
     """Antibodies, guides and peaks are left out: some bear a gene's name."""
     for wanted in ("feature_types", "feature_type"):  # CELLxGENE keeps the biotype under the second
@@ -47,7 +52,22 @@ def _declared_genes(var: pd.DataFrame) -> np.ndarray:
 
 
 def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, genome: str | None = None) -> Features:
-    """`sample` holds some cells, to tell which of several genomes they are of."""
+    """`sample` holds some cells, to tell which of several genomes they are of.
+
+    A study's files mostly have the same table, and reading it takes longer than a small file's cells do.
+    """
+    hashes = pd.util.hash_pandas_object(var.astype(str)).to_numpy().tobytes()
+    key = hashes, tuple(var.columns), tuple(each.kind for each in var.dtypes), genome
+    with _reading:
+        if not (found := _last_read.get(key)):
+            found, has_one_genome = _read_features(var, sample, genome)
+            if has_one_genome:
+                _last_read.clear()
+                _last_read[key] = found
+    return found
+
+
+def _read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None, genome: str | None) -> tuple[Features, bool]:
     notes: list[str] = []
     warnings: list[str] = []
     if not len(kept := _declared_genes(var)):
@@ -85,7 +105,8 @@ def read_features(var: pd.DataFrame, sample: sparse.csr_matrix | None = None, ge
     notes += _outdated(genes) if species in gene_tables.SPECIES and not is_known.all() else []
     kinds = {"Ensembl ids": any(ids), "Entrez ids" if entrez else "symbols": any(map(gene_names.own_symbol, symbols))}
     id_type = " and ".join(kind for kind, is_present in kinds.items() if is_present)
-    return Features(kept, kept if few_are_known else kept[is_known], index, genes, id_type, species, notes, warnings)
+    found = Features(kept, kept if few_are_known else kept[is_known], index, genes, id_type, species, notes, warnings)
+    return found, len(set(genomes.tolist()) - {""}) < 2
 
 
 def _ids_and_symbols(texts: list[list[str]]) -> tuple[list[str | None], list[str], str | None]:

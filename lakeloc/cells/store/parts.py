@@ -99,6 +99,18 @@ def _read_genes(url: str, expected: int | None) -> Genes:
     return Genes(table["symbol"].to_pylist(), table["alias"].to_pylist())
 
 
+@lru_cache(2)
+def _var_files(names: tuple[str, ...], symbols: tuple[str, ...]) -> dict[str, Any]:
+    """Every part of a file has the same, and encoding them anew would take as long as a small part's values."""
+    import zarr
+    from anndata.io import write_elem
+
+    files: dict[str, Any] = {}
+    root = zarr.create_group(zarr.storage.MemoryStore(files), zarr_format=3)
+    write_elem(root, "var", pd.DataFrame({"symbol": list(symbols)}, list(names)))
+    return {key: content for key, content in files.items() if key.startswith("var/")}
+
+
 def write_part(
     lake: Lake, path: str, cells: Cells, var: pd.DataFrame, obs: pd.DataFrame, obsm: dict[str, np.ndarray], kind: str
 ) -> dict[str, int]:
@@ -116,10 +128,11 @@ def write_part(
     write_vector(group, "indices", matrix.indices.astype(np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32))
     write_vector(group, "indptr", matrix.indptr.astype(np.int32))
     facts = {"format_version": FORMAT_VERSION, "values": kind, "log_base": cells.log_base or 0}
-    elements = {"obs": storable(obs), "var": var, "obsm": {storable_key(name): array for name, array in obsm.items()}}
+    elements = {"obs": storable(obs), "obsm": {storable_key(name): array for name, array in obsm.items()}}
     with warnings.catch_warnings(action="ignore"):  # of Zarr's defaults to come
         for name, element in (elements | {"uns": {"lakeloc": facts}}).items():
             write_elem(root, name, element)
+        files |= _var_files(tuple(var.index), tuple(var["symbol"]))
     contents = {f"{path}/{key}": content.to_bytes() for key, content in files.items()}
     lake.write_new(contents)
     folders = [path, *(f"{path}/X/{name}" for name in VECTORS), *(f"{path}/obsm/{key}" for key in elements["obsm"])]

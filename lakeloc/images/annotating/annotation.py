@@ -13,9 +13,20 @@ import pyarrow.compute as pc
 from lakeloc.contracts import Annotation, InputError, Summary, short_list
 from lakeloc.evaluation.splits import NAMES
 from lakeloc.images.annotating.calls import BRANCHES, named
-from lakeloc.images.annotating.scoring import Group, Scorer
-from lakeloc.images.store.parts import stored_images
-from lakeloc.images.store.records import IMAGE_ID, PROTEINS, SEPARATOR, ImageCard, ImageManifest, ImagePart
+from lakeloc.images.annotating.scoring import Group, Scorer, Slide
+from lakeloc.images.store.parts import in_batches, stored_images
+from lakeloc.images.store.records import (
+    BOX,
+    IMAGE_ID,
+    PROTEINS,
+    REGION,
+    SEPARATOR,
+    SLIDE,
+    SLIDES,
+    ImageCard,
+    ImageManifest,
+    ImagePart,
+)
 from lakeloc.lake.datasets import LABEL, Dataset, PartRows, rows_by_part
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.records import RunFacts
@@ -28,12 +39,15 @@ OWN_COLUMNS = (IMAGE_ID, "protein", "tissue")
 
 
 def _read(lake: Lake, meta_columns: list[str], own: PartRows[ImagePart]) -> pa.Table:
-    index = own.index(lake, [*OWN_COLUMNS, LABEL, *meta_columns])
+    index = own.index(lake, [*OWN_COLUMNS, LABEL, SLIDE, BOX, *meta_columns])
+    boxes = (box and dict(zip(REGION.names, map(int, box.split(",")), strict=True)) for box in index[BOX].to_pylist())
     return pa.table({
         "image": pa.array([vars(image.load()) for image in stored_images(lake, own)]),
         "row": own.first_row + own.rows.astype(np.int64),
         "split": pa.array(NAMES).take(own.codes),
         "true_locations": pc.split_pattern(index[LABEL], SEPARATOR),
+        "slide": index[SLIDE],
+        "region": pa.array(boxes, REGION),
         "meta": as_map(index, meta_columns),
         **{name: index[name] for name in OWN_COLUMNS},
     })  # fmt: skip
@@ -45,28 +59,64 @@ def _load(model: StoredModel[ImageCard], spec: Annotate, device: str) -> Callabl
     return ImagePredictor(model, spec.unknown_below, spec.batch_size, device)
 
 
+def scale_warnings(model: StoredModel[ImageCard], dataset: Dataset[ImageManifest]) -> list[str]:
+    manifest, mpp = dataset.manifest, model.card.settings.mpp
+    if manifest.run == model.card.dataset.run:
+        return []
+    if not mpp:
+        remedy = "Check that the magnifications agree, or train with an mpp column."
+        return [f"the scale that {model} was trained at is not known, so images are read as they are. {remedy}"]
+    cause = f"the scale of {manifest.n_rows - manifest.n_with_mpp:,} images is not known"
+    remedy = "If that is wrong, give the manifest an mpp column, or --set mpp=NUMBER."
+    return [f"{cause}, so they are taken to have {mpp:g} microns a pixel. {remedy}"] * (
+        manifest.n_with_mpp < manifest.n_rows
+    )
+
+
 class ImageAnnotation(Annotation):
     def __init__(
         self, dataset: Dataset[ImageManifest], model: StoredModel[ImageCard], spec: Annotate, splits: np.ndarray
     ) -> None:
         if spec.vote_by or spec.gene_map:
             raise InputError(f"--vote-by and gene_map are for cells, and {dataset} holds images. Try --group-by.")
-        self.model, self.ranges = model, rows_by_part(dataset.manifest.parts, splits)
+        self.model, self.ranges = (
+            model,
+            [batch for own in rows_by_part(dataset.manifest.parts, splits) for batch in in_batches(own)],
+        )
         self.label_map = read_map(dataset.lake.resolve(spec.label_map)) if spec.label_map else {}
         grouping = (dataset.column(name, "--group-by") for name in spec.group_by)
         self.group_by = [name for name in dict.fromkeys(grouping) if name != "protein"]
         self.read = partial(_read, dataset.lake, [name for name in dataset.manifest.columns if name not in OWN_COLUMNS])
-        self.load, self.facts, self.warnings = partial(_load, model, spec), RunFacts(), list[str]()
-        self.tally = methodcaller("select", [*OWN_COLUMNS, *BRANCHES, "split", "true_locations", "meta", "is_unknown"])
+        self.load, self.facts, self.warnings = partial(_load, model, spec), RunFacts(), scale_warnings(model, dataset)
+        self.tally = methodcaller(
+            "select",
+            [
+                *OWN_COLUMNS,
+                *BRANCHES,
+                "split",
+                "true_locations",
+                "meta",
+                "is_unknown",
+                "unknown_reason",
+                "slide",
+                "locations",
+            ],
+        )
         self.scorer = Scorer(model.card.labels, bool(model.card.settings.multi_label), self.label_map)
         self.groups: dict[tuple[Any, ...], Group] = defaultdict(Group)
-        self.n_rows, self.n_unknown, self.blank = 0, 0, list[str]()
+        self.slides: dict[str, Slide] = defaultdict(Slide)
+        self.n_rows, self.n_unknown, self.refused = 0, 0, defaultdict[str, list[str]](list)
 
     def add(self, sums: pa.Table) -> None:
         for row in sums.to_pylist():
             scores = np.array([row[branch] for branch in BRANCHES]) if row["d"] else None
             self.n_rows, self.n_unknown = self.n_rows + 1, self.n_unknown + row["is_unknown"]
-            self.blank += [row[IMAGE_ID]] if scores is None else []
+            if scores is None:
+                self.refused[row["unknown_reason"]].append(row[IMAGE_ID])
+            if row["slide"]:
+                self.slides[row["slide"]].add(
+                    None if scores is None or row["is_unknown"] else scores[-1], row["locations"]
+                )
             self.scorer.add(row["split"], "image", scores, row["true_locations"] or [])
             if row["protein"]:
                 columns = dict(row["meta"]) | {name: row[name] for name in OWN_COLUMNS}
@@ -75,17 +125,17 @@ class ImageAnnotation(Annotation):
 
     def summarise(self) -> Summary:
         labels, multi_label = self.model.card.labels, bool(self.model.card.settings.multi_label)
-        scorer, groups, blank = self.scorer, self.groups, self.blank
+        scorer, groups = self.scorer, self.groups
         proteins = []
         for (protein, meta, split), group in groups.items():
             scorer.add(split, "protein", group.scores, sorted(group.truth))
             own = {"protein": protein, "meta": list(meta), "split": split, "n_images": group.n_images}
             fused = None if group.scores is None else group.scores[-1]
             proteins.append(own | named(fused, labels, multi_label) | {"true_locations": sorted(group.truth) or None})
-        warnings = []
-        if blank:
-            examples = short_list(blank, 3)
-            warnings.append(f"{len(blank):,} images show no tissue or no stain, and get no location: {examples}.")
+        warnings = [
+            f"{len(ids):,} images get no location ({reason}): {short_list(ids, 3)}."
+            for reason, ids in self.refused.items()
+        ]
         if scorer.left_out:
             warnings.append(
                 f"The metrics leave out {scorer.left_out.total():,} labelled images, whose locations {self.model} "
@@ -93,4 +143,7 @@ class ImageAnnotation(Annotation):
             )
         tables = {name: pa.Table.from_pylist(list(scorer.rows(name))) for name in ("metrics", "confusion")}
         tables[PROTEINS.name] = pa.Table.from_pylist(proteins, PROTEINS.schema)
+        if self.slides:
+            slides = [{"slide": name} | slide.summary(labels, multi_label) for name, slide in self.slides.items()]
+            tables[SLIDES.name] = pa.Table.from_pylist(slides, SLIDES.schema)
         return Summary(tables, RunFacts(n_rows=self.n_rows, unknown_fraction=self.n_unknown / self.n_rows), warnings)

@@ -1,89 +1,65 @@
 """A trained DeePSLoc at work, in a job and in a notebook alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 
-from lakeloc.devices import accelerate, on_device
+from lakeloc.devices import accelerate
+from lakeloc.images.annotating import refusing
 from lakeloc.images.annotating.calls import BRANCHES, named
-from lakeloc.images.annotating.patches import Patch, place_patches
-from lakeloc.images.model.network import Branch, BranchOutput, DeePSLoc, branch_scores
+from lakeloc.images.annotating.locating import Finding, Locator
+from lakeloc.images.annotating.patches import Patch
+from lakeloc.images.model.network import DeePSLoc
 from lakeloc.images.store.parts import EncodedImage
 from lakeloc.images.store.records import PREDICTIONS, ImageCard
-from lakeloc.images.store.tiles import TiledImage
+from lakeloc.images.store.standard import StandardImage
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.schemas import REAL
 
-PIXELS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}  # on a CPU, larger batches fall out of its cache
-CALLS = ["locations", "scores", "stained_fraction", "is_unknown", "patches"]
+CALLS = ["locations", "scores", "stained_fraction", "is_unknown", "patches", "unknown_reason"]
 COLUMNS = pa.schema([*map(PREDICTIONS.schema.field, CALLS), *((branch, pa.list_(REAL)) for branch in BRANCHES)])
-
-
-@dataclass(frozen=True)
-class Finding:
-    patches: list[Patch]
-    scores: dict[str, np.ndarray]
+PATCHES_JUDGED = 3
 
 
 class ImagePredictor:
     def __init__(
         self, model: StoredModel[ImageCard], unknown_below: float | None, batch_size: int | None, device: str
     ) -> None:
-        self.labels, self.settings = model.card.labels, model.card.settings
-        self.device, self.batch_size, self.unknown_below = torch.device(device), batch_size, unknown_below or 0
-        self.network = DeePSLoc(len(self.labels), self.settings)
-        weights = {name: tensor for name, tensor in model.weights().items() if not name.startswith("pairs.")}
-        self.network.load_state_dict(weights)
-        self.network.d.fuse()
-        self.network.p.fuse()
-        accelerate(self.network.eval(), self.device)
+        self.card, self.settings, self.unknown_below = model.card, model.card.settings, unknown_below or 0
+        network = DeePSLoc(len(self.card.labels), self.settings)
+        network.load_state_dict({name: each for name, each in model.weights().items() if not name.startswith("pairs.")})
+        network.d.fuse()
+        network.p.fuse()
+        accelerate(network.eval(), torch.device(device))
+        self.locator = Locator(network.d, network.p, batch_size)
 
-    def _run(self, branch: Branch, pixels: np.ndarray) -> tuple[np.ndarray, torch.Tensor]:
-        """Activation maps and logits."""
-        size = self.batch_size or max(1, PIXELS_AT_ONCE[self.device.type] // pixels[0, ..., 0].size)
-        arrays = ({"pixels": pixels[start : start + size]} for start in range(0, len(pixels), size))
-        batches = on_device(arrays, self.device)
-        outputs: list[BranchOutput] = [branch(batch["pixels"]) for batch in batches]
-        maps = torch.cat([each.features.mean(1) for each in outputs])
-        return maps.cpu().numpy(), torch.cat([each.logits for each in outputs])
-
-    @torch.inference_mode()
-    def run_branch_d(self, images: Sequence[TiledImage]) -> tuple[np.ndarray, np.ndarray, torch.Tensor]:
-        """Branch D's views, activation maps and logits."""
-        views = np.array([image.view(self.settings.view_share, self.settings.view_size) for image in images])
-        return views, *self._run(self.network.d, views)
-
-    @torch.inference_mode()
-    def find(self, images: Sequence[TiledImage]) -> list[Finding]:
-        settings = self.settings
-        views, maps, d_logits = self.run_branch_d(images)
-        seen = zip(images, maps, views, strict=True)
-        placed = [place_patches(heat, view, image.width, image.height, settings) for image, heat, view in seen]
-        pixels = np.array([image.patch(*at[:3]) for image, own in zip(images, placed, strict=True) for at in own])
-        p_logits = self._run(self.network.p, pixels)[1].unflatten(0, (len(images), -1))
-        on_torch = branch_scores(d_logits, p_logits, bool(settings.multi_label))
-        scores = {name: each.cpu().numpy() for name, each in on_torch.items()}
-        return [Finding(placed[i], {name: each[i] for name, each in scores.items()}) for i in range(len(images))]
+    def _call(self, image: StandardImage, found: Finding) -> dict[str, Any]:
+        if refusing.sharpness(found.pixels[:PATCHES_JUDGED]) < refusing.LEAST_SHARPNESS * min(1, 1 / image.scale):
+            return {"unknown_reason": refusing.BLURRED}
+        multi_label = bool(self.settings.multi_label)
+        scores = found.scores(multi_label, self.card.temperature)
+        return {
+            **named(scores["d+p"], self.card.labels, multi_label),
+            **{name: each.tolist() for name, each in scores.items()},
+            "patches": [Patch(*image.in_the_source(*at[:3]), at.score)._asdict() for at in found.patches],
+            "unknown_reason": refusing.LOW_SCORE if scores["d+p"].max() < self.unknown_below else None,
+        }
 
     def calls(self, records: Sequence[EncodedImage]) -> pa.Table:
         """With each branch's scores, which the metrics need."""
-        stained = {number: record.open() for number, record in enumerate(records) if not record.is_blank}
-        findings = dict(zip(stained, self.find(list(stained.values())) if stained else [], strict=True))
-        rows = []
+        rows, usable = [], {}
         for number, record in enumerate(records):
-            found = findings.get(number)
-            scores = found.scores["d+p"] if found else None
-            rows.append({
-                **named(scores, self.labels, bool(self.settings.multi_label)),
-                **({name: each.tolist() for name, each in found.scores.items()} if found else {}),
-                "stained_fraction": record.stained_fraction,
-                "is_unknown": scores is None or bool(scores.max() < self.unknown_below),
-                "patches": [patch._asdict() for patch in found.patches] if found else [],
-            })  # fmt: skip
-        return pa.Table.from_pylist(rows, COLUMNS)
+            image = record.open()
+            if not (reason := refusing.by_colour(image.overview) or (refusing.NO_STAIN if record.is_blank else None)):
+                usable[number] = StandardImage.of(image, self.settings)
+            empty: dict[str, Any] = {"locations": [], "scores": [], "patches": []}
+            rows.append(empty | {"stained_fraction": record.stained_fraction, "unknown_reason": reason})
+        findings = self.locator.find(list(usable.values())) if usable else []
+        for (number, standard), found in zip(usable.items(), findings, strict=True):
+            rows[number] |= self._call(standard, found)
+        return pa.Table.from_pylist([row | {"is_unknown": bool(row["unknown_reason"])} for row in rows], COLUMNS)
 
     def __call__(self, block: pa.Table) -> pa.Table:
         calls = self.calls([EncodedImage(**image) for image in block["image"].to_pylist()])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lakeloc.evaluation import metrics
-from lakeloc.images.annotating.calls import BRANCHES, chosen
+from lakeloc.images.annotating.calls import BRANCHES, chosen, named
 from lakeloc.images.store.records import SEPARATOR
 
 
@@ -29,6 +29,25 @@ class Group:
     def scores(self) -> np.ndarray | None:
         """Branches × labels."""
         return self.totals / self.n_images if self.n_images else None
+
+
+@dataclass
+class Slide:
+    """One slide's regions."""
+
+    called: Group = field(default_factory=Group)
+    n_regions: int = 0
+    calls: Counter[str] = field(default_factory=Counter)
+
+    def add(self, scores: np.ndarray | None, locations: Sequence[str]) -> None:
+        self.n_regions += 1
+        self.called.add(scores, [])
+        self.calls.update([] if scores is None else locations)
+
+    def summary(self, labels: Sequence[str], multi_label: bool) -> dict[str, Any]:
+        counts = {"n_regions": self.n_regions, "n_unknown": self.n_regions - self.called.n_images}
+        shares = [(name, n / self.called.n_images) for name, n in self.calls.most_common()]
+        return counts | named(self.called.scores, labels, multi_label) | {"shares": shares}
 
 
 class Scorer:

@@ -1,6 +1,7 @@
 """DeePSLoc (Liu, Wang and Du 2022): two branches of one shape. D sees the whole core, and P patches of it."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import timm
@@ -21,10 +22,14 @@ class BranchOutput(NamedTuple):
 
 
 def make_backbone(settings: ImageSettings, **source: Any) -> Any:
-    name = settings.backbone
-    any_size = {"dynamic_img_size": True, "dynamic_img_pad": True} if name.startswith(("vit", "deit", "eva")) else {}
-    last_stage = (-1 - settings.dropped_stages,)
-    return timm.create_model(name, features_only=True, out_indices=last_stage, **any_size, **source)
+    """A transformer is told to take any size, in whichever words it understands."""
+    create = partial(
+        timm.create_model, settings.backbone, features_only=True, out_indices=(-1 - settings.dropped_stages,)
+    )
+    for any_size in ({"dynamic_img_size": True, "dynamic_img_pad": True}, {"strict_img_size": False}):
+        with suppress(TypeError):
+            return create(**any_size, **source)
+    return create(**source)
 
 
 def _unit(inputs: int, outputs: int, kernel: int = 1, dilation: int = 1) -> nn.Sequential:
@@ -85,7 +90,9 @@ class Branch(nn.Module):
 
         self.eval()
         self.pyramid = fuse(self.pyramid, inplace=True)
-        with suppress(torch.fx.proxy.TraceError, TypeError):  # not every backbone can be traced
+        with suppress(
+            torch.fx.proxy.TraceError, TypeError, RuntimeError, AssertionError
+        ):  # not every backbone can be traced
             self.backbone = fuse(self.backbone, inplace=True)
         self.to(memory_format=torch.channels_last)
 

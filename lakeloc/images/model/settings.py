@@ -18,11 +18,14 @@ class ImageSettings:
     bf16: bool = True
     """Where the processor or GPU has it."""
 
+    mpp: float | None = None
+    """The microns a pixel that images are resampled to. By default, those of the training images, if they tell."""
+    normalise_stain: bool = True
     view_share: float = 2200 / 3000
     view_size: int = 256
     patch_size: int = 256
     patches: int = 10
-    placement: Literal["activation", "random"] = "activation"
+    placement: Literal["stain", "activation", "random"] = "stain"
     tissue_mask: bool = True
     suppress_overlap: bool = True
 
@@ -43,7 +46,8 @@ class ImageSettings:
     d_steps: int = 0
     p_steps: int = 0
     rotation: float = 15
-    stain_shift: float = 0.1
+    stain_shift: float = 0.3
+    zoom: float = 0.15
     checkpoint_seconds: float = 60
 
     def __post_init__(self) -> None:
@@ -57,18 +61,19 @@ class ImageSettings:
             raise ValueError("batch_size must be 4 or more, to hold two pairs, and patches and channels 1 or more")
 
 
+AS_PUBLISHED = {"normalise_stain": False, "placement": "activation", "zoom": 0}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "tiny": {
         "backbone": "test_resnet", "pretrained": False, "dropped_stages": 0, "channels": 32, "bf16": False,
         "view_size": 192, "patch_size": 96, "patches": 4, "training_patches": 0, "training_patch_size": 96,
-        "learning_rate": 5e-3, "d_steps": 20, "p_steps": 20,
+        "learning_rate": 5e-3, "stain_shift": 0.1, "zoom": 0, "d_steps": 20, "p_steps": 20,
     },
     "paper": {
         "dropped_stages": 0, "view_size": 512, "tissue_mask": False, "suppress_overlap": False, "training_patches": 0,
         "training_patch_size": 256, "learning_rate": 1e-4, "schedule": "thirds", "batch_size": 32, "epochs": 300,
-        "stain_shift": 0,
+        "stain_shift": 0, **AS_PUBLISHED,
     },
 }  # fmt: skip
-SHAPE = ("backbone", "dropped_stages", "channels")
+SHAPE = ("backbone", "dropped_stages", "channels", "normalise_stain")
 """The settings that fine-tuning cannot change."""

@@ -12,9 +12,11 @@ from PIL import Image, UnidentifiedImageError
 from lakeloc.contracts import InputError
 
 MOST_PIXELS = 150_000_000
-TOO_LARGE = f"it is over the limit of {MOST_PIXELS:,} pixels. Cut it into cores or regions."
+TOO_LARGE = f"it is over the limit of {MOST_PIXELS:,} pixels. Save it as a tiled TIFF, which is read as a slide."
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 USUAL_DEPTHS = (8, 10, 12, 14, 16, 32)
+FINEST_MPP, COARSEST_MPP = 0.05, 5
+MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": 25_400}
 COLOURS = ("red", "green", "blue")
 
 
@@ -32,6 +34,35 @@ def decode(content: bytes) -> Image.Image:
         if re.search("truncated|broken|corrupt", str(error), re.IGNORECASE):
             raise InputError(f"it is truncated or damaged ({error}). Copy it again.") from None
         raise InputError(f"it cannot be decoded ({error}). Copy it again, or save it as PNG.") from None
+
+
+def plausible_mpp(value: Any) -> float | None:
+    """Most programs write 72 or 300 dots an inch, whatever the picture shows."""
+    return float(value) if value and FINEST_MPP <= float(value) <= COARSEST_MPP else None
+
+
+def tiff_mpp(file: Any) -> float | None:
+    page = file.pages.first
+    if size := re.search(r'PhysicalSizeX="([\d.eE+-]+)"', file.ome_metadata or ""):
+        unit = re.search(r'PhysicalSizeXUnit="([^"]*)"', file.ome_metadata)
+        return plausible_mpp(float(size[1]) * MICRONS.get(unit[1] if unit else "", 1))
+    if aperio := re.search(r"\|MPP = ([\d.]+)", page.description):
+        return plausible_mpp(aperio[1])
+    of_imagej = re.search(r"^unit=(micron|um|\\u00B5m)", page.description, re.MULTILINE)
+    microns = (
+        1 if of_imagej else {2: MICRONS["inch"], 3: MICRONS["cm"], 4: MICRONS["mm"], 5: 1}.get(page.resolutionunit)
+    )
+    return (
+        plausible_mpp(microns / page.resolution[0])
+        if microns and "XResolution" in page.tags and page.resolution[0]
+        else None
+    )
+
+
+def mpp_of(image: Image.Image) -> float | None:
+    """The microns a pixel, if the image's file has told them."""
+    dots = image.info.get("dpi", [0])[0]
+    return image.info.get("mpp") or (plausible_mpp(MICRONS["inch"] / dots) if dots else None)
 
 
 def _jpeg_or_png(content: bytes) -> Image.Image:
@@ -79,7 +110,9 @@ def _tiff(content: bytes) -> Image.Image:
             raise InputError("it is truncated. Copy it again.")
         pixels = np.moveaxis(series.asarray(), [series.axes.index(axis) for axis in "YX"], [0, 1])
         pixels = pixels.reshape(sizes["Y"], sizes["X"], *([n_planes] if deep else []))
-        return _in_colour(pixels, page, file.ome_metadata or "")
+        image = _in_colour(pixels, page, file.ome_metadata or "")
+        image.info["mpp"] = tiff_mpp(file)
+        return image
 
 
 def _spans(page: Any) -> list[tuple[int, int]]:

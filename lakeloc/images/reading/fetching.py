@@ -70,24 +70,25 @@ def stated_size(url: str) -> int | None:
         return None
 
 
-def _record(image: Image.Image, source_bytes: float) -> EncodedImage:
-    return EncodedImage(*image.size, stain.stained_fraction(tiles.as_rgb(image)), tiles.encode(image, source_bytes))
+def encoded(image: Image.Image, source_bytes: float, mpp: float | None) -> EncodedImage:
+    stained = stain.stained_fraction(tiles.as_rgb(image))
+    return EncodedImage(*image.size, stained, tiles.encode(image, source_bytes), mpp or decoding.mpp_of(image))
 
 
-def fetch(url: str) -> EncodedImage:
-    """Errors name the image."""
+def fetch(url: str, mpp: float | None = None) -> EncodedImage:
+    """`mpp` counts before the file's own. Errors name the image."""
     try:
         content = download(url) if storage.is_web(url) else storage.read(url)
-        return _record(decoding.decode(content), len(content))
+        return encoded(decoding.decode(content), len(content), mpp)
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"{url}: no such file. Correct its path.") from None
     except InputError as error:
         raise type(error)(f"{url}: {error}") from None
 
 
-def stored_form(image: str | os.PathLike[str] | Image.Image) -> EncodedImage:
+def stored_form(image: str | os.PathLike[str] | Image.Image, mpp: float | None = None) -> EncodedImage:
     """As an ingest would store it, so that a notebook and a job see the same pixels."""
     if isinstance(image, Image.Image):
         is_deep = image.mode.startswith(("I", "F"))  # Pillow would clip deep greys, not scale them
-        return _record(Image.fromarray(decoding.eight_bits(np.asarray(image))) if is_deep else image, math.inf)
-    return fetch(storage.resolve(os.fspath(image), os.getcwd()))
+        return encoded(Image.fromarray(decoding.eight_bits(np.asarray(image))) if is_deep else image, math.inf, mpp)
+    return fetch(storage.resolve(os.fspath(image), os.getcwd()), mpp)

@@ -9,8 +9,9 @@ from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.tabular.sheets import read_sheet, tidy
 
-SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".svs")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".svs", ".ndpi", ".mrxs")
 HEAD_BYTES = 4096
+MPP_HEADERS = ("mpp", "microns_per_pixel", "um_per_pixel")
 GENE_ID = re.compile(r"ENSG\d{11}", re.IGNORECASE)
 COLUMNS = {
     "protein": ("protein",),
@@ -27,10 +28,18 @@ class Entry:
     url: str
     columns: dict[str, str | None]
     locations: tuple[str, ...] = ()
+    mpp: float | None = None
 
 
 def split_locations(text: str | None) -> tuple[str, ...]:
     return tuple(filter(None, map(tidy, re.split(r"[;,|]", text or ""))))
+
+
+def _mpp(text: str | None, where: str) -> float | None:
+    number = re.fullmatch(r"(\d*[.,]?\d+) ?([µμu]m(/\w+)?)?", text or "")
+    if text and not (number and 0 < float(number[1].replace(",", ".")) <= 100):
+        raise InputError(f"{where}: mpp is {text!r}. Give the microns a pixel, such as 0.5, or leave it empty.")
+    return float(number[1].replace(",", ".")) if number else None
 
 
 def read_manifest(url: str) -> list[Entry]:
@@ -50,7 +59,8 @@ def read_manifest(url: str) -> list[Entry]:
         if image in entries:
             raise InputError(f"{url}, line {line}: {path} is listed twice. Keep one row.")
         labels = split_locations(sheet.rows[locations][line]) if locations else ()
-        entries[image] = Entry(path, image, others.loc[line].to_dict(), labels)
+        mpp = _mpp(sheet.rows[scale][line], f"{url}, line {line}") if (scale := sheet.find(*MPP_HEADERS)) else None
+        entries[image] = Entry(path, image, others.loc[line].to_dict(), labels, mpp)
     return list(entries.values())
 
 

@@ -16,6 +16,7 @@ class IngestImages(Ingest):
     quantity: Commas = Field(default=[])
     reliability: Commas = Field(default=[])
     location_map: str | None = None
+    mpp: float | None = Field(default=None, gt=0, le=100)
     connections: Positive = 8
 
     NO_EFFECT_ON_RESULT = ("if_missing", "connections")

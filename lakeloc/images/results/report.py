@@ -10,7 +10,8 @@ from PIL import Image, ImageDraw
 from lakeloc.images.annotating.patches import Patch
 from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.store.parts import stored_images
-from lakeloc.images.store.records import PROTEINS, ImageCard, ImageManifest
+from lakeloc.images.store.records import PROTEINS, SLIDES, ImageCard, ImageManifest
+from lakeloc.images.store.standard import StandardImage
 from lakeloc.lake.datasets import rows_by_part
 from lakeloc.lake.models import StoredModel
 from lakeloc.report.figures import data_url
@@ -22,7 +23,7 @@ CORE_PIXELS, CORES_OF_A_CONDITION = 260, 4
 
 
 def dataset_section(predictions: Predictions[ImageManifest], model: StoredModel[ImageCard]) -> str:
-    """Patches and scores are the published ones. Only the activation maps, which no table holds, are computed here."""
+    """Patches and scores are the published ones. Only the maps, which no table holds, are computed here."""
     dataset, table, proteins = predictions.dataset, predictions.read(), predictions.read(PROTEINS.name)
     cores = table.take(np.unique(np.linspace(0, table.num_rows - 1, MOST_CORES).astype(int)))
     chosen = rows_by_part(dataset.manifest.parts, dataset.codes(cores["row"].to_numpy()))
@@ -30,10 +31,16 @@ def dataset_section(predictions: Predictions[ImageManifest], model: StoredModel[
     predictor, rows = ImagePredictor(model, None, None, "cpu"), cores.to_pylist()
     for row, image in zip(rows, images, strict=True):
         patches = [Patch(**patch) for patch in row["patches"]]
-        activation = predictor.run_branch_d([image])[1][0] if patches else None
-        row["picture"] = _picture(image.overview, image.width, activation, patches, predictor.settings.view_share)
+        view = StandardImage.of(image, predictor.settings).view(predictor.settings) if patches else None
+        heat = None if view is None else predictor.locator.look(view[None].copy())[0][0]
+        row["picture"] = _picture(image.overview, image.width, heat, patches, predictor.settings.view_share)
     listed, section = proteins[:MOST_PROTEINS].to_pylist(), template("images/results/report.html")
-    return section.render(cores=rows, n_rows=table.num_rows, proteins=listed, n_proteins=proteins.num_rows)
+    slides = (
+        predictions.read(SLIDES.name)[:MOST_PROTEINS].to_pylist() if SLIDES.name in predictions.footer.tables else []
+    )
+    return section.render(
+        cores=rows, n_rows=table.num_rows, proteins=listed, n_proteins=proteins.num_rows, slides=slides
+    )
 
 
 def candidates_section(predictions: Predictions[ImageManifest], proteins: Sequence[str], by: str) -> str:

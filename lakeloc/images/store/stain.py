@@ -32,5 +32,8 @@ def shift(pixels: np.ndarray, strength: float, rng: np.random.Generator) -> np.n
     """As another laboratory might have stained it: each dye stronger or weaker, and a little off in hue."""
     amounts = np.exp(rng.uniform(-strength, strength, (3, 1)))
     dyes = STAINS * amounts * np.exp(rng.uniform(-strength, strength, (3, 3)) / 3)
-    density = DENSITY.take(pixels) @ (np.linalg.inv(STAINS) @ dyes).astype(np.float32)
+    return as_pixels(DENSITY.take(pixels) @ (np.linalg.inv(STAINS) @ dyes).astype(np.float32))
+
+
+def as_pixels(density: np.ndarray) -> np.ndarray:
     return (np.exp(-density) * 256 - 0.5).clip(0, 255).astype(np.uint8)

@@ -65,6 +65,8 @@ class TiledImage:
     height: int
     fetch: Callable[[int, int], bytes]
     """The record's bytes from one offset to another."""
+    mpp: float | None = None
+    """Microns a pixel."""
 
     @cached_property
     def spans(self) -> np.ndarray:

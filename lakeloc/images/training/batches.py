@@ -1,6 +1,7 @@
 """Training batches, cut from the tiles and augmented by the readers. A step's batch depends only on the seed."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,11 @@ from PIL import Image
 
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store import stain
+from lakeloc.images.store.normalising import Normaliser
 from lakeloc.images.store.parts import StoredImage
+from lakeloc.images.store.standard import StandardImage, normaliser_of, scale_of
+
+NORMALISERS_KEPT = 10_000
 
 
 class BatchPlan(NamedTuple):
@@ -30,20 +35,29 @@ def draw_pairs(members: Sequence[np.ndarray], size: int, rng: np.random.Generato
     return np.concatenate([rng.choice(members[i], 2, replace=len(members[i]) < 2) for i in (*distinct, *others)])
 
 
-def augment(image: Image.Image, settings: ImageSettings, rng: np.random.Generator) -> np.ndarray:
+@lru_cache(NORMALISERS_KEPT)
+def _normaliser(image: StoredImage, scale: float) -> Normaliser:
+    return normaliser_of(image.open(), scale)
+
+
+def standard(image: StoredImage, settings: ImageSettings) -> StandardImage:
+    scale = scale_of(image.mpp, settings)
+    return StandardImage(image.open(), scale, _normaliser(image, scale) if settings.normalise_stain else None)
+
+
+def augment(pixels: np.ndarray, settings: ImageSettings, rng: np.random.Generator) -> np.ndarray:
     angle = rng.uniform(-settings.rotation, settings.rotation)
-    image = image.rotate(angle, Image.Resampling.BILINEAR, fillcolor="white")
+    image = Image.fromarray(pixels).rotate(angle, Image.Resampling.BILINEAR, fillcolor="white")
     pixels = np.asarray(image)[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
     return stain.shift(pixels, settings.stain_shift, rng) if settings.stain_shift else pixels
 
 
-def _cut(settings: ImageSettings, plan: BatchPlan, number: int, rng: np.random.Generator) -> Image.Image:
-    image, size, reach = plan.images[number].open(), settings.training_patch_size, settings.patch_size // 2
+def _cut(settings: ImageSettings, plan: BatchPlan, number: int, rng: np.random.Generator) -> np.ndarray:
+    image, size, reach = standard(plan.images[number], settings), settings.training_patch_size, settings.patch_size // 2
     if plan.corners is None:
-        return image.view(settings.view_share, settings.view_size)
-    shifted = rng.choice(plan.corners[number]) + reach - size // 2 + rng.integers(-reach, reach + 1, 2)
-    x, y = np.clip(shifted, 0, (image.width - size, image.height - size)).tolist()
-    return image.patch(x, y, size)
+        return image.view(settings)
+    x, y = (rng.choice(plan.corners[number]) + reach - size // 2 + rng.integers(-reach, reach + 1, 2)).tolist()
+    return image.patch(x, y, size, np.exp(rng.uniform(-settings.zoom, settings.zoom)) if settings.zoom else 1)
 
 
 def read_batches(settings: ImageSettings, plans: Sequence[BatchPlan]) -> pa.Table:
@@ -54,7 +68,7 @@ def read_batches(settings: ImageSettings, plans: Sequence[BatchPlan]) -> pa.Tabl
 
 def read_views(settings: ImageSettings, images: Sequence[StoredImage]) -> pa.Table:
     """What branch D sees of each image, unchanged."""
-    return _pictures([np.asarray(image.open().view(settings.view_share, settings.view_size)) for image in images])
+    return _pictures([standard(image, settings).view(settings) for image in images])
 
 
 def _pictures(pictures: list[np.ndarray]) -> pa.Table:

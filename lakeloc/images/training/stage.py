@@ -11,11 +11,13 @@ import torch
 from lakeloc.contracts import Arrays, Batch, Worker
 from lakeloc.evaluation.splits import rows_by_value, share_of_rank
 from lakeloc.images.annotating.calls import chosen
+from lakeloc.images.annotating.locating import Locator
 from lakeloc.images.annotating.patches import place_patches
 from lakeloc.images.model.network import Branch, branch_scores
 from lakeloc.images.model.objective import BranchObjective
 from lakeloc.images.store.parts import StoredImage
-from lakeloc.images.training.batches import BatchPlan, draw_pairs, pixels_of, read_batches, read_views
+from lakeloc.images.store.standard import scale_of
+from lakeloc.images.training.batches import BatchPlan, draw_pairs, pixels_of, read_batches, read_views, standard
 
 FEWEST_STEPS = {"d": 80, "p": 400}
 PASSES = {"d": 15, "p": 40}
@@ -40,7 +42,7 @@ class ImageStage:
     def __init__(
         self, name: str, objective: BranchObjective, guide: Branch, data: LabelledImages, worker: Worker
     ) -> None:
-        """`guide` is branch D, whose activation places the patches."""
+        """`guide` is branch D, whose view places the patches."""
         self.name, self.objective, self.guide, self.data, self.worker = name, objective, guide, data, worker
         self.settings = settings = guide.settings
         a_pass = len(data.train_rows) / (settings.batch_size * worker.world_size)
@@ -66,9 +68,10 @@ class ImageStage:
         groups = [images[start : start + size] for start in range(0, len(images), size)]
         blocks = self.worker.map(partial(read_views, settings), groups)
         for group, views in zip(groups, map(pixels_of, blocks), strict=True):
-            maps = self.guide.eval()(torch.from_numpy(views).to(self.worker.device)).features.mean(1).cpu().numpy()
-            for image, view, activation in zip(group, views, maps, strict=True):
-                corners.append([at[:2] for at in place_patches(activation, view, image.width, image.height, settings)])
+            maps, _ = Locator(self.guide.eval(), self.guide).look(views)
+            for image, view, heat in zip(group, views, maps, strict=True):
+                width, height = (round(side * scale_of(image.mpp, settings)) for side in (image.width, image.height))
+                corners.append([at[:2] for at in place_patches(heat, view, width, height, settings)])
         return np.array(corners)
 
     def batches(self, first_step: int) -> Iterator[Arrays]:
@@ -99,7 +102,11 @@ class ImageStage:
         held, settings = [self.data.images[row] for row in self.data.validation_rows], self.settings
         if self.name == "d":
             return list(pixels_of(read_views(settings, held))[:, None])
-        placed = zip(map(StoredImage.open, held), self._corners(held)[:, :VALIDATION_PATCHES].tolist(), strict=True)
+        placed = zip(
+            (standard(image, settings) for image in held),
+            self._corners(held)[:, :VALIDATION_PATCHES].tolist(),
+            strict=True,
+        )
         return [np.array([image.patch(x, y, settings.patch_size) for x, y in corners]) for image, corners in placed]
 
     @torch.no_grad()

@@ -11,11 +11,13 @@ import torch
 from lakeloc.contracts import InputError, StorageError, Worker
 from lakeloc.evaluation.plan import TrainingInputs
 from lakeloc.evaluation.splits import TRAIN, VALIDATION, capped_sample
+from lakeloc.images.annotating.locating import Locator
 from lakeloc.images.model.network import DeePSLoc, make_backbone
 from lakeloc.images.model.objective import BranchObjective, PairMaker
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.parts import stored_images
 from lakeloc.images.store.records import SEPARATOR, ImageCard, ImageManifest
+from lakeloc.images.training.batches import standard
 from lakeloc.images.training.stage import ImageStage, LabelledImages
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import rows_by_part
@@ -23,6 +25,7 @@ from lakeloc.lake.records import Provenance
 from lakeloc.lake.root import Lake
 
 MOST_VALIDATION_IMAGES = 32
+TEMPERATURES = np.geomspace(0.25, 4, 25)
 
 
 class TrainingNetwork(DeePSLoc):
@@ -47,6 +50,8 @@ class ImageTask:
         self.backbone_weights = None if self.parent else _backbone_weights(dataset.lake, self.settings)
         everything = rows_by_part(dataset.manifest.parts, np.zeros_like(plan.labels))
         images = [image for own in everything for image in stored_images(dataset.lake, own)]
+        if not self.settings.mpp and (known := [mpp for row in plan.rows(TRAIN) if (mpp := images[row].mpp)]):
+            self.settings = replace(self.settings, mpp=round(float(np.median(known)), 4))
         targets = np.array([[label in each for label in self.labels] for each in sets], np.float32)
         rng = np.random.default_rng(inputs.seed)
         held = capped_sample(plan.rows(VALIDATION), plan.labels, MOST_VALIDATION_IMAGES, rng)
@@ -67,7 +72,24 @@ class ImageTask:
             yield ImageStage(name, objective, network.d, self.data, worker)
 
     def finish(self, last_stage: ImageStage, provenance: Provenance) -> tuple[ImageCard, dict[str, pa.Table]]:
-        return ImageCard(**dict(provenance), settings=self.settings, labels=self.labels), {}
+        temperature = self._temperature(Locator(last_stage.guide, last_stage.objective.branch))
+        return ImageCard(**dict(provenance), settings=self.settings, labels=self.labels, temperature=temperature), {}
+
+    def _temperature(self, locator: Locator) -> float:
+        """The divisor of the logits that makes the validation images' locations most likely."""
+        data, multi_label = self.data, bool(self.settings.multi_label)
+        if not len(rows := data.validation_rows):
+            return 1
+        findings = [locator.find([standard(data.images[row], self.settings)])[0] for row in rows]
+        # A few images that are all right would ask for certainty, so one in every so many counts as wrong (Platt 1999).
+        doubt, truth = 1 / (len(rows) + 2), data.targets[data.sets[rows]]
+        targets = (1 - doubt) * truth + doubt / len(self.labels)
+
+        def loss(temperature: float) -> float:
+            scores = np.array([each.scores(multi_label, temperature)["d+p"] for each in findings]).clip(1e-6, 1 - 1e-6)
+            return -(targets * np.log(scores) + multi_label * (1 - targets) * np.log(1 - scores)).sum()
+
+        return float(min(TEMPERATURES, key=loss))
 
 
 def _backbone_weights(lake: Lake, settings: ImageSettings) -> dict[str, torch.Tensor] | None:

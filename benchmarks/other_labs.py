@@ -1,0 +1,36 @@
+"""The real cores as another laboratory might have stained, scanned or mounted them."""
+
+import io
+
+import numpy as np
+from PIL import Image, ImageEnhance, ImageFilter
+
+from lakeloc.images.store import stain
+
+STAIN_SHIFT = 0.5  # stronger than training's
+
+
+def restained(image, rng):
+    return Image.fromarray(stain.shift(np.asarray(image), STAIN_SHIFT, rng))
+
+
+def rescanned(image, rng):
+    """Nothing in training imitates this: a tone curve, a colour cast, other saturation, sharpening and coarse JPEG."""
+    levels, bend = np.arange(256) / 255, rng.uniform(0.3, 0.6) * rng.choice([-1, 1])
+    curve = levels - bend * np.sin(2 * np.pi * levels) / (2 * np.pi)
+    image = image.point(np.outer(255 * rng.uniform(0.9, 1, 3), curve).round().astype(int).ravel().tolist())
+    image = ImageEnhance.Color(image).enhance(rng.uniform(0.7, 1.6)).filter(ImageFilter.UnsharpMask(1.5, 80))
+    image.save(file := io.BytesIO(), "JPEG", quality=45)
+    return Image.open(file)
+
+
+def enlarged(image, rng):
+    return image.resize((2 * image.width, 2 * image.height), Image.Resampling.BICUBIC)
+
+
+def changed(cores, change, folder):
+    """A manifest of changed copies."""
+    rng, paths = np.random.default_rng(0), [str(folder / f"{change.__name__}-{n}.jpg") for n in range(len(cores))]
+    for source, target in zip(cores["path"], paths, strict=True):
+        change(Image.open(source), rng).save(target, quality=90)
+    return cores.assign(path=paths, mpp=cores["mpp"] / (2 if change is enlarged else 1))

@@ -59,10 +59,6 @@ def celltypist(reference, queries, seed, folder):
 def own_models(lake, reference, seed):
     model, _ = trained(lake, stored(lake, reference), seed=seed, test_fraction=0)
     yield "**lakeloc**", model
-    yield (
-        "lakeloc, `transformer` preset",
-        trained(lake, stored(lake, reference), seed=seed, test_fraction=0, preset="transformer")[0],
-    )
 
 
 def main(with_peers):

@@ -174,19 +174,19 @@ def synthetic(lake):
     publish("synthetic", markdown(["subset accuracy, synthetic", "D", "P", "D+P"], rows))
 
 
-def inner_trials(lake, trials):
+def inner_trials(lake, trials, shifted=True):
     """Trains on one of the three remaining tissues, and yields each model with its scores on the other two."""
     cores = manifest()
     cores = cores[~cores["tissue"].isin(HELD_OUT)]
     ingest(lake, "inner", cores[cores["tissue"] == "Uterus"])
     held = cores[cores["tissue"] != "Uterus"]
-    images = records(held), records(changed(held, restained, lake.parent))
+    images = [records(held), *([records(changed(held, restained, lake.parent))] if shifted else [])]
     for settings in trials:
         started = time.process_time()
         model, _ = trained(Lake.at(lake), "inner", settings=settings, test_fraction=0, validation_fraction=0)
         cost, started = time.process_time() - started, time.process_time()
-        plain, shifted = (accuracy(model, each, held["locations"]) for each in images)
-        yield model, plain, shifted, cost, (time.process_time() - started) / len(held) / 2
+        found = [accuracy(model, each, held["locations"]) for each in images]
+        yield model, found[0], found[-1], cost, (time.process_time() - started) / len(held) / len(images)
 
 
 def select(lake, *trials):

@@ -6,11 +6,12 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
 import psutil
 
 LAKELOC = str(Path(sys.executable).with_name("lakeloc"))
-SECONDS_BETWEEN_SAMPLES = 1
+SECONDS_BETWEEN_SAMPLES, RUNS = 1, 3
 
 
 @dataclass(frozen=True)
@@ -37,3 +38,11 @@ def measure(*command, with_memory=True):
     found = Measured(time.perf_counter() - started, peak / 1e9)
     print(*command[:5], found, flush=True)
     return found
+
+
+def median_of(*command, before=lambda: None):
+    runs = []
+    for _ in range(RUNS):
+        before()
+        runs.append(measure(*command))
+    return Measured(median(run.seconds for run in runs), median(run.gigabytes for run in runs))

@@ -41,7 +41,7 @@ def test_blank_images_stay_out_and_groups_stay_apart(cli, synthetic, tmp_path):
 def test_real_multi_label_cores_train_and_annotate(cli, data):
     cli("ingest", "images", data / "images/multi_label.csv", "--name", "multi")
     assert "--split-by" in cli.refuses("train", "multi", "--model", "m")
-    cli("train", "multi", "--model", "m", "--preset", "tiny", "--split-by", "image_id")
+    cli("train", "multi", "--model", "m", "--preset", "tiny", "--split-by", "image_id", "--set=settings.p_steps=60")
     images = cli.table("image_predictions")
     assert (
         len(images) == 12

@@ -77,7 +77,7 @@ def test_a_kill_at_any_write_leaves_the_globs_working_and_the_next_job_finishes(
             assert from_outside(cli.root)[0] == [120, 120, 210, 210]
             cli(*TRAIN_IN_VAIN, status=2)
             assert from_outside(cli.root) == ([120, 120, 210, 210], {True})
-    assert n_writes == 2 + 3 + 1
+    assert n_writes == 2 + 3 + 2 + 1  # the cells' files, the images', and the note of the formats
 
 
 def test_a_result_that_is_published_during_the_upgrade_is_kept(old_lake, with_a_new_column):

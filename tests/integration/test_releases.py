@@ -45,7 +45,7 @@ def test_an_old_lake_opens_whole(old_lake, tmp_path):
     assert "v1, v3" in old_lake("show", "islets").out and "no model islets@v2" in old_lake.refuses(
         "report", "islets@v2", "--to=a.html"
     )
-    assert all(len(old_lake.table(name)) for name in all_tables())
+    assert all(len(old_lake.table(name)) for name in OFFERED["columns"])
     assert old_lake.sql("SELECT count(*) AS n FROM history.cell_predictions") == [{"n": 2 * 90 + 30}]
     old_lake("export", "reference", "--model", "islets@v1", "--to", tmp_path / "a.h5ad")
     source = anndata.read_h5ad(old_lake.lake.url("raw/reference.h5ad"))

@@ -1,13 +1,15 @@
 """A lake on an S3 server."""
 
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 
+from lakeloc.lake import storage
 from lakeloc.lake.records import Manifest
 from lakeloc.lake.versions import Kind, Versions
 from tests.servers import free_port
-from tests.support import finished, small_cells, stored_cells, write_mtx
+from tests.support import WRITERS, finished, small_cells, stored_cells, write_mtx
 
 
 def test_racing_commits_get_a_number_each_and_equal_runs_share_one(lake):
@@ -53,3 +55,15 @@ def test_s3_problems_are_told_at_once_and_without_the_secret(s3_cli, s3_server, 
     }
     err = finished(s3_cli.start("submit", "annotate-new", **changes.get(problem, {})), status=2).err
     assert cause in err and "-secret" not in err
+
+
+@pytest.mark.parametrize("kind", ["h5ad csr", "zarr", "10x h5"])
+def test_a_file_on_s3_is_read_by_ranges_and_never_copied(s3_cli, tmp_path, kind):
+    source = WRITERS[kind](adata := small_cells(95), tmp_path)
+    storage.filesystem(s3_cli.root).put(str(source), url := s3_cli.lake.url(f"raw/{source.name}"), recursive=True)
+    with (
+        patch.object(storage, "local_copy", side_effect=AssertionError),
+        patch("lakeloc.cells.reading.ingest.BYTES_WORTH_SHARING", 0),
+    ):
+        dataset = s3_cli.ingest(url, "--set=part_cells=10")
+    assert (stored_cells(dataset).X != adata.X).nnz == 0

@@ -12,7 +12,7 @@ H_AND_E, FLUORESCENCE, NOT_A_SLIDE = "H&E", "fluorescence", "not a stained secti
 SIDE_JUDGED = 350
 BLACK, MOSTLY, PURE_SHARE = 50, 0.5, 0.7
 PINKER, PINK_SHARE = 1.4, 0.35
-ODD_SHARE = 0.1
+ODD_SHARE, OFF_THE_PLANE = 0.1, 0.068
 LEAST_SHARPNESS = 0.22
 
 
@@ -29,10 +29,13 @@ def by_colour(overview: Image.Image) -> str | None:
     red, green, blue = density[is_tissue].T
     if (green > PINKER * np.maximum(red, blue) + 0.03).mean() > PINK_SHARE:  # eosin takes out green alone
         return H_AND_E
-    # In any mixture of haematoxylin and DAB, green is taken out at least about as much as red and blue on average.
-    if ((green < 0.33 * (red + blue) - 0.03) | (np.minimum(red, blue) < 0.15 * green - 0.1)).mean() > ODD_SHARE:
-        return NOT_A_SLIDE
-    return None
+    # Whatever their hues, the mixtures of two dyes lie in one plane. A photograph's colours do not.
+    if len(dense := density[density.mean(2) > THINNEST_TISSUE]):
+        hues = dense / np.linalg.norm(dense, axis=1, keepdims=True)
+        if np.linalg.eigvalsh(hues.T @ hues / len(hues))[0] > OFF_THE_PLANE**2:
+            return NOT_A_SLIDE
+    is_odd = (green < 0.33 * (red + blue) - 0.03) | (np.minimum(red, blue) < 0.15 * green - 0.1)  # no dye gives these
+    return NOT_A_SLIDE if is_odd.mean() > ODD_SHARE else None
 
 
 def sharpness(patches: np.ndarray) -> float:

@@ -1,0 +1,109 @@
+"""How the time grows: with the cells, with the files, with Ray's nodes, and with one more sample. Single runs.
+
+python -m benchmarks.scaling
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.cells import study
+from benchmarks.common import hardware, markdown, publish
+from benchmarks.measuring import LAKELOC, Measured, measure
+from benchmarks.repeating import STUDY, write_repeated
+from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.root import Lake
+from lakeloc.lake.versions import DATASET, Versions
+from lakeloc.results.predictions import Predictions
+from tests.servers import silent_ray
+
+MODEL, SAMPLE = "--model=human-pancreas", 50_000
+
+
+def linked(source, folder, n):
+    folder.mkdir()
+    for number in range(n):
+        os.link(source, folder / f"sample-{number:04}.h5ad")
+    return sorted(folder.iterdir())
+
+
+def on_nodes(root, n_nodes):
+    """In a process of its own. Each node is held to one core, and the time starts once the nodes are up."""
+    import ray
+    from ray.cluster_utils import Cluster
+
+    import lakeloc
+
+    cluster, cores = Cluster(), sorted(os.sched_getaffinity(0))
+    try:
+        for core in cores[: int(n_nodes)]:
+            os.sched_setaffinity(0, [core])
+            cluster.add_node(
+                num_cpus=1, include_dashboard=False, node_ip_address="127.0.0.1", object_store_memory=300 << 20
+            )
+        os.sched_setaffinity(0, cores[: int(n_nodes)])
+        ray.init(cluster.address)
+        started = time.perf_counter()
+        lakeloc.run({"kind": "annotate", "dataset": "million", "model": "human-pancreas", "force": True}, lake=root)
+        print(time.perf_counter() - started)
+    finally:
+        ray.shutdown()
+        cluster.shutdown()
+
+
+def comparisons(folder):
+    def run(*arguments):
+        return measure(LAKELOC, *arguments, "--lake", folder / "lake")
+
+    def together(*steps):
+        return Measured(sum(step.seconds for step in steps), max(step.gigabytes for step in steps))
+
+    lake = Lake.at(folder / "lake")
+    *twenty, last = linked(write_repeated(study(STUDY), SAMPLE, folder / "sample.h5ad"), folder / "samples", 21)
+    run("ingest", "cells", *twenty, "--name=million")
+    million, manifest = run("annotate", "million", MODEL), Dataset.open(lake, "million").manifest
+    Versions(lake, DATASET, "ten").commit(manifest.in_a_row([manifest] * 10), "ten", "ten")  # the same parts, ten times
+    yield "annotating ten million stored cells, against one million", run("annotate", "ten", MODEL), million
+
+    on_ray = [[sys.executable, "-m", "benchmarks.scaling", lake.root, str(n)] for n in (2, 1)]
+    with silent_ray() as environment:
+        environment |= {"RAY_AUTH_MODE": "disabled"}
+        seconds = [float(subprocess.check_output(each, env=environment).split()[-1]) for each in on_ray]
+    yield "a million cells on two Ray nodes of one core, against one", *(Measured(each, 0) for each in seconds)
+
+    added = together(run("ingest", "cells", last, "--name=million", "--append"), run("annotate", "million", MODEL))
+    afresh = run("annotate", folder / "samples", MODEL)
+    for one, other in zip(
+        *(Predictions.open(lake, name, "human-pancreas").batches() for name in ("million", "samples")), strict=True
+    ):
+        assert one.drop_columns(["run", "dataset_version"]).equals(other.drop_columns(["run", "dataset_version"]))
+    yield f"appending a sample of {SAMPLE:,} cells to twenty and annotating, against starting over", added, afresh
+
+    small = study("pancreas_segerstolpe_2000genes")[:100].copy()
+    small.obs = small.obs[[]]
+    small.write_h5ad(folder / "small.h5ad")
+    folders = [linked(folder / "small.h5ad", folder / f"files-{n}", n)[0].parent for n in (1000, 100)]
+    yield (
+        "from 1,000 files of 100 cells to labels, against 100 files",
+        *(run("annotate", each, MODEL) for each in folders),
+    )
+
+
+def main(folder):
+    rows = []
+    for title, one, other in comparisons(folder):
+        memory = f"{one.gigabytes:.2f} and {other.gigabytes:.2f}" if one.gigabytes else ""
+        rows.append([title, f"{one.seconds:.1f} and {other.seconds:.1f}", f"{one.seconds / other.seconds:.2f}", memory])
+        print(*rows[-1], flush=True)
+    publish("scaling", f"{markdown(['', 'seconds', 'ratio', 'peak GB'], rows)}\n\nOn {hardware()}.")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        on_nodes(*sys.argv[1:])
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            main(Path(scratch))

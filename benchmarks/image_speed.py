@@ -49,9 +49,7 @@ def main():
         run("train", "few", "--model", "m", "--test-fraction", "0", *steps)
         found = {
             "ingest": run("ingest", "images", folder, "--name", "cores", "--engine", "local"),
-            "ingest on Ray": run("ingest", "images", folder, "--name", "again", "--engine", "ray"),
             "**annotate**": run("annotate", "cores", "--model", "m", "--engine", "local"),
-            "annotate on Ray": run("annotate", "again", "--model", "m", "--engine", "ray"),
         }
         found["eager loop"] = measure(sys.executable, "-m", "benchmarks.image_speed", folder)
         stored = sum(path.stat().st_size for path in Path(scratch, "lake/datasets/cores").rglob("*.*"))

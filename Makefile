@@ -7,7 +7,8 @@ demo: $(BIN)/lakeloc
 	$(BIN)/lakeloc demo
 
 test: .venv/dev-tools
-	$(BIN)/pytest
+	$(BIN)/pytest tests/unit tests/integration --numprocesses auto --dist loadfile
+	$(BIN)/pytest tests/system
 
 test-fast: .venv/dev-tools
 	$(BIN)/pytest tests/unit tests/integration -m "not public_data" --numprocesses auto --dist loadfile

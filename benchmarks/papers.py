@@ -10,10 +10,18 @@ from collections import defaultdict
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
 from benchmarks.images import HELD_OUT
+from lakeloc.images.model.settings import AS_PUBLISHED
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.spec import with_value
 
-SMALL_NETWORK = {"view_size": 256, "d_steps": 20, "p_steps": 60, "training_patches": 0}
+SMALL_NETWORK = {
+    "view_size": 256,
+    "d_steps": 20,
+    "p_steps": 60,
+    "training_patches": 0,
+    "stain_shift": 0.1,
+    **AS_PUBLISHED,
+}
 
 
 def sweep(lake, job, changes, columns):
@@ -47,7 +55,7 @@ def cells(lake):
     ingest("baron", "pancreas_baron_human")
     ingest("segerstolpe", "pancreas_segerstolpe_2000genes")
     ingest("xin", "pancreas_xin_980genes")
-    short = {"train.dataset": "mca", "train.settings.steps": 400, "seeds": [0, 1]}
+    short = {"train.dataset": "mca", "train.preset": "transformer", "train.settings.steps": 400, "seeds": [0, 1]}
     jobs = {
         "sweep-tissues": short | {"seeds": [0, 1, 2, 3, 4]},
         "sweep-external": short | {"train.dataset": "baron", "test_on": ["segerstolpe", "xin"]},

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.cells import calibration_error, for_peers, linear_values, macro_f1, predict, stored, study
+from benchmarks.cells import for_peers, linear_values, macro_f1, predict, stored, study
 from benchmarks.common import markdown, publish
 from benchmarks.training import trained
 from lakeloc.evaluation.splits import TEST, TRAIN
@@ -25,7 +25,7 @@ REFERENCES = (
 )  # fmt: skip
 SHIFTS = ("as they are", "a fifth of the depth", "another platform", "a panel of 1,500 genes")
 PUBLISHED = {
-    "default": {},
+    "as chosen": {},
     "log inputs": {"inputs": "log"},
     "no augmentation": dict.fromkeys(("ambient", "jitter", "thinning", "gene_drop", "panel_share"), 0),
 }
@@ -61,23 +61,21 @@ def main(arguments):
         lake = Lake.at(folder)
         datasets = {name: stored(lake, name) for name in REFERENCES}
         for title, settings in trials.items():
-            scores, errors, flagged = [], [], []
+            scores = []
             for name, dataset in datasets.items():
-                model, splits = trained(lake, dataset, settings=settings, test_fraction=0.3)
+                model, splits = trained(lake, dataset, preset="transformer", settings=settings, test_fraction=0.3)
                 if name not in queries:
                     queries[name] = [shifted(study(name)[splits == TEST], shift) for shift in SHIFTS]
                 for query in queries[name]:
                     truth, frame = query.obs["cell_type"].to_numpy(), predict(model, query)
                     scores.append(macro_f1(truth, frame["cell_type"]))
-                    errors.append(calibration_error(truth, frame))
-                    flagged.append(frame["is_unknown"].mean())
                     if not arguments and not rows:
                         peer.append(macro_f1(truth, logistic_regression(study(name)[splits == TRAIN], query)))
-            rows.append([title, *_means(scores), f"{np.mean(errors):.3f}", f"{np.mean(flagged):.3f}"])
+            rows.append([title, *_means(scores)])
             print(*rows[-1], flush=True)
     if not arguments:
-        rows.append(["logistic regression", *_means(peer), "", ""])
-        publish("selection", markdown(["macro-F1", *SHIFTS, "mean", "calibration error", "flagged unknown"], rows))
+        rows.append(["logistic regression", *_means(peer)])
+        publish("selection", markdown(["macro-F1", *SHIFTS, "mean"], rows))
 
 
 def _means(scores):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from scipy.cluster import hierarchy
 
-from benchmarks.cells import calibration_error, linear_values, macro_f1, predict, stored, study
+from benchmarks.cells import linear_values, macro_f1, predict, stored, study
 from benchmarks.common import markdown, publish
 from benchmarks.selection import REFERENCES, SHIFTS, shifted
 from benchmarks.training import trained
@@ -79,7 +79,7 @@ def pretrain(network, values, measured):
 def main():
     rows, queries = [], {}
     for title, (depth, together, pretrained) in TRIALS.items():
-        scores, errors = [], []
+        scores = []
         with tempfile.TemporaryDirectory() as folder:
             for name in REFERENCES:
                 with patch.object(Cells, "training_task", staticmethod(partial(AidedTask, name, together, pretrained))):
@@ -90,15 +90,14 @@ def main():
                 for query in queries[name]:
                     truth, frame = query.obs["cell_type"].to_numpy(), predict(model, query)
                     scores.append(macro_f1(truth, frame["cell_type"]))
-                    errors.append(calibration_error(truth, frame))
         by_reference = np.reshape(scores, (len(REFERENCES), -1)).mean(1)
         if not rows:
             alone = by_reference
         gain = by_reference - alone
         spread = f"{gain.mean():+.3f} ± {gain.std(ddof=1) / len(gain) ** 0.5:.3f}" if rows else ""
-        rows.append([title, f"{np.mean(scores):.3f}", spread, f"{np.mean(errors):.3f}"])
+        rows.append([title, f"{np.mean(scores):.3f}", spread])
         print(*rows[-1], np.round(by_reference, 3), flush=True)
-    publish("transformer", markdown(["", "macro-F1", "gain ± standard error", "calibration error"], rows))
+    publish("transformer", markdown(["", "macro-F1", "gain ± standard error"], rows))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,6 @@ train:
   dataset: hpa
   settings: {tissue_mask: false, suppress_overlap: false}
 vary:
-  settings.placement: [activation, random]
+  settings.placement: [stain, activation, random]
   settings.patches: [1, 4, 7, 10, 13, 16, 19]
 seeds: [0, 1, 2]

@@ -6,6 +6,7 @@ test_fraction: 0.2
 ingest:
   kind: ingest-images
   sources: [raw/hpa]
+  # To compare with cancers, add liver cancer, breast cancer, prostate cancer and urothelial cancer.
   tissues: [liver, breast, prostate, urinary bladder]
   intensity: [strong, moderate]
   quantity: [">75%"]

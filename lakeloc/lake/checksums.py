@@ -30,7 +30,7 @@ def read_checked(url: str, expected: int | None) -> bytes:
         content = storage.read(url)
     except FileNotFoundError:
         raise damaged(url, "missing") from None
-    if expected not in (None, checksum(content)):
+    if expected is not None and expected != checksum(content):
         raise damaged(url)
     return content
 

@@ -11,7 +11,7 @@ from contextlib import suppress
 from lakeloc import console
 from lakeloc.contracts import StorageError
 from lakeloc.lake import storage
-from lakeloc.lake.records import Record
+from lakeloc.lake.formats import Record
 from lakeloc.lake.root import SCRATCH, Lake
 
 PENDING = "work/commits"

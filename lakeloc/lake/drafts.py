@@ -6,7 +6,8 @@ from typing import Protocol, TypeVar
 
 from lakeloc.contracts import InputError, Map
 from lakeloc.lake import storage
-from lakeloc.lake.records import DatasetManifest, Record, with_defaults
+from lakeloc.lake.formats import Record, with_defaults
+from lakeloc.lake.records import DatasetManifest
 from lakeloc.lake.root import Lake
 
 

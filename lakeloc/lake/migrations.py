@@ -2,7 +2,7 @@
 
 from lakeloc import console
 from lakeloc.lake import parquet, storage
-from lakeloc.lake.records import Record, check_format
+from lakeloc.lake.formats import Record, check_format
 from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import FORMAT_KEY, Table, all_tables
 

@@ -15,7 +15,7 @@ from typing import TypeVar
 from lakeloc import console
 from lakeloc.contracts import InputError, StorageError, WrongAddress
 from lakeloc.lake import storage
-from lakeloc.lake.records import Record
+from lakeloc.lake.formats import Record
 
 SCRATCH = "work/scratch"
 CREATED_ONCE = "seen/created-once"

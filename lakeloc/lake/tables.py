@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from lakeloc.lake import commits, parquet
 from lakeloc.lake.commits import Commit
-from lakeloc.lake.records import Footer, check_format
+from lakeloc.lake.formats import check_format
+from lakeloc.lake.records import Footer
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow
 from lakeloc.lake.schemas import COMPARISONS, FORMAT_KEY, result_tables

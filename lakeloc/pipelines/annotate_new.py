@@ -12,8 +12,8 @@ from lakeloc.contracts import Damaged, InputError, LakelocError, MissingExtra, S
 from lakeloc.families import families, family
 from lakeloc.lake import storage
 from lakeloc.lake.drafts import stamps
+from lakeloc.lake.formats import Record
 from lakeloc.lake.models import StoredModel
-from lakeloc.lake.records import Record
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow, digest
 from lakeloc.pipelines.annotate import annotate, chosen_model

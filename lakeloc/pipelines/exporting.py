@@ -8,7 +8,7 @@ from lakeloc.families import family
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import stamps
-from lakeloc.lake.records import Record
+from lakeloc.lake.formats import Record
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow, digest
 from lakeloc.pipelines.inputs import ingest_of, on_each_input

@@ -16,7 +16,7 @@ from lakeloc.evaluation.splits import TEST
 from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import require_files, stamps
-from lakeloc.lake.records import Record
+from lakeloc.lake.formats import Record
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow, digest
 from lakeloc.lake.schemas import result_tables

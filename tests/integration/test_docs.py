@@ -1,10 +1,13 @@
 """The manual's commands and recipes, run as they are printed."""
 
+import shlex
 import shutil
 from collections import Counter
 from pathlib import Path
 
 import anndata
+import numpy as np
+import pandas as pd
 import pytest
 
 from lakeloc.cells.model.settings import CellSettings
@@ -65,6 +68,53 @@ def test_the_sql_recipe_for_images_ranks_the_protein_that_moves_first(cli, synth
     cli("annotate", tmp_path / "m.csv", "--model", model, "--group-by", "protein,antibody,condition")
     moves, stays = cli.sql(blocks("docs/images.md", "sql")[0])
     assert (moves["protein"], moves["antibody"]) == ("moves", "A1") and moves["shift"] > 0.5 > 2 * abs(stays["shift"])
+
+
+def typed(cli, block):
+    return [cli(*shlex.split(line)[1:]) for line in block.splitlines()]
+
+
+def test_the_way_from_a_sample_sheet_to_the_figure(cli, baron, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("samples.csv").write_text(blocks("docs/compare.md", "csv")[0])
+    for number in range(6):
+        own = baron[number::6]
+        own[(own.obs["cell_type"] != "beta") | (number < 3) | (np.arange(len(own)) % 3 == 0)].copy().write_h5ad(
+            f"s{number + 1}.h5ad"
+        )
+    _, compared, _ = typed(cli, blocks("docs/compare.md", "sh")[0])
+    first = cli.table("comparisons").iloc[0]
+    assert (
+        first["label"] == "type B pancreatic cell" in compared.out and first["effect_high"] < 0 and first["fdr"] < 0.01
+    )
+    assert 'id="comparison-points"' in Path("differences.html").read_text()
+    assert {"condition", "age"} <= set(anndata.read_h5ad("sums.h5ad").obs)
+
+
+def test_the_loop_of_a_growing_study_teaches_the_model_a_missing_type(cli, data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copyfile(data / "cells/pbmc_10x_3k.h5ad", "pbmc3k.h5ad")
+    zheng = anndata.read_h5ad(data / "cells/pbmc_zheng_sorted.h5ad")
+    truth, zheng.obs = zheng.obs["cell_type"], zheng.obs[[]].assign(leiden=zheng.obs["cell_type"].cat.codes.astype(str))
+    for number in range(4):
+        zheng[number::8].copy().write_h5ad(f"s{number + 1}.h5ad")
+    check, correct, grow, hand_over = blocks("docs/living-study.md", "sh")
+    typed(cli, check)
+    sheet, stem_cells = pd.read_csv("review.csv"), list(truth.cat.categories).index("CD34+ progenitor")
+    assert set(sheet["leiden"][:3]) == {stem_cells}
+    sheet.assign(new_label=np.where(sheet["leiden"] == stem_cells, "CD34+ progenitor", "")).to_csv(
+        "review.csv", index=False
+    )
+    typed(cli, correct)
+    assert all("rows keep the calls" in said.err for said in typed(cli, grow)[1::2])
+    *_, shown, methods = typed(cli, hand_over)
+    obs = anndata.read_h5ad("study.h5ad").obs
+    new = obs[obs["sample"] == "s4"]
+    assert (
+        set(obs["sample"]) == {"s1", "s3", "s4"}
+        and (new["lakeloc_cell_type"].astype(str) == truth[new.index].astype(str)).mean() > 0.95
+    )
+    assert "pbmc3k.h5ad; labels in cell_type; SHA-256" in shown.out and "Cell Ontology" in methods.out
 
 
 def test_job_files_in_the_manual_are_valid():

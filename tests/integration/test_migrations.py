@@ -13,7 +13,7 @@ import pytest
 
 from lakeloc.families import family
 from lakeloc.lake import migrations
-from lakeloc.lake.records import Record
+from lakeloc.lake.formats import Record
 from lakeloc.lake.schemas import TEXT
 from lakeloc.results.predictions import Predictions
 from tests.support import Cli

@@ -13,7 +13,8 @@ from lakeloc.cells.store.type_tree import TypeTree
 from lakeloc.contracts import short_list
 from lakeloc.lake.checksums import checksum
 from lakeloc.lake.datasets import match_column
-from lakeloc.lake.records import DatasetManifest, Fields, ModelCard, Part, Source
+from lakeloc.lake.formats import Fields
+from lakeloc.lake.records import DatasetManifest, ModelCard, Part, Source
 from lakeloc.lake.schemas import FLAG, NUMBER_MAP, REAL, TEXT, TEXT_MAP, TEXTS, WHOLE, result_table
 from lakeloc.lake.storage import basename
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP

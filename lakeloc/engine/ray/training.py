@@ -22,7 +22,7 @@ from lakeloc.engine.loop import Report, TrainingRun, run_worker
 from lakeloc.engine.ray import session
 from lakeloc.engine.ray.streaming import map_ranges
 from lakeloc.lake import storage
-from lakeloc.lake.records import Record
+from lakeloc.lake.formats import Record
 
 READ_TASKS_PER_WORKER = 2
 RESTARTS = 3

@@ -82,6 +82,11 @@ class Design:
 
 def _terms(values: pd.Series, may_be_numbers: bool) -> np.ndarray:
     numbers = pd.to_numeric(values, errors="coerce")
+    if may_be_numbers and len(odd := values[numbers.isna()]):
+        with_points = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
+        if with_points.notna().all() or with_points.nunique() > MOST_CODES:  # as names, each would be a term
+            remedy = "Write each as a number with a decimal point, or leave those samples out with --where."
+            raise InputError(f"{values.name} holds numbers, and also {odd.iloc[0]!r}. {remedy}")
     if may_be_numbers and np.isfinite(numbers).all() and (numbers.nunique() > MOST_CODES or (numbers % 1).any()):
         return ((numbers - numbers.mean()) / (numbers.std() or 1)).to_numpy()[:, None]
     return pd.get_dummies(values).to_numpy(float)

@@ -151,7 +151,8 @@ def test_a_reviewed_sheet_corrects_clusters_and_trains_with_the_reference(study,
     assert len(rows) == 10 and rows["lakeloc_certainty"].is_monotonic_increasing
     assert all("SST" in genes.split() for genes in rows.query("lakeloc_type == 'delta'")["lakeloc_markers"])
     assert "Fill in new_label" in study.refuses("relabel", "study", "--labels", sheet)
-    rows.assign(new_label=np.where(rows["lakeloc_type"] == "gamma", "PP cell", None)).to_excel(
+    rows["new_label"] = np.where(rows["lakeloc_type"] == "gamma", "PP cell", None)
+    rows.rename(columns=lambda name: name.replace("_", " ").title()).to_excel(
         filled := tmp_path / "r.xlsx", index=False
     )
     matrices = [path for path in study.lake.files("datasets") if ".zarr" in path]
@@ -160,6 +161,8 @@ def test_a_reviewed_sheet_corrects_clusters_and_trains_with_the_reference(study,
     dataset = Dataset.open(study.lake, "study")
     assert column(dataset, LABEL) == ["PP cell" if truth == "gamma" else None for truth in column(dataset, "truth")]
     assert [path for path in study.lake.files("datasets") if ".zarr" in path] == matrices
+    assert "Lakeloc Markers" not in dataset.manifest.columns
+    assert "Lakeloc Markers" not in dataset.manifest.columns
     islets[islets.obs["cell_type"] != "gamma"].copy().write_h5ad(tmp_path / "reference.h5ad")
     study("train", tmp_path / "reference.h5ad", "study", "--model=better", "--preset=tiny")
     assert "PP cell" in lakeloc.load_model("better", lake=study.root).labels and study.metric("macro_f1", "test") > 0.9

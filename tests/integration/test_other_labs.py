@@ -93,7 +93,7 @@ def test_an_enlarged_core_is_brought_to_the_models_scale_and_an_unknown_scale_is
     (core := drawn(["Vesicles"], 384, 3)).save(tmp_path / "a.png")
     for name in "bc":
         core.resize((1152, 1152), Image.Resampling.LANCZOS).save(tmp_path / f"{name}.png")
-    (tmp_path / "m.csv").write_text("path;MPP\na.png;0,5\nb.png;0.1667 µm\nc.png;\n")
+    (tmp_path / "m.csv").write_text("path;MPP\na.png;0,5\nb.png;1.667E-01 µm\nc.png;\n")
     assert "the scale of 1 images is not known" in cli("annotate", tmp_path / "m.csv", "--model=trial").err
     own, scaled, unscaled = cli.table("image_predictions", dataset="m").itertuples()
     assert scaled.scores == pytest.approx(own.scores, abs=0.05)

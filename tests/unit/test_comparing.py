@@ -125,6 +125,8 @@ def test_the_protein_that_moves_comes_first_and_a_stronger_stain_is_named():
         ({"condition": list("aaaaaaab")}, {}, "condition=b has only one donor"),
         ({"donor": list("12341234")}, {}, "The donor 1 is in several conditions"),
         ({"batch": list("xxxxyyyy")}, {"covariates": ["batch"]}, "batch equals condition"),
+        ({"bmi": ["24,5", *"3" * 6, "31"]}, {"covariates": ["bmi"]}, "bmi holds numbers, and also '24,5'"),
+        ({"age": ["n.d.", *"2345678"]}, {"covariates": ["age"]}, "age holds numbers, and also 'n.d.'"),
         ({}, {"paired_by": "donor"}, "Pairing needs a donor that is in several conditions"),
         ({"condition": list("aaaaaaaa")}, {}, "only one value"),
         ({}, {"reference": "well"}, "Give --reference one of: healthy, ill"),

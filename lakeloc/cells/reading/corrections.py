@@ -12,7 +12,7 @@ from lakeloc.cells.reading.tally import Tally, with_tallies
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CELL_ID, ONTOLOGY_ID, SAMPLE_COLUMNS, CellManifest
 from lakeloc.contracts import InputError, short_list
-from lakeloc.lake.datasets import LABEL, Dataset, match_column, require_column
+from lakeloc.lake.datasets import LABEL, Dataset, column_key, match_column, require_column
 from lakeloc.lake.storage import basename
 from lakeloc.results.spreadsheet import FORMULA_STARTS
 from lakeloc.spec import Relabel
@@ -27,7 +27,7 @@ CORRECTED = "corrected_label"
 class Corrections:
     def __init__(self, dataset: Dataset[CellManifest], spec: Relabel, url: str) -> None:
         self.dataset, self.sheet = dataset, read_sheet(url, expect=spec.label_column or next(iter(spec.by), None))
-        columns = [name for name in self.sheet.rows if not name.startswith("lakeloc_")]
+        columns = [name for name in self.sheet.rows if not column_key(name).startswith("lakeloc")]
         if spec.label_column:
             self.label: str | None = require_column(spec.label_column, columns, url, "--label-column")
         else:

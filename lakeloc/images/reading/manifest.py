@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from lakeloc.contracts import InputError
 from lakeloc.lake import storage
 from lakeloc.tabular.sheets import read_sheet, tidy
+from lakeloc.tabular.text import NUMBER
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".svs", ".ndpi", ".mrxs")
 HEAD_BYTES = 4096
@@ -36,10 +37,10 @@ def split_locations(text: str | None) -> tuple[str, ...]:
 
 
 def _mpp(text: str | None, where: str) -> float | None:
-    number = re.fullmatch(r"(\d*[.,]?\d+) ?([µμu]m(/\w+)?)?", text or "")
-    if text and not (number and 0 < float(number[1].replace(",", ".")) <= 100):
+    number = re.fullmatch(rf"({NUMBER}) ?([µμu]m(/\w+)?)?", (text or "").replace(",", "."))
+    if text and not (number and 0 < float(number[1]) <= 100):
         raise InputError(f"{where}: mpp is {text!r}. Give the microns a pixel, such as 0.5, or leave it empty.")
-    return float(number[1].replace(",", ".")) if number else None
+    return float(number[1]) if number else None
 
 
 def read_manifest(url: str) -> list[Entry]:

@@ -1,5 +1,6 @@
 """Users' files become a version of a dataset: one version for one set of inputs."""
 
+import hashlib
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -13,7 +14,6 @@ from lakeloc.families import family
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import Draft, Ingestion, stamps
-from lakeloc.lake.models import sha256
 from lakeloc.lake.records import DatasetManifest
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow, fingerprints
@@ -70,7 +70,12 @@ def _checksums(inputs: list[storage.File], manifest: DatasetManifest) -> dict[st
     named = set(manifest.sources)
     files = [file for file in inputs if file.modified and file.url in named]  # data in memory has no time
     small = files if sum(file.size for file in files) <= MOST_BYTES_HASHED else []
-    return {file.url: f"SHA-256 {sha256(storage.read(file.url))}" for file in small}
+    return {file.url: f"SHA-256 {_sha256(file.url)}" for file in small}
+
+
+def _sha256(url: str) -> str:
+    with storage.filesystem(url).open(url) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _base(lake: Lake, spec: Ingest) -> Dataset[Any] | None:

@@ -11,7 +11,7 @@ def test_ten_times_the_cells_take_about_the_same_memory(cli, islets, tmp_path):
         path = tmp_path / f"{len(peaks)}.h5ad"
         anndata.concat([islets[:1000]] * repeats, index_unique="-").write_h5ad(path)
         tracemalloc.start()
-        cli.ingest(path, "--set", "part_cells=1000")
+        cli.ingest(path, "--set", "part_cells=1000", "--set", "workers=1")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 1.5 * peaks[1]

@@ -1,7 +1,6 @@
 """Whole slides and tissue microarrays. Only a small picture of the slide, and a region or two, is ever in memory."""
 
 import math
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -31,8 +30,12 @@ def is_slide(url: str) -> bool:
         return url.lower().endswith(ALWAYS_SLIDES)
     import tifffile
 
-    of_damage = ValueError, IndexError, KeyError, struct.error
-    with suppress(*of_damage), storage.filesystem(url).open(url) as file, tifffile.TiffFile(file) as tiff:
+    with (
+        suppress(InputError),
+        errors_naming(url),
+        storage.filesystem(url).open(url) as file,
+        tifffile.TiffFile(file) as tiff,
+    ):
         page = tiff.pages.first
         is_large = max(page.imagewidth, page.imagelength) > WIDEST_IMAGE and len(tiff.series[0].levels) > 1
         return page.is_tiled and (is_large or page.imagewidth * page.imagelength > decoding.MOST_PIXELS)

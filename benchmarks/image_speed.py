@@ -50,6 +50,7 @@ def main():
         found = {
             "ingest": run("ingest", "images", folder, "--name", "cores", "--engine", "local"),
             "**annotate**": run("annotate", "cores", "--model", "m", "--engine", "local"),
+            "**annotate with int8**": run("annotate", "cores", "--model", "m", "--engine", "local", "--set=int8=true"),
         }
         found["eager loop"] = measure(sys.executable, "-m", "benchmarks.image_speed", folder)
         stored = sum(path.stat().st_size for path in Path(scratch, "lake/datasets/cores").rglob("*.*"))
@@ -58,10 +59,10 @@ def main():
         [f"{N_CORES} cores", "seconds", "peak GB"],
         [[name, f"{each.seconds:.1f}", f"{each.gigabytes:.2f}"] for name, each in found.items()],
     )
-    gain = found["eager loop"].seconds / found["**annotate**"].seconds
+    gain, int8 = (found["eager loop"].seconds / found[f"**annotate{how}**"].seconds for how in ("", " with int8"))
     publish(
         "image-speed",
-        f"{table}\n\nThe job is {gain:.1f} times as fast as the loop, on {hardware()}. "
+        f"{table}\n\nThe job is {gain:.1f} times as fast as the loop, and {int8:.1f} times with int8, on {hardware()}. "
         f"The tiles take {times:.2f} times the JPEGs' bytes.",
     )
 

@@ -124,6 +124,7 @@ class AnnotateOptions(Strict):
     unknown_below: float | None = Field(default=None, ge=0, le=1)
     min_genes: Positive = 50
     batch_size: Positive | None = None
+    int8: bool = False
 
 
 class Annotate(OnDataset, AnnotateOptions):

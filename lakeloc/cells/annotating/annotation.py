@@ -44,6 +44,8 @@ class CellAnnotation(Annotation):
     ) -> None:
         if spec.group_by:
             raise InputError(f"--group-by groups images into proteins, and {dataset} holds cells. Try --vote-by.")
+        if spec.int8:
+            raise InputError(f"int8 is for images, and {dataset} holds cells. Leave it out.")
         lake, manifest, width = dataset.lake, dataset.manifest, len(model.card.genes)
         self.dataset, self.model, self.ranges = dataset, model, packs(rows_by_part(manifest.parts, splits))
         self.label_map = read_map(lake.resolve(spec.label_map)) if spec.label_map else {}

@@ -1,7 +1,7 @@
 """Annotating a stored dataset of images: what the workers read, and the tables that their parts add up to."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -14,7 +14,7 @@ from lakeloc.contracts import Annotation, InputError, Summary, short_list
 from lakeloc.evaluation.splits import NAMES
 from lakeloc.images.annotating.calls import BRANCHES, named
 from lakeloc.images.annotating.scoring import Group, Scorer, Slide
-from lakeloc.images.store.parts import in_batches, stored_images
+from lakeloc.images.store.parts import StoredImage, in_batches, stored_images
 from lakeloc.images.store.records import (
     BOX,
     IMAGE_ID,
@@ -36,6 +36,7 @@ from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import as_map
 
 OWN_COLUMNS = (IMAGE_ID, "protein", "tissue")
+EXAMPLES_FOR_INT8 = 16
 
 
 def _read(lake: Lake, meta_columns: list[str], own: PartRows[ImagePart]) -> pa.Table:
@@ -53,10 +54,19 @@ def _read(lake: Lake, meta_columns: list[str], own: PartRows[ImagePart]) -> pa.T
     })  # fmt: skip
 
 
-def _load(model: StoredModel[ImageCard], spec: Annotate, device: str) -> Callable[[pa.Table], pa.Table]:
+def _spread(items: Sequence[Any]) -> list[Any]:
+    return [items[n] for n in np.linspace(0, len(items) - 1, min(len(items), EXAMPLES_FOR_INT8)).astype(int)]
+
+
+def _load(
+    model: StoredModel[ImageCard], spec: Annotate, examples: list[StoredImage], device: str
+) -> Callable[[pa.Table], pa.Table]:
     from lakeloc.images.annotating.predictor import ImagePredictor  # a driver on Ray never needs torch
 
-    return ImagePredictor(model, spec.unknown_below, spec.batch_size, device)
+    predictor = ImagePredictor(model, spec.unknown_below, spec.batch_size, device)
+    if examples and device == "cpu":
+        predictor.use_int8([image.load() for image in examples])
+    return predictor
 
 
 def scale_warnings(model: StoredModel[ImageCard], dataset: Dataset[ImageManifest]) -> list[str]:
@@ -87,7 +97,10 @@ class ImageAnnotation(Annotation):
         grouping = (dataset.column(name, "--group-by") for name in spec.group_by)
         self.group_by = [name for name in dict.fromkeys(grouping) if name != "protein"]
         self.read = partial(_read, dataset.lake, [name for name in dataset.manifest.columns if name not in OWN_COLUMNS])
-        self.load, self.facts, self.warnings = partial(_load, model, spec), RunFacts(), scale_warnings(model, dataset)
+        sampled = _spread(self.ranges) if spec.int8 else []
+        examples = _spread([image for own in sampled for image in stored_images(dataset.lake, own)])
+        self.load = partial(_load, model, spec, examples)
+        self.facts, self.warnings = RunFacts(), scale_warnings(model, dataset)
         self.tally = methodcaller(
             "select",
             [

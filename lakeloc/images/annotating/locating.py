@@ -1,6 +1,6 @@
 """The two branches at work on some images: where D sends P, and what both then say."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,12 +30,16 @@ class Finding:
 class Locator:
     def __init__(self, d: Branch, p: Branch, batch_size: int | None = None) -> None:
         self.d, self.p, self.settings, self.batch_size = d, p, d.settings, batch_size
+        self.p_logits: Callable[[np.ndarray], torch.Tensor] = self._exact_logits
 
     def _run(self, branch: Branch, pixels: np.ndarray) -> list[BranchOutput]:
         device = branch.mean.device
         size = self.batch_size or max(1, PIXELS_AT_ONCE[device.type] // pixels[0, ..., 0].size)
         arrays = ({"pixels": pixels[start : start + size]} for start in range(0, len(pixels), size))
         return [branch(batch["pixels"]) for batch in on_device(arrays, device)]
+
+    def _exact_logits(self, patches: np.ndarray) -> torch.Tensor:
+        return torch.cat([each.logits for each in self._run(self.p, patches)]).cpu()
 
     @torch.no_grad()
     def look(self, views: np.ndarray) -> tuple[list[np.ndarray], torch.Tensor]:
@@ -51,5 +55,5 @@ class Locator:
         seen = zip(images, maps, views, strict=True)
         placed = [place_patches(heat, view, *image.size, self.settings) for image, heat, view in seen]
         pixels = np.array([[image.patch(*at[:3]) for at in own] for image, own in zip(images, placed, strict=True)])
-        p_logits = torch.cat([each.logits for each in self._run(self.p, pixels.reshape(-1, *pixels.shape[2:]))]).cpu()
+        p_logits = self.p_logits(pixels.reshape(-1, *pixels.shape[2:]))
         return list(map(Finding, placed, pixels, d_logits, p_logits.unflatten(0, (len(images), -1))))

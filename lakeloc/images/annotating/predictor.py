@@ -1,14 +1,17 @@
 """A trained DeePSLoc at work, in a job and in a notebook alike."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import torch
 
 from lakeloc.devices import accelerate
 from lakeloc.images.annotating import refusing
 from lakeloc.images.annotating.calls import BRANCHES, named
+from lakeloc.images.annotating.int8 import Int8Logits
 from lakeloc.images.annotating.locating import Finding, Locator
 from lakeloc.images.annotating.patches import Patch
 from lakeloc.images.model.network import DeePSLoc
@@ -20,7 +23,7 @@ from lakeloc.lake.schemas import REAL
 
 CALLS = ["locations", "scores", "stained_fraction", "is_unknown", "patches", "unknown_reason"]
 COLUMNS = pa.schema([*map(PREDICTIONS.schema.field, CALLS), *((branch, pa.list_(REAL)) for branch in BRANCHES)])
-PATCHES_JUDGED = 3
+PATCHES_JUDGED, PATCHES_FOR_RANGES = 3, 2
 
 
 class ImagePredictor:
@@ -34,6 +37,13 @@ class ImagePredictor:
         network.p.fuse()
         accelerate(network.eval(), torch.device(device))
         self.locator = Locator(network.d, network.p, batch_size)
+
+    def use_int8(self, examples: Sequence[EncodedImage]) -> None:
+        """The examples should be like the images to come."""
+        few = Locator(self.locator.d, self.locator.p)
+        few.settings = replace(self.settings, patches=PATCHES_FOR_RANGES)
+        findings = few.find([StandardImage.of(record.open(), self.settings) for record in examples])
+        self.locator.p_logits = Int8Logits(self.locator.p, np.concatenate([found.pixels for found in findings]))
 
     def _call(self, image: StandardImage, found: Finding) -> dict[str, Any]:
         if refusing.sharpness(found.pixels[:PATCHES_JUDGED]) < refusing.LEAST_SHARPNESS * min(1, 1 / image.scale):

@@ -75,10 +75,15 @@ class Branch(nn.Module):
         self.backbone.train(mode and not self.settings.frozen_norms)
         return self
 
-    def forward(self, pixels: Tensor) -> BranchOutput:
+    def scaled(self, pixels: Tensor) -> Tensor:
         """From bytes, as images × height × width × 3."""
-        x = (pixels.permute(0, 3, 1, 2) - self.mean) / self.spread
-        with mixed_precision(x.device, wanted=self.settings.bf16):
+        return (pixels.permute(0, 3, 1, 2) - self.mean) / self.spread
+
+    def forward(self, pixels: Tensor) -> BranchOutput:
+        return self.of_scaled(self.scaled(pixels), bf16=self.settings.bf16)
+
+    def of_scaled(self, x: Tensor, *, bf16: bool = False) -> BranchOutput:
+        with mixed_precision(x.device, wanted=bf16):
             features = self.backbone(x)[-1]
             features = features.permute(0, 3, 1, 2) if self.channels_last else features
             embedding = self.pyramid(features).float().mean((2, 3))

@@ -62,9 +62,12 @@ class PartRows(Generic[P]):
 def rows_by_part(parts: Sequence[P], codes: np.ndarray) -> list[PartRows[P]]:
     """`codes` has a number for each row of the dataset, which is -1 if the row is not chosen."""
     chosen, start = [], 0
+    every_row = np.arange(max((part.n_rows for part in parts), default=0), dtype=np.int32)
     for part in parts:
         own = codes[start : start + part.n_rows]
-        if len(rows := np.flatnonzero(own >= 0).astype(np.int32)):
+        if part.n_rows and own.min() >= 0:  # views, so that whole parts take no memory for each row
+            chosen.append(PartRows(part, start, every_row[: part.n_rows], own))
+        elif len(rows := np.flatnonzero(own >= 0).astype(np.int32)):
             chosen.append(PartRows(part, start, rows, own[rows]))
         start += part.n_rows
     return chosen

@@ -75,9 +75,9 @@ def comparisons(folder):
     yield "a million cells on two Ray nodes of one core, against one", *(Measured(each, 0) for each in seconds)
 
     added = together(run("ingest", "cells", last, "--name=million", "--append"), run("annotate", "million", MODEL))
-    afresh = run("annotate", folder / "samples", MODEL)
+    afresh = together(run("ingest", "cells", *twenty, last, "--name=afresh"), run("annotate", "afresh", MODEL))
     for one, other in zip(
-        *(Predictions.open(lake, name, "human-pancreas").batches() for name in ("million", "samples")), strict=True
+        *(Predictions.open(lake, name, "human-pancreas").batches() for name in ("million", "afresh")), strict=True
     ):
         assert one.drop_columns(["run", "dataset_version"]).equals(other.drop_columns(["run", "dataset_version"]))
     yield f"appending a sample of {SAMPLE:,} cells to twenty and annotating, against starting over", added, afresh

@@ -5,6 +5,7 @@ python -m benchmarks.backbones
 
 import re
 import tempfile
+import time
 from pathlib import Path
 
 import torch
@@ -12,7 +13,9 @@ from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file, save_file
 
 from benchmarks.common import markdown, publish
-from benchmarks.images import inner_trials
+from benchmarks.images import HELD_OUT, accuracy, ingest, manifest, records
+from benchmarks.training import trained
+from lakeloc.lake.root import Lake
 
 SHORT = {"d_steps": 10, "p_steps": 60}
 FROZEN = {"frozen_share": 1, "frozen_norms": True}
@@ -36,6 +39,18 @@ def dinov2_for_timm(path):
     return str(path)
 
 
+def inner_trials(lake, trials):
+    """Trains on one of the three remaining tissues. Yields P's accuracy on the other two, and the CPU seconds."""
+    cores = manifest().query(f"tissue not in {HELD_OUT}")
+    ingest(lake, "inner", cores[cores["tissue"] == "Uterus"])
+    images = records(held := cores[cores["tissue"] != "Uterus"])
+    for settings in trials:
+        started = time.process_time()
+        model, _ = trained(Lake.at(lake), "inner", settings=settings, test_fraction=0, validation_fraction=0)
+        training, started = time.process_time() - started, time.process_time()
+        yield accuracy(model, images, held["locations"])["p"], training, (time.process_time() - started) / len(held)
+
+
 def main(folder):
     dinov2 = {"backbone": "vit_small_patch14_dinov2.lvd142m", "weights": dinov2_for_timm(folder / "dinov2.safetensors")}
     backbones = {
@@ -49,10 +64,8 @@ def main(folder):
         for how, more in (("frozen", FROZEN), ("tuned", {}))
     }
     rows = []
-    for title, (_, plain, _, training, each) in zip(
-        trials, inner_trials(folder / "lake", trials.values(), shifted=False), strict=True
-    ):
-        rows.append([*title, f"{plain['p']:.2f}", f"{training:.0f}", f"{each:.2f}"])
+    for title, (score, training, each) in zip(trials, inner_trials(folder / "lake", trials.values()), strict=True):
+        rows.append([*title, f"{score:.2f}", f"{training:.0f}", f"{each:.2f}"])
         print(*rows[-1], flush=True)
     publish("backbones", markdown(["", "", "accuracy of P", "CPU seconds to train", "for an image"], rows))
 

@@ -2,7 +2,6 @@
 
 python -m benchmarks.images real [FOLDER]    # the first model is exported there, for benchmarks.slides
 python -m benchmarks.images synthetic
-python -m benchmarks.images select [KEY=VALUE,...]...    # the held-out tissues stay unread
 """
 
 import sys
@@ -26,7 +25,6 @@ from sklearn.preprocessing import StandardScaler
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
 from benchmarks.other_labs import changed, rescanned, restained
-from benchmarks.training import trained
 from lakeloc.images.annotating.calls import BRANCHES
 from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.reading.fetching import fetch
@@ -174,28 +172,6 @@ def synthetic(lake):
     publish("synthetic", markdown(["subset accuracy, synthetic", "D", "P", "D+P"], rows))
 
 
-def inner_trials(lake, trials, shifted=True):
-    """Trains on one of the three remaining tissues, and yields each model with its scores on the other two."""
-    cores = manifest()
-    cores = cores[~cores["tissue"].isin(HELD_OUT)]
-    ingest(lake, "inner", cores[cores["tissue"] == "Uterus"])
-    held = cores[cores["tissue"] != "Uterus"]
-    images = [records(held), *([records(changed(held, restained, lake.parent))] if shifted else [])]
-    for settings in trials:
-        started = time.process_time()
-        model, _ = trained(Lake.at(lake), "inner", settings=settings, test_fraction=0, validation_fraction=0)
-        cost, started = time.process_time() - started, time.process_time()
-        found = [accuracy(model, each, held["locations"]) for each in images]
-        yield model, found[0], found[-1], cost, (time.process_time() - started) / len(held) / len(images)
-
-
-def select(lake, *trials):
-    for model, *found in inner_trials(
-        lake, [dict(pair.split("=") for pair in text.split(",") if pair) for text in trials or [""]]
-    ):
-        print(model.card.settings, *found, sep="\n", flush=True)
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        {"real": real, "synthetic": synthetic, "select": select}[sys.argv[1]](Path(folder, "lake"), *sys.argv[2:])
+        {"real": real, "synthetic": synthetic}[sys.argv[1]](Path(folder, "lake"), *sys.argv[2:])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from lakeloc.images.annotating.locating import Finding
 from lakeloc.images.model.network import Branch, branch_scores
 from lakeloc.images.model.objective import MARGINS, BranchObjective, PairMaker, contrastive_losses, pair_masks
 from lakeloc.images.model.settings import PRESETS, ImageSettings
@@ -69,6 +70,13 @@ def test_every_anchor_is_drawn_with_a_positive_and_a_negative():
 def test_fusion_averages_logits_for_each_patch_and_then_probabilities():
     scores = branch_scores(torch.tensor([[2.0]]), torch.tensor([[[0.0], [-6.0]]]), True)
     assert scores["d+p"].item() == pytest.approx(torch.tensor([1.0, -2.0]).sigmoid().mean())
+
+
+def test_d_weight_sets_branch_ds_share_of_the_answer():
+    found = Finding([], np.zeros(0), torch.tensor([4.0]), torch.tensor([[-4.0]]))
+    for preset, logit in (("default", -2.0), ("paper", 0.0)):
+        scores = found.scores(replace(ImageSettings(**PRESETS[preset]), multi_label=True), temperature=1)
+        assert scores["d+p"].item() == pytest.approx(torch.tensor(logit).sigmoid())
 
 
 def test_the_paper_preset_has_the_papers_shape_and_fusing_changes_nothing():

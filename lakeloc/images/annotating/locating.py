@@ -9,6 +9,7 @@ import torch
 from lakeloc.devices import on_device
 from lakeloc.images.annotating.patches import Patch, guiding_map, place_patches
 from lakeloc.images.model.network import Branch, BranchOutput, branch_scores
+from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.standard import StandardImage
 
 PIXELS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}  # on a CPU, larger batches fall out of its cache
@@ -22,8 +23,9 @@ class Finding:
     d_logits: torch.Tensor
     p_logits: torch.Tensor
 
-    def scores(self, multi_label: bool, temperature: float) -> dict[str, np.ndarray]:
-        found = branch_scores(self.d_logits[None] / temperature, self.p_logits[None] / temperature, multi_label)
+    def scores(self, settings: ImageSettings, temperature: float) -> dict[str, np.ndarray]:
+        d, p = self.d_logits[None] / temperature, self.p_logits[None] / temperature
+        found = branch_scores(d, p, bool(settings.multi_label), settings.d_weight)
         return {name: each[0].numpy() for name, each in found.items()}
 
 

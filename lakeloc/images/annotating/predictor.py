@@ -49,7 +49,7 @@ class ImagePredictor:
         if refusing.sharpness(found.pixels[:PATCHES_JUDGED]) < refusing.LEAST_SHARPNESS * min(1, 1 / image.scale):
             return {"unknown_reason": refusing.BLURRED}
         multi_label = bool(self.settings.multi_label)
-        scores = found.scores(multi_label, self.card.temperature)
+        scores = found.scores(self.settings, self.card.temperature)
         return {
             **named(scores["d+p"], self.card.labels, multi_label),
             **{name: each.tolist() for name, each in scores.items()},

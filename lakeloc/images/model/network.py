@@ -108,11 +108,11 @@ class DeePSLoc(nn.Module):
         self.d, self.p = Branch(n_labels, settings), Branch(n_labels, settings)
 
 
-def branch_scores(d_logits: Tensor, p_logits: Tensor, multi_label: bool) -> dict[str, Tensor]:
+def branch_scores(d_logits: Tensor, p_logits: Tensor, multi_label: bool, d_weight: float = 0.5) -> dict[str, Tensor]:
     """From logits of images × labels and of images × patches × labels."""
 
     def probabilities(logits: Tensor) -> Tensor:
         return logits.sigmoid() if multi_label else logits.softmax(-1)
 
-    fused = (d_logits[:, None] + p_logits) / 2
+    fused = d_weight * d_logits[:, None] + (1 - d_weight) * p_logits
     return {"d": probabilities(d_logits), "p": probabilities(p_logits).mean(1), "d+p": probabilities(fused).mean(1)}

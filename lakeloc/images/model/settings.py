@@ -28,6 +28,8 @@ class ImageSettings:
     placement: Literal["stain", "activation", "random"] = "stain"
     tissue_mask: bool = True
     suppress_overlap: bool = True
+    d_weight: float = 0.25
+    """Branch D's share of the final answer."""
 
     training_patches: int = 64
     """How many places training draws its patches from; 0 for the same as `patches`."""
@@ -53,15 +55,15 @@ class ImageSettings:
     def __post_init__(self) -> None:
         if negative := [name for name, value in vars(self).items() if isinstance(value, int | float) and value < 0]:
             raise ValueError(f"{negative[0]} must not be negative")
-        if max(self.beta, self.frozen_share, self.view_share) > 1 or not self.view_share:
-            raise ValueError("beta, frozen_share and view_share are fractions, up to 1")
+        if max(self.beta, self.d_weight, self.frozen_share, self.view_share) > 1 or not self.view_share:
+            raise ValueError("beta, d_weight, frozen_share and view_share are fractions, up to 1")
         if not 32 <= self.training_patch_size <= self.patch_size <= 256 or self.view_size < 32:
             raise ValueError("32 ≤ training_patch_size ≤ patch_size ≤ 256 and 32 ≤ view_size must hold")
         if self.batch_size < 4 or not self.patches or not self.channels:
             raise ValueError("batch_size must be 4 or more, to hold two pairs, and patches and channels 1 or more")
 
 
-AS_PUBLISHED = {"normalise_stain": False, "placement": "activation", "zoom": 0}
+AS_PUBLISHED = {"normalise_stain": False, "placement": "activation", "zoom": 0, "d_weight": 0.5}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "tiny": {

@@ -86,7 +86,7 @@ class ImageTask:
         targets = (1 - doubt) * truth + doubt / len(self.labels)
 
         def loss(temperature: float) -> float:
-            scores = np.array([each.scores(multi_label, temperature)["d+p"] for each in findings]).clip(1e-6, 1 - 1e-6)
+            scores = np.clip([each.scores(self.settings, temperature)["d+p"] for each in findings], 1e-6, 1 - 1e-6)
             return -(targets * np.log(scores) + multi_label * (1 - targets) * np.log(1 - scores)).sum()
 
         return float(min(TEMPERATURES, key=loss))

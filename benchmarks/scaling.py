@@ -30,7 +30,7 @@ def linked(source, folder, n):
     return sorted(folder.iterdir())
 
 
-def on_nodes(root, n_nodes):
+def on_nodes(root, dataset, n_nodes):
     """In a process of its own. Each node is held to one core, and the time starts once the nodes are up."""
     import ray
     from ray.cluster_utils import Cluster
@@ -47,7 +47,7 @@ def on_nodes(root, n_nodes):
         os.sched_setaffinity(0, cores[: int(n_nodes)])
         ray.init(cluster.address)
         started = time.perf_counter()
-        lakeloc.run({"kind": "annotate", "dataset": "million", "model": "human-pancreas", "force": True}, lake=root)
+        lakeloc.run({"kind": "annotate", "dataset": dataset, "model": "human-pancreas", "force": True}, lake=root)
         print(time.perf_counter() - started)
     finally:
         ray.shutdown()
@@ -65,14 +65,16 @@ def comparisons(folder):
     *twenty, last = linked(write_repeated(study(STUDY), SAMPLE, folder / "sample.h5ad"), folder / "samples", 21)
     run("ingest", "cells", *twenty, "--name=million")
     million, manifest = run("annotate", "million", MODEL), Dataset.open(lake, "million").manifest
-    Versions(lake, DATASET, "ten").commit(manifest.in_a_row([manifest] * 10), "ten", "ten")  # the same parts, ten times
+    for name, times in (("five", 5), ("ten", 10)):  # the same parts, again and again
+        Versions(lake, DATASET, name).commit(manifest.in_a_row([manifest] * times), name, name)
     yield "annotating ten million stored cells, against one million", run("annotate", "ten", MODEL), million
 
-    on_ray = [[sys.executable, "-m", "benchmarks.scaling", lake.root, str(n)] for n in (2, 1)]
-    with silent_ray() as environment:
-        environment |= {"RAY_AUTH_MODE": "disabled"}
-        seconds = [float(subprocess.check_output(each, env=environment).split()[-1]) for each in on_ray]
-    yield "a million cells on two Ray nodes of one core, against one", *(Measured(each, 0) for each in seconds)
+    for dataset, cells in (("million", "a million"), ("five", "five million")):
+        on_ray = [[sys.executable, "-m", "benchmarks.scaling", lake.root, dataset, str(n)] for n in (1, 2)]
+        with silent_ray() as environment:
+            environment |= {"RAY_AUTH_MODE": "disabled"}
+            seconds = [float(subprocess.check_output(each, env=environment).split()[-1]) for each in on_ray]
+        yield f"{cells} cells on one Ray node of one core, against two", *(Measured(each, 0) for each in seconds)
 
     added = together(run("ingest", "cells", last, "--name=million", "--append"), run("annotate", "million", MODEL))
     afresh = together(run("ingest", "cells", *twenty, last, "--name=afresh"), run("annotate", "afresh", MODEL))

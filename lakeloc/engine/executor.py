@@ -35,7 +35,10 @@ class Executor(Protocol):
         most_tasks: int | None = None,
         then: LoadPredictor | None = None,
     ) -> Generator[pa.Table, None, None]:
-        """The function's result for each range, in order. `then` is applied to each, on the placement's device."""
+        """The function's result for each range, in order.
+
+        `then` is applied to each, on the placement's device. Its results for neighbouring ranges may come as one table.
+        """
 
     def train(self, run: TrainingRun, show: Callable[[str, int, int], None]) -> None:
         """Runs the training loop on the placement's workers. `show` gets the stage, the step and the stage's steps."""

@@ -41,12 +41,13 @@ def predict_parts(lake: Lake, folder: str, annotation: Annotation, job: Job) -> 
     pending = [(path, rows) for path, rows in parts.items() if path not in finished]
     read, then = partial(_read, annotation.read), partial(_load_writer, lake, annotation.load, annotation.tally)
     with closing(executor_for(job).map(read, pending, most_tasks=job.workers, then=then)) as written:
+        sums = (each.as_py() for block in written for each in block["sums"])
         with console.progress("Annotating (parts)") as update:
             for done, path in enumerate(parts, start=1):
                 if path in finished:
                     annotation.add(annotation.tally(read_parquet(lake.url(path))))
                 else:
-                    annotation.add(parse_parquet(next(written)["sums"][0].as_py(), path))
+                    annotation.add(parse_parquet(next(sums), path))
                 update(done, len(parts))
                 yield lake.url(path)
-        next(written, None)  # so that the executor ends in its own way
+        next(sums, None)  # so that the executor ends in its own way

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 from lakeloc.engine.ray import session
+from lakeloc.engine.ray.streaming import in_tasks
 from lakeloc.lake.models import StoredModel
 from tests.servers import silent_ray
 from tests.support import Cli, finished
@@ -48,12 +49,20 @@ int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
 def test_both_engines_train_the_same_model_of_cells_and_give_the_same_labels(pancreas, tmp_path):
     clis = [Cli(tmp_path / engine) for engine in ENGINES]
     for cli, engine in zip(clis, ENGINES, strict=True):
-        options = "--preset=tiny", "--set=ingest.part_cells=500", "--engine", engine
+        options = "--preset=tiny", "--set=ingest.part_cells=100", "--engine", engine
         cli("train", Path(pancreas.root).with_name("reference.h5ad"), "--model=m", *options)
     here, on_ray = (cli.table("cell_predictions") for cli in clis)
     assert session.session.embedded and here["cell_type"].equals(on_ray["cell_type"])
     assert np.allclose(here["confidence"], on_ray["confidence"], rtol=0, atol=1e-5)
     assert here["confidence"].nunique() > 100
+
+
+@pytest.mark.parametrize(("n_ranges", "cores"), [(1, 2), (7, 64), (140, 2), (14_000, 64)])
+def test_tasks_cover_the_ranges_in_order_and_leave_no_core_without_work(n_ranges, cores):
+    tasks = list(in_tasks(range(n_ranges), cores))
+    assert [own for task in tasks for own in task] == list(range(n_ranges))
+    assert [len(task) for task in tasks[-cores:]] == [1] * min(cores, n_ranges)
+    assert len(tasks) <= n_ranges / 8 + 8 * cores
 
 
 def test_both_engines_give_images_the_same_locations(synthetic, tmp_path):

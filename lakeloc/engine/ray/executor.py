@@ -30,7 +30,8 @@ class RayExecutor:
         from lakeloc.engine.ray.streaming import map_ranges
 
         gpus = self.placement.workers if self.placement.gpu else 0
-        return map_ranges(function, ranges, most_tasks=most_tasks, then=then, gpus=gpus)
+        cores = int(resources.maximum()["CPU"])
+        return map_ranges(function, ranges, most_tasks=most_tasks, then=then, gpus=gpus, cores=cores)
 
     def train(self, run: TrainingRun, show: Report) -> None:
         from lakeloc.engine.ray.training import train

@@ -46,7 +46,8 @@ class ImagePredictor:
         self.locator.p_logits = Int8Logits(self.locator.p, np.concatenate([found.pixels for found in findings]))
 
     def _call(self, image: StandardImage, found: Finding) -> dict[str, Any]:
-        if refusing.sharpness(found.pixels[:PATCHES_JUDGED]) < refusing.LEAST_SHARPNESS * min(1, 1 / image.scale):
+        least = refusing.LEAST_SHARPNESS * min(1, 1 / image.scale)
+        if all(refusing.sharpness(patch) < least for patch in found.pixels[:PATCHES_JUDGED]):
             return {"unknown_reason": refusing.BLURRED}
         multi_label = bool(self.settings.multi_label)
         scores = found.scores(self.settings, self.card.temperature)

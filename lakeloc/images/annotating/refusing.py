@@ -38,12 +38,8 @@ def by_colour(overview: Image.Image) -> str | None:
     return NOT_A_SLIDE if is_odd.mean() > ODD_SHARE else None
 
 
-def sharpness(patches: np.ndarray) -> float:
-    """The finest detail against that of a nucleus's size, in the sharper of the patches."""
-    ratios = []
-    for patch in patches:
-        grey = patch[..., 1].astype(np.float32)
-        fine = ndimage.gaussian_filter(grey, 0.8)  # it takes out the noise of the sensor and of JPEG
-        middle = ndimage.gaussian_filter(fine, 1.5)
-        ratios.append((fine - middle).std() / max(1e-6, (middle - ndimage.uniform_filter(middle, 15)).std()))
-    return float(np.max(ratios))
+def sharpness(patch: np.ndarray) -> float:
+    """The finest detail against that of a nucleus's size."""
+    fine = ndimage.gaussian_filter(patch[..., 1].astype(np.float32), 0.8)  # without the noise of the sensor and of JPEG
+    middle = ndimage.gaussian_filter(fine, 1.5)
+    return float((fine - middle).std() / max(1e-6, (middle - ndimage.uniform_filter(middle, 15)).std()))

@@ -77,7 +77,9 @@ class Branch(nn.Module):
 
     def scaled(self, pixels: Tensor) -> Tensor:
         """From bytes, as images × height × width × 3."""
-        return (pixels.permute(0, 3, 1, 2) - self.mean) / self.spread
+        # By whole rows, since broadcasting over three colours is several times slower.
+        mean, spread = (each.flatten().repeat(pixels.shape[2], 1) for each in (self.mean, self.spread))
+        return pixels.to(mean.dtype, copy=True).sub_(mean).div_(spread).permute(0, 3, 1, 2)
 
     def forward(self, pixels: Tensor) -> BranchOutput:
         return self.of_scaled(self.scaled(pixels), bf16=self.settings.bf16)

@@ -52,4 +52,5 @@ class Normaliser:
         return cls(white, (unmixing * gains @ np.array([HAEMATOXYLIN, DAB])).astype(np.float32))
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        return as_pixels(DENSITY.take(pixels) @ self.matrix + (STANDARD_GLASS - self.glass @ self.matrix))
+        whole_row = np.tile(STANDARD_GLASS - self.glass @ self.matrix, (pixels.shape[-2], 1))  # faster to broadcast
+        return as_pixels(DENSITY.take(pixels) @ self.matrix + whole_row)

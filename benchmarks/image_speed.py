@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from benchmarks.common import data_folder, hardware, markdown, publish
-from benchmarks.measuring import LAKELOC, measure
+from benchmarks.measuring import LAKELOC, measure, median_of
 from lakeloc.images.annotating.patches import place_patches
 from lakeloc.images.model.network import DeePSLoc, branch_scores
 from lakeloc.images.model.settings import ImageSettings
@@ -47,12 +47,13 @@ def main():
         steps = "--set=settings.d_steps=1", "--set=settings.p_steps=1", "--set=validation_fraction=0"
         run("ingest", "images", images / "multi_label.csv", "--name", "few")
         run("train", "few", "--model", "m", "--test-fraction", "0", *steps)
+        annotate = LAKELOC, "annotate", "cores", "--model=m", "--force", "--lake", f"{scratch}/lake"
         found = {
-            "ingest": run("ingest", "images", folder, "--name", "cores", "--engine", "local"),
-            "**annotate**": run("annotate", "cores", "--model", "m", "--engine", "local"),
-            "**annotate with int8**": run("annotate", "cores", "--model", "m", "--engine", "local", "--set=int8=true"),
+            "ingest": run("ingest", "images", folder, "--name", "cores"),
+            "**annotate**": median_of(*annotate),
+            "**annotate with int8**": median_of(*annotate, "--set=int8=true"),
+            "eager loop": median_of(sys.executable, "-m", "benchmarks.image_speed", folder),
         }
-        found["eager loop"] = measure(sys.executable, "-m", "benchmarks.image_speed", folder)
         stored = sum(path.stat().st_size for path in Path(scratch, "lake/datasets/cores").rglob("*.*"))
         times = stored / sum(path.stat().st_size for path in folder.iterdir())
     table = markdown(

@@ -20,7 +20,7 @@ class Measured:
     gigabytes: float
 
 
-def measure(*command, with_memory=True):
+def measure(*command, with_memory=True, every=SECONDS_BETWEEN_SAMPLES):
     """Memory is the sum of proportional set sizes, which counts a shared library or buffer once."""
     started, peak = time.perf_counter(), 0
     process = psutil.Popen(list(map(str, command)), stdout=sys.stderr)
@@ -32,7 +32,7 @@ def measure(*command, with_memory=True):
                     sizes.append(each.memory_full_info().pss)
         peak = max(peak, sum(sizes))
         with suppress(subprocess.TimeoutExpired):
-            process.communicate(timeout=SECONDS_BETWEEN_SAMPLES if with_memory else None)
+            process.communicate(timeout=every if with_memory else None)
     if process.returncode:
         sys.exit(f"{command} failed")
     found = Measured(time.perf_counter() - started, peak / 1e9)

@@ -1,4 +1,4 @@
-"""How the time grows: with the cells, with the files, with Ray's nodes, and with one more sample. Single runs.
+"""How the time grows: with the cells, with Ray's nodes, and with one more sample. Single runs.
 
 python -m benchmarks.scaling
 """
@@ -83,15 +83,6 @@ def comparisons(folder):
     ):
         assert one.drop_columns(["run", "dataset_version"]).equals(other.drop_columns(["run", "dataset_version"]))
     yield f"appending a sample of {SAMPLE:,} cells to twenty and annotating, against starting over", added, afresh
-
-    small = study("pancreas_segerstolpe_2000genes")[:100].copy()
-    small.obs = small.obs[[]]
-    small.write_h5ad(folder / "small.h5ad")
-    folders = [linked(folder / "small.h5ad", folder / f"files-{n}", n)[0].parent for n in (1000, 100)]
-    yield (
-        "from 1,000 files of 100 cells to labels, against 100 files",
-        *(run("annotate", each, MODEL) for each in folders),
-    )
 
 
 def main(folder):

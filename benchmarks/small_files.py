@@ -1,0 +1,29 @@
+"""From many files of 100 cells to labels. Single runs.
+
+python -m benchmarks.small_files
+"""
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.cells import study
+from benchmarks.common import hardware, markdown, publish
+from benchmarks.measuring import LAKELOC, measure
+from benchmarks.scaling import MODEL, linked
+
+
+def main(folder):
+    small, rows = study("pancreas_segerstolpe_2000genes")[:100].copy(), []
+    small.obs = small.obs[[]]
+    small.write_h5ad(folder / "small.h5ad")
+    for n_files in (100, 1000):
+        linked(folder / "small.h5ad", files := folder / f"files-{n_files}", n_files)
+        # The peak of 100 files lasts less than a second.
+        run = measure(LAKELOC, "annotate", files, MODEL, "--lake", folder / "lake", every=0.1)
+        rows.append([f"{n_files:,}", f"{run.seconds:.1f}", f"{run.gigabytes:.2f}"])
+    publish("small-files", f"{markdown(['files', 'seconds', 'peak GB'], rows)}\n\nOn {hardware()}.")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch))

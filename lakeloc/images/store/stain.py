@@ -2,6 +2,7 @@
 
 import numpy as np
 from PIL import Image
+from scipy import ndimage
 
 HAEMATOXYLIN = np.array([0.650, 0.704, 0.286])
 DAB = np.array([0.269, 0.568, 0.778])
@@ -15,7 +16,7 @@ DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / 256)
 THINNEST_TISSUE = 0.13
 FAINTEST_STAIN = 0.2
 DARK = 0.8
-TELLING_DAB = 0.1, 1.1  # less is background, and more only hides the pattern
+BACKGROUND_DAB = 0.15
 
 SAMPLED_SIDE = 700
 LEAST_TISSUE = 0.005  # as a fraction of the image
@@ -59,10 +60,12 @@ def dye_amounts(pixels: np.ndarray) -> np.ndarray:
 def stain_weights(pictures: np.ndarray) -> np.ndarray:
     """Returns how much each of some pictures in the standard colours can tell of a stain's place.
 
-    That is the contrast of their DAB, since a solid brown tells as little as none does. It is never quite 0.
+    That is the detail in their DAB, since a solid brown tells as little as none does. It is never quite 0.
     """
-    dab = DENSITY.take(pictures[:, ::2, ::2]) @ UNMIXING[:, 1]
-    return dab.clip(*TELLING_DAB).std((1, 2)) + 1e-4
+    dab = np.sqrt((DENSITY.take(pictures[:, ::2, ::2]) @ UNMIXING[:, 1]).clip(BACKGROUND_DAB))
+    fine = ndimage.uniform_filter(dab, 2, axes=(1, 2))
+    coarse = ndimage.uniform_filter(dab, 8, axes=(1, 2))
+    return np.abs(fine - coarse).mean((1, 2)) + 1e-4
 
 
 def shift(pixels: np.ndarray, strength: float, rng: np.random.Generator) -> np.ndarray:

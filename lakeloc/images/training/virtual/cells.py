@@ -78,9 +78,9 @@ def drawn_cells(haematoxylin: np.ndarray, rim: float, widest: float, canvas: Can
     # The cells of a tissue are often stretched one way.
     angle = canvas.between(0, np.pi)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
-    stretch = turn * np.exp(canvas.between(0, 0.3) * np.array([1, -1]))
+    stretch = turn * np.exp(canvas.log_uniform(0.05, 0.7) * np.array([1, -1]))
     middle = canvas.side * canvas.mpp / 2
-    places = (_pixel_places(canvas, canvas.between(0.03, 0.07) * width) - middle) @ stretch + middle
+    places = (_pixel_places(canvas, canvas.between(0.03, 0.11) * width) - middle) @ stretch + middle
 
     radii = width * canvas.between(0.45, 1.1) * np.exp(rng.normal(0, 0.12, len(centres)))
     radii[_are_stroma(centres, canvas)] = -1

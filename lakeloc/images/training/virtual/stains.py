@@ -36,8 +36,8 @@ def paint(pixels: np.ndarray, pattern: Pattern, mpp: float, rng: np.random.Gener
         painted = PAINTERS[compartment](cells, canvas)
         share = canvas.between(0.3, 0.75) if is_lesser else 1
         specific = specific + painted * share
-    strength = canvas.log_uniform(0.45, 3)
-    dab = strength * specific * _levels_of_cells(cells, canvas)
+    strength = canvas.log_uniform(0.7, 3.2)
+    dab = strength * specific * _levels_of_cells(cells, canvas) * _real_texture(real_dab, canvas)
     dab += _background(cells, 0.15 * min(1, strength) if pattern else 0.3, canvas)
 
     amounts = _as_seen(cells.haematoxylin, dab * canvas.grain(0.3, canvas.between(0, 0.3)), canvas)
@@ -53,6 +53,13 @@ def _cells_for(pattern: Pattern, haematoxylin: np.ndarray, canvas: Canvas) -> Ce
     return cells or drawn_cells(haematoxylin, rim, widest, canvas)
 
 
+def _real_texture(real_dab: np.ndarray, canvas: Canvas) -> np.ndarray:
+    """Returns the fine detail of the real stain as factors, so that smoothness does not give a virtual one away."""
+    deposit = real_dab + 0.1
+    detail = deposit / ndimage.gaussian_filter(deposit, 1 / canvas.mpp)
+    return detail ** canvas.between(0, 1.2)
+
+
 def _as_seen(haematoxylin: np.ndarray, dab: np.ndarray, canvas: Canvas) -> np.ndarray:
     """Returns the amounts of both dyes that a scanner would find. Thick DAB scatters light, and so turns grey."""
     counterstain = haematoxylin / (1 + canvas.between(0, 3) * dab)  # DAB keeps the other dye out
@@ -60,14 +67,15 @@ def _as_seen(haematoxylin: np.ndarray, dab: np.ndarray, canvas: Canvas) -> np.nd
     brown = darkest * np.tanh(dab / darkest)
     grey = canvas.between(0, 1) * (canvas.between(0, 0.4) * brown + canvas.between(0, 1.4) * np.tanh(dab / 2) ** 2)
     amounts = np.stack([counterstain + grey, brown], -1)
-    return ndimage.gaussian_filter(amounts, 0.1 * 7 ** canvas.between(0, 1) / canvas.mpp, axes=(0, 1))
+    return ndimage.gaussian_filter(amounts, canvas.log_uniform(0.1, 0.8) / canvas.mpp, axes=(0, 1))
 
 
 def _levels_of_cells(cells: Cells, canvas: Canvas) -> np.ndarray:
     """Returns how strongly each pixel's cell is stained. All may be, or a few, and one always is."""
     n_cells = cells.number.max() + 1
-    is_positive = canvas.rng.random(n_cells) < 1.7 * canvas.between(0, 1) ** 1.7
-    in_full_view = ndimage.uniform_filter(cells.nucleus, 5, mode="constant") * canvas.grain(5, 0.3)
+    is_positive = canvas.rng.random(n_cells) < 2 * canvas.between(0.1, 1) ** 1.5
+    middle = np.hanning(canvas.side)
+    in_full_view = (cells.nucleus + 0.3 * canvas.inside(cells.depth)) * np.outer(middle, middle)
     is_positive[cells.number.flat[in_full_view.argmax()]] = True
     levels = is_positive * np.exp(canvas.rng.normal(0, canvas.between(0.1, 0.45), n_cells))
     return ndimage.gaussian_filter(levels[cells.number], 0.5 / canvas.mpp)
@@ -96,13 +104,25 @@ def _cytoplasmic(cells: Cells, canvas: Canvas) -> np.ndarray:
 
 def _membranous(cells: Cells, canvas: Canvas) -> np.ndarray:
     """Whole or broken borders. They are wider where the section cuts them at a slant, and tint the cytoplasm."""
-    width = canvas.between(0.4, 1.7) * canvas.grain(2, canvas.between(0.1, 0.6))
-    ruffled = cells.depth + canvas.between(0, 0.45) * canvas.noise(0.6)
-    line = np.exp(-(np.abs(ruffled / width) ** canvas.between(1, 2))) * (1 - 0.7 * cells.nucleus)
-    gaps = canvas.grain(canvas.between(1.5, 4), canvas.between(0.15, 0.7))
+    borders = _borders(cells.depth, canvas)
+    deeper_depth = ndimage.shift(cells.depth, canvas.rng.normal(0, 2 / canvas.mpp, 2).round(), order=0, mode="nearest")
+    deeper_borders = canvas.between(0, 0.5) * _borders(deeper_depth, canvas) * canvas.inside(cells.depth + 1)
+
+    wrinkles = np.exp(-((canvas.noise(canvas.between(1, 2.5)) / 0.4) ** 2))
+    tint = canvas.grain(1, 0.4) + canvas.between(0, 1) * wrinkles
+    blush = canvas.between(0, 0.35) * canvas.inside(cells.depth) * tint
+
+    around_nuclei = (borders + deeper_borders + blush) * (1 - canvas.between(0.6, 0.95) * cells.nucleus)
     beads = canvas.grain(0.5, canvas.between(0.1, 0.5))
-    blush = canvas.between(0, 0.25) * canvas.inside(cells.depth) * (1 - 0.7 * cells.nucleus) * canvas.grain(1, 0.4)
-    return 1.15 * (line * gaps + blush + _caps(cells, canvas)) * beads
+    return 1.15 * (around_nuclei + _caps(cells, canvas)) * beads
+
+
+def _borders(depth: np.ndarray, canvas: Canvas) -> np.ndarray:
+    """Returns ruffled lines where the depth is 0, of uneven width and with gaps."""
+    width = canvas.between(0.4, 1.7) * canvas.grain(2, canvas.between(0.1, 0.6))
+    ruffled = depth + canvas.between(0, 0.55) * canvas.noise(0.6)
+    line = np.exp(-(np.abs(ruffled / width) ** canvas.between(1, 2)))
+    return line * canvas.grain(canvas.between(1.5, 4), canvas.between(0.15, 0.8))
 
 
 def _caps(cells: Cells, canvas: Canvas) -> np.ndarray:

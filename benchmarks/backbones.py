@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.common import markdown, publish
 from benchmarks.images import HELD_OUT, accuracy, ingest, manifest, records
-from benchmarks.training import trained
+from benchmarks.training import PLAIN_IMAGES, trained
 from lakeloc.lake.root import Lake
 
-SHORT = {"d_steps": 10, "p_steps": 60}
+SHORT = PLAIN_IMAGES | {"d_steps": 10, "p_steps": 60}
 FROZEN = {"frozen_share": 1, "frozen_norms": True}
 TIMM_NAMES = {
     "embeddings.cls_token": "cls_token", "embeddings.position_embeddings": "pos_embed",

@@ -18,23 +18,23 @@ from benchmarks.atlases import train_job
 from benchmarks.common import data_folder, markdown, on_each_core, publish
 from benchmarks.other_labs import images_of_other_labs
 from lakeloc import families  # noqa: F401  # registers the formats
-from lakeloc.images.annotating.calls import called_mask
+from lakeloc.images.annotating.calls import call_columns
 from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.family import COMPARTMENTS_MODEL, READY_MADE
 from lakeloc.images.ingest.fetching import fetch
-from lakeloc.images.model.settings import CYTOPLASMIC, CYTOPLASMIC_OR_MEMBRANOUS, MEMBRANOUS, NUCLEAR
+from lakeloc.images.model.settings import CYTOPLASMIC, CYTOPLASMIC_OR_MEMBRANOUS, MEMBRANOUS, NUCLEAR, ImageSettings
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.results.export import export_model
 
-SEEDS = (0,)
+SEEDS = (0, 1, 2)
 TRAINED_ON = ("MS4A1", "HBsAg (viral)", "CALB2")
 METHOD = """It was tested on only {n_proteins} proteins, in {n_images} images from other laboratories.
 Most of those proteins come from one slide, and their expected compartments are model-labelled.
 No protein was scored by a model that had trained on it. An answer is exact if it names just the expected compartments.
 Where the model cannot tell the cytoplasm from the membrane, it gives the coarser answer "Cytoplasmic or membranous".
-These images were in view while the virtual stains were designed, so expect less on yours.
+These images and their scores were in view while the model was designed, so expect less on yours.
 Each figure is a mean over the proteins. Training seeds: {n_seeds}."""
 
 
@@ -76,7 +76,7 @@ def best_guess(scores):
     if not len(scores):
         return set()
     labels, values = zip(*scores, strict=True)
-    return set(np.array(labels)[called_mask(np.array(values), multi_label=True)])
+    return set(call_columns(np.array(values), labels, ImageSettings(multi_label=True, clear_lead=1))["locations"])
 
 
 def table_of(calls):

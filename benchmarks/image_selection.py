@@ -1,4 +1,4 @@
-"""How the patches' placement and branch D's weight are chosen. The held-out tissues stay unread.
+"""Where the patches should go, and how much branch D should count. The held-out tissues stay unread.
 
 python -m benchmarks.image_selection
 """
@@ -8,15 +8,20 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks.common import markdown, publish
-from benchmarks.images import HELD_OUT, PLACEMENTS, calls, ingest, manifest, records
+from benchmarks.images import HELD_OUT, calls, ingest, manifest, records
 from benchmarks.training import trained
 from lakeloc.lake.root import Lake
 
+ANYWHERE = {"tissue_mask": False, "suppress_overlap": False}
 CHOICES = {
-    "as chosen": {},
-    "D counts for half, as published": {"d_weight": 0.5},
     "P alone": {"d_weight": 0},
-    **{f"patches {title}": settings for title, settings in PLACEMENTS.items() if settings},
+    "D counts for a tenth": {"d_weight": 0.1},
+    "D counts for a quarter": {"d_weight": 0.25},
+    "D counts for half, as published": {"d_weight": 0.5},
+    "10 patches of 256 pixels, as published": {"patches": 10, "patch_size": 256},
+    "whole patches, all of one weight": {"weigh_by_stain": False},
+    "patches by D's activation, as published": {"placement": "activation", **ANYWHERE},
+    "patches at random on stained tissue": {"placement": "random"},
 }
 
 
@@ -28,6 +33,7 @@ def main(lake):
         images = records(held)
         for title, settings in CHOICES.items():
             n_right[title] += (calls(model, images, **settings)["d+p"] == held["locations"]).sum()
+        print(n_right, flush=True)
     rows = [[title, f"{n / len(cores):.2f}"] for title, n in n_right.items()]
     publish("image-selection", markdown(["", f"accuracy on {len(cores)} cores"], rows))
 

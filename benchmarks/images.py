@@ -1,16 +1,14 @@
 """DeePSLoc on real cores with two tissues held out, beside two baselines; and on synthetic images.
 
-python -m benchmarks.images real [FOLDER]    # the first model is exported there, for benchmarks.slides
+python -m benchmarks.images real [FOLDER]    # an empty one, which keeps the models, for benchmarks.slides
 python -m benchmarks.images synthetic
 """
 
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from dataclasses import replace
 from functools import partial
-from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -23,25 +21,28 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import lakeloc
-from benchmarks.common import data_folder, markdown, publish
-from benchmarks.other_labs import changed, rescanned, restained
-from lakeloc.images.annotating.calls import BRANCHES
+from benchmarks.common import data_folder, markdown, on_each_core, publish
+from benchmarks.other_labs import changed, images_of_other_labs, rescanned, restained
+from benchmarks.training import PLAIN_IMAGES
+from lakeloc.images.annotating.calls import BRANCHES, scored_branches
 from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.ingest.fetching import fetch
+from lakeloc.images.ingest.options import SHIPPED_MAPS
 from lakeloc.images.ingest.synthetic import write_synthetic
+from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR
 from lakeloc.images.store import stain
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.results.export import export_model
+from lakeloc.tabular.sheets import read_map
 
 HELD_OUT = ("Ovary", "Seminal vesicle")
 SEEDS = (0, 1, 2)
 MPP = 0.5  # the files do not tell; the atlas scans at 20×
-PLACEMENTS = {
-    "guided": {},
-    "by D's activation, as published": {"placement": "activation", "tissue_mask": False, "suppress_overlap": False},
-    "at random": {"placement": "random", "tissue_mask": False, "suppress_overlap": False},
-    "at random on stained tissue": {"placement": "random"},
+OTHER_LABS = {
+    NUCLEAR: "Ki-67 is called Nucleus",
+    CYTOPLASMIC: "a cytoplasmic protein gets one of the four organelles",
+    MEMBRANOUS: "a membranous protein gets no location",
 }
 
 
@@ -63,10 +64,10 @@ def calls(model, images, **settings):
     """Each branch's call for each image, with those changes to the model's settings. A refusal is a wrong call."""
     card = model.card.model_copy(update={"settings": replace(model.card.settings, **settings)})
     predictor = ImagePredictor(replace(model, card=card), None, None, "cpu")
-    found = [predictor.calls([image]).to_pylist()[0] for image in images]
+    found = [predictor.calls([image], with_nuclei=False).to_pylist()[0] for image in images]
     return {
         branch: np.array([card.labels[np.argmax(row[branch])] if row[branch] else "" for row in found])
-        for branch in BRANCHES
+        for branch in scored_branches(card.settings)
     }
 
 
@@ -126,39 +127,58 @@ def baselines(training, tests):
         yield [f"logistic regression on {name}", *(f"{result:.3f}" for result in results)]
 
 
-def real(lake, keep_in=None):
+def on_other_labs(model):
+    """The true and the called compartment of other laboratories' images. None stands for no answer."""
+    compartment_of = read_map(SHIPPED_MAPS["compartments"])
+    images = images_of_other_labs()
+    images = images[images["compartments"].map(len) == 1]
+    found = calls(model, records(images))["d+p"]
+    return images.assign(truth=images["compartments"].map(min), call=[compartment_of.get(name) for name in found])
+
+
+def other_labs_scores(images):
+    """Means over proteins. The model has no membranous location, so for those images no answer is the right one."""
+    is_right = images["call"].fillna(MEMBRANOUS) == images["truth"]
+    return is_right.groupby([images["truth"], images["protein"]]).mean().groupby("truth").mean()[list(OTHER_LABS)]
+
+
+def one_seed(folder, seed, tests):
+    """Returns each test's accuracy by branch, the scores on other laboratories, and the minutes of training."""
+    lake = folder / f"lake-{seed}"
+    ingest(lake, f"cores-{seed}", manifest())
+    minutes = train(lake, f"cores-{seed}", seed=seed, test_where=[f"tissue={','.join(HELD_OUT)}"])
+    model = StoredModel.open(Lake.at(lake), "trial")
+    export_model(model, str(folder / f"model-{seed}"))
+    accuracies = {name: accuracy(model, records(cores), cores["locations"]) for name, cores in tests.items()}
+    result = accuracies, other_labs_scores(on_other_labs(model)), minutes
+    print(seed, *result, flush=True)
+    return result
+
+
+def real(folder):
     cores = manifest()
-    ingest(lake, "cores", cores)
     held = cores[is_held := cores["tissue"].isin(HELD_OUT)]
     tests = {
         "as they are": held,
-        "stain shifted": changed(held, restained, lake.parent),
-        "another scanner": changed(held, rescanned, lake.parent),
+        "stain shifted": changed(held, restained, folder),
+        "another scanner": changed(held, rescanned, folder),
     }
-    images, truth = {name: records(each) for name, each in tests.items()}, held["locations"]
-    found, placed, minutes = defaultdict(list), defaultdict(list), []
-    for seed in SEEDS:
-        minutes.append(train(lake, "cores", seed=seed, test_where=[f"tissue={','.join(HELD_OUT)}"]))
-        model = StoredModel.open(Lake.at(lake), "trial")
-        if keep_in and not seed:
-            export_model(model, keep_in)
-        for name, own in images.items():
-            for branch, value in accuracy(model, own, truth).items():
-                found[branch, name].append(value)
-        for (title, settings), n in product(PLACEMENTS.items(), (1, 10)):
-            placed[title, n].append(accuracy(model, images["as they are"], truth, patches=n, **settings)["d+p"])
-        print(seed, minutes[-1], dict(found), dict(placed), flush=True)
-    rows = [[f"lakeloc, {branch.upper()}", *(spread(found[branch, name]) for name in tests)] for branch in BRANCHES]
+    found, other_labs, minutes = zip(*on_each_core(one_seed, [(folder, seed, tests) for seed in SEEDS]), strict=True)
+    rows = [
+        [f"lakeloc, {branch.upper()}", *(spread([each[name][branch] for each in found]) for name in tests)]
+        for branch in BRANCHES
+    ]
     table = markdown([f"accuracy on {len(held)} cores", *tests], [*rows, *baselines(cores[~is_held], tests.values())])
-    publish("images", f"{table}\n\nThe longest of the three training jobs took {max(minutes):.1f} minutes.")
-    rows = [[title, *(spread(placed[title, n]) for n in (1, 10))] for title in PLACEMENTS]
-    publish("patches", markdown(["accuracy of D+P, with patches", "T = 1", "T = 10"], rows))
+    publish("images", f"{table}\n\nThe longest training job took {max(minutes):.0f} minutes on one CPU.")
+    rows = [[title, spread([each[truth] for each in other_labs])] for truth, title in OTHER_LABS.items()]
+    publish("other-labs", markdown(["", "share of images, as a mean over proteins"], rows))
 
 
-def synthetic(lake):
-    source = write_synthetic(lake.parent, proteins_per_set=5, images_per_protein=3, size=768, seed=1)
+def synthetic(folder):
+    lake = folder / "lake"
+    source = write_synthetic(folder, proteins_per_set=5, images_per_protein=3, size=768, seed=1)
     lakeloc.run({"kind": "ingest-images", "name": "synthetic", "sources": [str(source)]}, lake=lake)
-    train(lake, "synthetic", test_fraction=0.4, validation_fraction=0)
+    train(lake, "synthetic", settings=PLAIN_IMAGES, test_fraction=0.4, validation_fraction=0)
     rows = [
         [
             level,
@@ -173,5 +193,5 @@ def synthetic(lake):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        {"real": real, "synthetic": synthetic}[sys.argv[1]](Path(folder, "lake"), *sys.argv[2:])
+    with tempfile.TemporaryDirectory() as scratch:
+        {"real": real, "synthetic": synthetic}[sys.argv[1]](Path(sys.argv[2] if sys.argv[2:] else scratch))

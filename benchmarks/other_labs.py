@@ -19,7 +19,7 @@ def restained(image, rng):
 
 
 def rescanned(image, rng):
-    """The default preset does not imitate a tone curve, a cast, other saturation, sharpening or coarse JPEG."""
+    """A tone curve, a colour cast, other saturation, sharpening and coarse JPEG."""
     levels, bend = np.arange(256) / 255, rng.uniform(0.3, 0.6) * rng.choice([-1, 1])
     curve = levels - bend * np.sin(2 * np.pi * levels) / (2 * np.pi)
     image = image.point(np.outer(255 * rng.uniform(0.9, 1, 3), curve).round().astype(int).ravel().tolist())

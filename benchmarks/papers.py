@@ -10,11 +10,13 @@ from collections import defaultdict
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
 from benchmarks.images import HELD_OUT
+from benchmarks.training import PLAIN_IMAGES
 from lakeloc.images.model.settings import AS_PUBLISHED
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.spec import with_value
 
 SMALL_NETWORK = {
+    **PLAIN_IMAGES,
     "view_size": 256,
     "d_steps": 20,
     "p_steps": 60,

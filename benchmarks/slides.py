@@ -1,6 +1,6 @@
-"""An image model on enlarged cores, on a slide assembled from real cores, and on other laboratories' images.
+"""An image model on enlarged cores, and on a slide assembled from real cores.
 
-python -m benchmarks.slides MODEL    # the folder that `python -m benchmarks.images real MODEL` wrote
+python -m benchmarks.slides FOLDER/model-0    # after `python -m benchmarks.images real FOLDER`
 """
 
 import sys
@@ -8,11 +8,10 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from PIL import Image
 
 import lakeloc
-from benchmarks.common import data_folder, markdown, publish
+from benchmarks.common import markdown, publish
 from benchmarks.images import HELD_OUT, MPP, calls, manifest, records
 from benchmarks.measuring import LAKELOC, measure
 from benchmarks.other_labs import changed, enlarged
@@ -48,30 +47,8 @@ def twice_as_large(model, folder):
     return ["held-out cores that keep their call when enlarged twofold", f"{(before == after).sum()} of {len(held)}"]
 
 
-def other_laboratories(model):
-    table = pd.read_csv(source := data_folder() / "images-other-labs/manifest.csv")
-    found = lakeloc.load_model(model.folder).predict([source, data_folder() / "image-formats/he_cmu_small_region.svs"])
-    expected = [
-        *zip(table["path"], table["protein"], table["locations"].fillna("none"), strict=True),
-        ("he_cmu_small_region.svs", "H&E", "none"),
-    ]
-    rows = [
-        [
-            f"`{Path(path).name[:44]}`",
-            protein,
-            truth,
-            f"none ({row.unknown_reason})"
-            if row.is_unknown
-            else f"{row.locations[0]} ({max(row.scores.values()):.2f})",
-        ]
-        for (path, protein, truth), row in zip(expected, found.itertuples(), strict=True)
-    ]
-    return markdown(["image", "stain", "expected", "call"], rows)
-
-
 if __name__ == "__main__":
     stored = StoredModel.at(str(Path(sys.argv[1]).resolve()))
-    publish("other-labs", other_laboratories(stored))
     with tempfile.TemporaryDirectory() as scratch:
         publish(
             "slides", markdown(["", ""], [twice_as_large(stored, Path(scratch)), *the_array(stored, Path(scratch))])

@@ -1,7 +1,14 @@
 """Training for the benchmarks that compare many models."""
 
 import lakeloc
+from lakeloc.images.model.settings import FOR_ONE_LABORATORY
 from lakeloc.lake.models import SPLITS, StoredModel
+
+PLAIN_IMAGES = FOR_ONE_LABORATORY | {
+    "channels": 256, "training_patch_size": 128, "learning_rate": 1e-3, "rotation": 15, "zoom": 0.15, "d_weight": 0.25,
+    "patch_size": 256, "patches": 10, "training_patches": 64,
+}  # fmt: skip
+"""The settings with which parts of DeePSLoc itself are compared."""
 
 
 def trained(lake, dataset, **keys):

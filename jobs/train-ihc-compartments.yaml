@@ -11,23 +11,18 @@ where: ["protein=ACAT1,BCLAF1,GOLGB1,PICALM,RRBP1,MS4A1,HBsAg (viral),CALB2"]
 settings:
   multi_label: true
   virtual_locations: [Nuclear, Cytoplasmic, Membranous]
-  virtual_stains: 0.8
+  virtual_stains: 0.82
   rescanning: 0.7
-  rotation: 0
-  mpp: 0.65
-  estimate_scale: true
-  weigh_by_stain: true
-  training_patch_size: 64
-  zoom: 0.5
-  dropped_stages: 2
-  channels: 64
+  mpp: 0.6
+  zoom: 0.45
+  branch_d: false
+  frozen_share: 0.34
   view_share: 1
-  patch_size: 128
   patches: 24
-  d_weight: 0
+  training_patches: 64
+  squares_read: 0.25
   clear_lead: 4
-  d_steps: 1
-  p_steps: 900
+  p_steps: 750
   beta: 0
   learning_rate: 0.003
   batch_size: 16

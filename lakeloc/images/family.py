@@ -127,7 +127,10 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         from lakeloc.results.methods import MethodsText
 
         settings = model.card.settings
-        use = f"Each image was read whole and in {settings.patches} patches, by two {settings.backbone} networks."
+        if settings.branch_d:
+            use = f"Each image was read whole and in {settings.patches} patches, by two {settings.backbone} networks."
+        else:
+            use = f"Each image was read in {settings.patches} patches, by a {settings.backbone} network."
         return MethodsText(
             method="DeePSLoc (Liu et al. 2022)",
             sentences=[use],

@@ -48,6 +48,7 @@ def test_auto_locates_real_stains_and_answers_for_no_guard(cli, data, tmp_path):
 
     found = cli.table("image_predictions").set_index("image_id")["locations"]
     assert [list(found[Path(path).name]) for path in expected] == list(expected.values())
+    assert "by a resnet18" in cli("methods", "stains", "--model=ihc-compartments").out
     assert lakeloc.load_model("auto", lake=cli.root).name == "human-atlas"
 
 
@@ -55,7 +56,9 @@ def test_auto_locates_real_stains_and_answers_for_no_guard(cli, data, tmp_path):
     "scores, locations",
     [
         ([0.9, 0.1, 0.1], ["Cytoplasmic"]),
-        ([0.3, 0.6, 0.1], ["Cytoplasmic or membranous"]),
+        ([0.6, 0.3, 0.1], ["Cytoplasmic or membranous"]),
+        ([0.55, 0.6, 0.1], ["Cytoplasmic or membranous"]),
+        ([0.2, 0.9, 0.1], ["Membranous"]),
         ([0.6, 0.5, 0.9], ["Nuclear", "Cytoplasmic or membranous"]),
         ([0.2, 0.2, 0.9], ["Nuclear"]),
         ([0.8, 0.9, 0.1], ["Membranous", "Cytoplasmic"]),
@@ -80,7 +83,6 @@ def test_a_users_model_learns_virtual_stains_and_names_its_single_proteins(cli, 
     manifest.write_text("".join(manifest.read_text().splitlines(keepends=True)[:3]))
     cli("ingest", "images", manifest, "--name=cores")
     small = {"backbone": "test_resnet", "pretrained": False, "d_steps": 2, "p_steps": 2}
-    small |= {"virtual_stains": 0.25, "estimate_scale": True, "weigh_by_stain": True}
     keys = {"test_fraction": 0, "validation_fraction": 0}
     model, _ = trained(cli.lake, "cores", settings=small | {"virtual_locations": ["Membranous"]}, **keys)
     assert model.card.labels == ["Microtubules", "Nucleus", "Membranous"] and 0.2 < model.card.settings.mpp < 0.8
@@ -92,3 +94,18 @@ def test_a_users_model_learns_virtual_stains_and_names_its_single_proteins(cli, 
     manifest.write_text(manifest.read_text().replace("Microtubules", "pattern B"))
     cli("ingest", "images", manifest, "--name=cores")
     assert trained(cli.lake, "cores", settings=small, **keys)[0].card.settings.virtual_stains == 0
+
+
+def test_the_ready_made_model_is_scored_and_tuned_without_a_branch_d(cli, tmp_path):
+    (tmp_path / "cores").mkdir()
+    manifest = write_synthetic(tmp_path / "cores", proteins_per_set=1, images_per_protein=1, size=256)
+    cli("ingest", "images", manifest, "--name=cores", "--set=location_map=compartments")
+    keys = {"test_fraction": 0, "validation_fraction": 0, "from": "ihc-compartments"}
+    tuned, _ = trained(cli.lake, "cores", settings={"p_steps": 2, "patches": 2}, **keys)
+    assert tuned.card.labels == ["Cytoplasmic", "Nuclear", "Membranous"]
+    assert {name.split(".")[0] for name in tuned.weights()} == {"p"}
+    assert set(cli.table("metrics")["branch"]) == {"p", "d+p"}
+
+
+def test_a_job_that_asks_only_for_large_training_patches_gets_patches_to_match():
+    assert ImageSettings(training_patch_size=256).patch_size == 256

@@ -9,7 +9,7 @@ from lakeloc.images.annotating.locating import Finding
 from lakeloc.images.annotating.patches import stained_squares
 from lakeloc.images.ingest.synthetic import draw_core
 from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR, ImageSettings
-from lakeloc.images.store.stain import dye_amounts
+from lakeloc.images.store.stain import dye_amounts, stain_weights
 from lakeloc.images.training.virtual.cells import drawn_cells
 from lakeloc.images.training.virtual.lessons import Lessons
 from lakeloc.images.training.virtual.stains import PAINTERS, paint
@@ -60,6 +60,16 @@ def test_one_stained_cell_among_many_decides():
     assert Finding([], patches, torch.zeros(2), logits, weights).scores(settings, 1)["d+p"][0] > 0.95
 
 
+def test_a_honeycomb_of_membranes_tells_more_than_the_edge_of_a_brown_nest():
+    honeycomb = np.full((64, 64, 3), (190, 160, 130), np.uint8)
+    is_border = np.arange(64) % 16 < 3
+    honeycomb[is_border[:, None] | is_border] = 110, 70, 40
+    edge = np.full((64, 64, 3), 240, np.uint8)
+    edge[:32] = 110, 70, 40
+    of_honeycomb, of_edge = stain_weights(np.array([honeycomb, edge]))
+    assert of_honeycomb > of_edge
+
+
 def test_a_pattern_that_no_label_claims_does_not_fit():
     def fit(logits, virtual_stains=0.25, multi_label=False):
         settings = ImageSettings(virtual_stains=virtual_stains, multi_label=multi_label)
@@ -68,3 +78,9 @@ def test_a_pattern_that_no_label_claims_does_not_fit():
     for multi_label in (False, True):
         assert fit([-3.0, -5], multi_label=multi_label) < 0.1 < 0.9 < fit([3.0, -5], multi_label=multi_label)
     assert fit([-3.0, -5], virtual_stains=0) == 1
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_a_third_of_foreign_stain_is_too_much_only_for_a_model_of_single_locations(multi_label):
+    finding = Finding([], np.zeros(0), None, torch.tensor([[9.0, -9], [9, -9], [-9, -9]]), None)
+    assert finding.fits(ImageSettings(multi_label=multi_label)) == multi_label

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from lakeloc.engine.tasks import Annotation, Summary
 from lakeloc.errors import short_list
 from lakeloc.evaluation.splits import NAMES
-from lakeloc.images.annotating.calls import BRANCHES, call_columns
+from lakeloc.images.annotating.calls import BRANCHES, call_columns, scored_branches
 from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.annotating.scoring import ImageGroup, Scorer, SlideTally
 from lakeloc.images.store.parts import StoredImage, split_into_batches, stored_images
@@ -125,6 +125,7 @@ class ImageAnnotation(Annotation):
         self.model = model
         self.labels = model.card.labels
         self.settings = model.card.settings
+        self.branches = scored_branches(self.settings)
 
         selected = rows_by_part(dataset.manifest.parts, splits)
         self.ranges = [batch for part_rows in selected for batch in split_into_batches(part_rows)]
@@ -143,7 +144,7 @@ class ImageAnnotation(Annotation):
         self.warnings = model.card.caveats() + scale_warnings(model, dataset)
 
         # What the driver adds up.
-        self.scorer = Scorer(self.labels, bool(self.settings.multi_label), self.label_map)
+        self.scorer = Scorer(self.labels, bool(self.settings.multi_label), self.label_map, self.branches)
         self.protein_groups: dict[tuple[Any, ...], ImageGroup] = defaultdict(ImageGroup)
         self.slides: dict[str, SlideTally] = defaultdict(SlideTally)
         self.refused_by_reason: dict[str, list[str]] = defaultdict(list)
@@ -160,7 +161,7 @@ class ImageAnnotation(Annotation):
         self.n_rows += 1
         self.n_unknown += row["is_unknown"]
 
-        scores = np.array([row[branch] for branch in BRANCHES]) if row["d"] else None
+        scores = np.array([row[branch] for branch in self.branches]) if row["p"] else None
         truth = row["true_locations"] or []
         if scores is None:
             self.refused_by_reason[row["unknown_reason"]].append(row[IMAGE_ID])
@@ -230,4 +231,4 @@ class ImageAnnotation(Annotation):
 
 def _fused(scores: np.ndarray | None) -> np.ndarray | None:
     """Returns the row of D+P from scores of branches × labels, if there are any."""
-    return None if scores is None else scores[BRANCHES.index("d+p")]
+    return None if scores is None else scores[-1]

@@ -10,6 +10,11 @@ BRANCHES = ("d", "p", "d+p")
 BOTH_CLEAR = 0.75
 
 
+def scored_branches(settings: ImageSettings) -> tuple[str, ...]:
+    """Returns the names under which a model has scores. The last is its final answer."""
+    return BRANCHES if settings.branch_d else BRANCHES[1:]
+
+
 def called_mask(scores: np.ndarray, multi_label: bool) -> np.ndarray:
     """Returns a mask of each row's called labels: the best, and in a multi-label model all that score 0.5 or more."""
     is_best = np.arange(scores.shape[-1]) == scores.argmax(-1)[..., None]
@@ -31,9 +36,16 @@ def call_columns(scores: np.ndarray | None, labels: Sequence[str], settings: Ima
 
 
 def _coarser_if_unsure(locations: list[str], score_of: dict[str, float], clear_lead: float) -> list[str]:
-    """Puts "Cytoplasmic or membranous" in the place of either, unless one clearly leads or both are clear."""
+    """Puts one answer in the place of Cytoplasmic and Membranous, unless both are clear."""
     pair = CYTOPLASMIC, MEMBRANOUS
-    lower, higher = sorted(score_of.get(name, 0) for name in pair)
-    if higher >= clear_lead * lower or lower >= BOTH_CLEAR:
+    cytoplasm, membrane = (score_of.get(name, 0) for name in pair)
+    if not clear_lead or min(cytoplasm, membrane) >= BOTH_CLEAR:
         return locations
-    return list(dict.fromkeys(CYTOPLASMIC_OR_MEMBRANOUS if name in pair else name for name in locations))
+
+    if membrane >= clear_lead * cytoplasm:
+        answer = MEMBRANOUS
+    elif cytoplasm >= clear_lead * membrane:
+        answer = CYTOPLASMIC
+    else:
+        answer = CYTOPLASMIC_OR_MEMBRANOUS
+    return list(dict.fromkeys(answer if name in pair else name for name in locations))

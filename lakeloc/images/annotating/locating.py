@@ -13,6 +13,9 @@ from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.standard import StandardImage
 
 PIXELS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}  # on a CPU, larger batches fall out of its cache
+MAP_WITHOUT_D = 16, 16
+LEAST_FIT = 0.75  # above a half, since any real stain looks more like the real training crops than like a virtual one
+LEAST_FIT_OF_SEVERAL = 0.5  # doubt between labels lowers a multi-label model's fit too
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Finding:
     patches: list[Patch]
     """The places of the patches, in the model's pixels."""
     pixels: np.ndarray
-    d_logits: torch.Tensor
+    d_logits: torch.Tensor | None
     p_logits: torch.Tensor
     stain_weights: np.ndarray | None
     """How much each row of `p_logits` counts; None if all count alike."""
@@ -36,9 +39,13 @@ class Finding:
         """Returns the share of the stain whose pattern is one of the model's."""
         return float(np.average(self._chances_of_a_fit(settings), weights=self.stain_weights))
 
+    def fits(self, settings: ImageSettings) -> bool:
+        """Returns whether enough of the stain has one of the model's patterns for a call."""
+        return self.fit(settings) >= (LEAST_FIT_OF_SEVERAL if settings.multi_label else LEAST_FIT)
+
     def scores(self, settings: ImageSettings, temperature: float) -> dict[str, np.ndarray]:
         """Returns each label's probability at this temperature, by branch D, by branch P, and by both."""
-        d_logits = self.d_logits[None] / temperature
+        d_logits = None if self.d_logits is None else self.d_logits[None] / temperature
         p_logits = self.p_logits[None] / temperature
         weights = None
         if self.stain_weights is not None:
@@ -50,10 +57,10 @@ class Finding:
 class Locator:
     """Runs both branches on images: D on each whole view, and then P on the patches that D's map places."""
 
-    def __init__(self, d: Branch, p: Branch, batch_size: int | None = None) -> None:
+    def __init__(self, d: Branch | None, p: Branch, batch_size: int | None = None) -> None:
         self.d = d
         self.p = p
-        self.settings = d.settings
+        self.settings = p.settings
         self.batch_size = batch_size
         self.p_logits: Callable[[np.ndarray], torch.Tensor] = self._unquantised_p_logits
         """The function from patches to branch P's logits. A quantised one may replace it."""
@@ -71,15 +78,18 @@ class Locator:
         return torch.cat([output.logits for output in outputs]).cpu()
 
     @torch.no_grad()
-    def run_branch_d(self, views: np.ndarray) -> tuple[list[np.ndarray], torch.Tensor]:
-        """Returns for each view the map that places its patches, and branch D's logits."""
+    def run_branch_d(self, views: np.ndarray) -> tuple[list[np.ndarray], Sequence[torch.Tensor | None]]:
+        """Returns for each view the map that places its patches, and branch D's logits if the model has it."""
+        if self.d is None:
+            return [guiding_map(np.zeros(MAP_WITHOUT_D), view, self.settings) for view in views], [None] * len(views)
+
         outputs = self._run_in_batches(self.d, views)
         activations = torch.cat([output.features.mean(1) for output in outputs]).cpu().numpy()
         heatmaps = [
             guiding_map(activation, view, self.settings) for activation, view in zip(activations, views, strict=True)
         ]
         logits = torch.cat([output.logits for output in outputs]).cpu()
-        return heatmaps, logits
+        return heatmaps, logits.unbind()
 
     @torch.no_grad()
     def find(self, images: Sequence[StandardImage]) -> list[Finding]:

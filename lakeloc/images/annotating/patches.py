@@ -14,7 +14,6 @@ MOSTLY_TISSUE = 0.3  # of a cell of the map
 SOME_STAIN = 0.01  # of a cell of the map
 MOST_OVERLAP = 0.3  # of a patch
 ENOUGH_DYE = 0.6  # more only hides the pattern
-SQUARES_READ = 0.4  # of those in the patches
 
 
 class Patch(NamedTuple):
@@ -82,7 +81,7 @@ def stained_squares(patches: np.ndarray, settings: ImageSettings) -> tuple[np.nd
         return patches, None
     squares = np.concatenate([cut_into_squares(patch, settings.training_patch_size) for patch in patches])
     weights = stain_weights(squares)
-    best = np.argsort(-weights, kind="stable")[: math.ceil(SQUARES_READ * len(squares))]
+    best = np.argsort(-weights, kind="stable")[: math.ceil(settings.squares_read * len(squares))]
     return squares[best], weights[best]
 
 

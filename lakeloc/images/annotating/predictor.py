@@ -29,7 +29,6 @@ BRANCH_FIELDS = [(branch, pa.list_(FLOAT)) for branch in BRANCHES]
 SCHEMA = pa.schema([*CALL_FIELDS, *BRANCH_FIELDS])
 PATCHES_JUDGED_FOR_BLUR = 3
 PATCHES_FOR_CALIBRATION = 2
-LEAST_FIT = 0.5
 
 
 class ImagePredictor:
@@ -44,8 +43,8 @@ class ImagePredictor:
 
         network = DeePSLoc(len(self.card.labels), self.settings)
         network.load_state_dict(_inference_weights(model))
-        network.d.fuse()
-        network.p.fuse()
+        for branch in network.branches().values():
+            branch.fuse()
         accelerate(network.eval(), torch.device(device))
         self.locator = Locator(network.d, network.p, batch_size)
 
@@ -62,7 +61,7 @@ class ImagePredictor:
         """Returns the columns that follow from an image's finding. One that is refused gets only the reason."""
         if _is_blurred(image, finding):
             return {"unknown_reason": refusing.BLURRED, **dict.fromkeys(NUCLEI)}
-        if finding.fit(self.settings) < LEAST_FIT:
+        if not finding.fits(self.settings):
             return {"unknown_reason": refusing.NO_FIT}
 
         scores = finding.scores(self.settings, self.card.temperature)

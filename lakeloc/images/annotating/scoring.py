@@ -77,7 +77,10 @@ class SlideTally:
 class Scorer:
     """Counts calls against true locations for each split, level and branch, and makes the tables of metrics."""
 
-    def __init__(self, labels: Sequence[str], multi_label: bool, label_map: Mapping[str, str]) -> None:
+    def __init__(
+        self, labels: Sequence[str], multi_label: bool, label_map: Mapping[str, str], branches: Sequence[str] = BRANCHES
+    ) -> None:
+        self.branches = branches
         self.label_map = label_map
         self.multi_label = multi_label
         self.labels = np.array([label_map.get(label, label) for label in labels], object)
@@ -98,7 +101,7 @@ class Scorer:
             return
 
         true_name = _set_name(true_labels)
-        for branch, is_called in zip(BRANCHES, called_mask(scores, self.multi_label), strict=True):
+        for branch, is_called in zip(self.branches, called_mask(scores, self.multi_label), strict=True):
             called_name = _set_name(set(self.labels[is_called]))
             self.confusions[split, level, branch][true_name, called_name] += 1
 

@@ -147,12 +147,16 @@ class DeePSLoc(nn.Module):
 
     def __init__(self, n_labels: int, settings: ImageSettings) -> None:
         super().__init__()
-        self.d = Branch(n_labels, settings)
+        self.d = Branch(n_labels, settings) if settings.branch_d else None
         self.p = Branch(n_labels, settings)
+
+    def branches(self) -> dict[str, Branch]:
+        """Returns the branches that the model has, by name, D first."""
+        return {"p": self.p} if self.d is None else {"d": self.d, "p": self.p}
 
 
 def branch_scores(
-    d_logits: Tensor, p_logits: Tensor, multi_label: bool, d_weight: float = 0.5, weights: Tensor | None = None
+    d_logits: Tensor | None, p_logits: Tensor, multi_label: bool, d_weight: float = 0.5, weights: Tensor | None = None
 ) -> dict[str, Tensor]:
     """Returns the probabilities of images × labels by branch D, by branch P, and by both together.
 
@@ -167,12 +171,12 @@ def branch_scores(
             return scores.mean(1)
         return (scores * weights[..., None]).sum(1) / weights.sum(1, keepdim=True)
 
+    by_p = mean_of_patches(probabilities(p_logits))
+    if d_logits is None:
+        return {"p": by_p, "d+p": by_p}
+
     fused_logits = d_weight * d_logits[:, None] + (1 - d_weight) * p_logits
-    return {
-        "d": probabilities(d_logits),
-        "p": mean_of_patches(probabilities(p_logits)),
-        "d+p": mean_of_patches(probabilities(fused_logits)),
-    }
+    return {"d": probabilities(d_logits), "p": by_p, "d+p": mean_of_patches(probabilities(fused_logits))}
 
 
 def chance_of_any_label(logits: Tensor, multi_label: bool) -> Tensor:

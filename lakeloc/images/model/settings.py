@@ -7,7 +7,7 @@ NUCLEAR = "Nuclear"
 CYTOPLASMIC = "Cytoplasmic"
 MEMBRANOUS = "Membranous"
 CYTOPLASMIC_OR_MEMBRANOUS = "Cytoplasmic or membranous"
-FRACTIONS = ("beta", "d_weight", "frozen_share", "rescanning", "virtual_stains", "view_share")
+FRACTIONS = ("beta", "d_weight", "frozen_share", "rescanning", "squares_read", "virtual_stains", "view_share")
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,9 @@ class ImageSettings:
     """A local file with the backbone's weights, in place of the hub's."""
     dropped_stages: int = 1
     """How many of the backbone's last stages are left out."""
-    channels: int = 256
+    channels: int = 64
+    branch_d: bool = True
+    """Whether the model has branch D. Without it, P gives the whole answer."""
     multi_label: bool | None = None
     """By default, whether any training image has several locations."""
     bf16: bool = True
@@ -28,28 +30,31 @@ class ImageSettings:
 
     mpp: float | None = None
     """The microns a pixel that images are resampled to. By default, those of the training images, if they tell."""
-    estimate_scale: bool = False
+    estimate_scale: bool = True
     """Whether a scale that is not known is estimated from the size of the nuclei."""
     normalise_stain: bool = True
     view_share: float = 2200 / 3000
     view_size: int = 256
-    patch_size: int = 256
-    patches: int = 10
+    patch_size: int = 128
+    """It grows to `training_patch_size`, if that is larger."""
+    patches: int = 40
     placement: Literal["stain", "activation", "random"] = "stain"
     tissue_mask: bool = True
     suppress_overlap: bool = True
-    weigh_by_stain: bool = False
+    weigh_by_stain: bool = True
     """Whether P reads a patch in squares of `training_patch_size`, each of which counts as much as it is stained."""
-    d_weight: float = 0.25
+    squares_read: float = 0.4
+    """The fraction of those squares that P reads, from the most telling down."""
+    d_weight: float = 0.1
     """Branch D's share of the final answer."""
     clear_lead: float = 0
     """Unless Cytoplasmic or Membranous scores this many times as high as the other, the call names both with "or"."""
 
-    training_patches: int = 64
+    training_patches: int = 48
     """How many places training draws its patches from; 0 for the same as `patches`."""
-    training_patch_size: int = 128
+    training_patch_size: int = 64
     beta: float = 0.25
-    learning_rate: float = 1e-3
+    learning_rate: float = 2e-3
     backbone_rate_scale: float = 1
     schedule: Literal["cosine", "thirds"] = "cosine"
     frozen_share: float = 0
@@ -61,12 +66,12 @@ class ImageSettings:
     """0 leaves the length of training to `d_steps` and `p_steps`, or if they are 0 too, to the number of images."""
     d_steps: int = 0
     p_steps: int = 0
-    rotation: float = 15
+    rotation: float = 0
     stain_shift: float = 0.3
     zoom: float = 0.15
-    rescanning: float = 0
+    rescanning: float = 0.3
     """The fraction of training pictures that get another scanner's contrast, focus and compression."""
-    virtual_stains: float = 0
+    virtual_stains: float = 0.2
     """The fraction of P's training patches whose real stain is replaced by a painted one."""
     virtual_locations: tuple[str, ...] = ()
     """Locations that the model has even if no training image does. It learns them from virtual stains."""
@@ -77,12 +82,15 @@ class ImageSettings:
         negative = [name for name, value in vars(self).items() if isinstance(value, int | float) and value < 0]
         if negative:
             raise ValueError(f"{negative[0]} must not be negative")
-        if max(getattr(self, name) for name in FRACTIONS) > 1 or not self.view_share:
+        if max(getattr(self, name) for name in FRACTIONS) > 1 or not (self.view_share and self.squares_read):
             raise ValueError(f"{', '.join(FRACTIONS)} are fractions, up to 1")
         if self.virtual_locations and not self.virtual_stains:
             raise ValueError("virtual_locations needs virtual_stains")
-        if not 32 <= self.training_patch_size <= self.patch_size <= 256 or self.view_size < 32:
-            raise ValueError("32 ≤ training_patch_size ≤ patch_size ≤ 256 and 32 ≤ view_size must hold")
+        if self.placement == "activation" and not self.branch_d:
+            raise ValueError("placement by activation needs branch_d")
+        if not all(32 <= size <= 256 for size in (self.training_patch_size, self.patch_size)) or self.view_size < 32:
+            raise ValueError("training_patch_size and patch_size must be 32 to 256, and view_size 32 or more")
+        object.__setattr__(self, "patch_size", max(self.patch_size, self.training_patch_size))
         if self.batch_size < 4 or not self.patches or not self.channels:
             raise ValueError("batch_size must be 4 or more, to hold two pairs, and patches and channels 1 or more")
 
@@ -95,12 +103,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         "backbone": "test_resnet", "pretrained": False, "dropped_stages": 0, "channels": 32, "bf16": False,
         "view_size": 192, "patch_size": 96, "patches": 4, "training_patches": 0, "training_patch_size": 96,
         "learning_rate": 5e-3, "stain_shift": 0.1, "zoom": 0, "d_steps": 20, "p_steps": 20,
+        "d_weight": 0.25, "rotation": 15, **FOR_ONE_LABORATORY,
     },
     "paper": {
         "dropped_stages": 0, "view_size": 512, "tissue_mask": False, "suppress_overlap": False, "training_patches": 0,
         "training_patch_size": 256, "learning_rate": 1e-4, "schedule": "thirds", "batch_size": 32, "epochs": 300,
-        "stain_shift": 0, **AS_PUBLISHED,
+        "patch_size": 256, "patches": 10, "channels": 256, "rotation": 15, "stain_shift": 0,
+        **AS_PUBLISHED, **FOR_ONE_LABORATORY,
     },
 }  # fmt: skip
-SHAPE = ("backbone", "dropped_stages", "channels", "normalise_stain")
+SHAPE = ("backbone", "dropped_stages", "channels", "branch_d", "normalise_stain")
 """The settings that fine-tuning cannot change."""

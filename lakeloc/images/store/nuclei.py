@@ -1,5 +1,6 @@
 """Nuclei as round spots of either dye, found by differences of Gaussians (Lindeberg 1998). They also tell the scale."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,7 @@ def _usual_sigma(darkness: np.ndarray) -> float | None:
     return float(np.exp(np.average(np.log(sigmas), weights=weights)))
 
 
+@lru_cache(maxsize=1)  # counting and locating ask for it one after the other
 def estimated_mpp(image: TiledImage) -> float | None:
     """Returns the microns a pixel at which an image's nuclei have their usual size, if it shows enough of them."""
     overview = np.asarray(image.overview)

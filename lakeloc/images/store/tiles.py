@@ -79,7 +79,7 @@ def _jpeg_bytes(image: Image.Image, options: dict[str, Any]) -> bytes:
     return file.getvalue()
 
 
-@dataclass
+@dataclass(eq=False)
 class TiledImage:
     """A reader of one record, which fetches and decodes its pictures as they are asked for."""
 

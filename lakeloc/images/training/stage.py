@@ -76,14 +76,14 @@ class ImageStage:
     """The `Stage` that trains one branch, whose name is "d" or "p". `guide` is branch D, which places the patches."""
 
     def __init__(
-        self, name: str, objective: BranchObjective, guide: Branch, data: LabelledImages, worker: Worker
+        self, name: str, objective: BranchObjective, guide: Branch | None, data: LabelledImages, worker: Worker
     ) -> None:
         self.name = name
         self.objective = objective
         self.guide = guide
         self.data = data
         self.worker = worker
-        self.settings = guide.settings
+        self.settings = objective.branch.settings
         self.steps = _count_steps(name, self.settings, len(data.train_rows), worker.world_size)
 
     def prepare(self, batch: Batch) -> Batch:
@@ -111,10 +111,12 @@ class ImageStage:
         settings = replace(self.settings, patches=n_patches)
         groups = _chunks(images, settings.batch_size)
 
+        locator = Locator(self.guide and self.guide.eval(), self.objective.branch)
+
         corners = []
         for block in self.worker.map(partial(read_views, self.settings), groups):
             views = pixels_of(block)
-            heatmaps, _ = Locator(self.guide.eval(), self.guide).run_branch_d(views)
+            heatmaps, _ = locator.run_branch_d(views)
             for (width, height), view, heatmap in zip(block["size"].to_pylist(), views, heatmaps, strict=True):
                 patches = place_patches(heatmap, view, width, height, settings)
                 corners.append([(patch.x, patch.y) for patch in patches])
@@ -195,7 +197,7 @@ class ImageStage:
 
         # The scores of "p" are the mean over an image's pictures, which also suits branch D's single view.
         multi_label = self.objective.multi_label
-        scores = branch_scores(logits[:, 0], logits, multi_label)["p"].cpu().numpy()
+        scores = branch_scores(None, logits, multi_label)["p"].cpu().numpy()
         is_right = called_mask(scores, multi_label) == self.data.targets_of(rows)
 
         metric = "subset_accuracy" if multi_label else "accuracy"

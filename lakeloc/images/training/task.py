@@ -40,8 +40,8 @@ class TrainingNetwork(DeePSLoc):
 
     def __init__(self, n_labels: int, settings: ImageSettings) -> None:
         super().__init__(n_labels, settings)
-        branches = ("d", "p") if settings.beta else ()
-        self.pairs = torch.nn.ModuleDict({name: PairMaker(self.d.n_features) for name in branches})
+        names = self.branches() if settings.beta else ()
+        self.pairs = torch.nn.ModuleDict({name: PairMaker(self.p.n_features) for name in names})
 
 
 class ImageTask:
@@ -91,14 +91,14 @@ class ImageTask:
         if self.parent:
             self.parent.load_into(network)
         elif self.backbone_weights:
-            network.d.backbone.load_state_dict(self.backbone_weights)
-            network.p.backbone.load_state_dict(self.backbone_weights)
+            for branch in network.branches().values():
+                branch.backbone.load_state_dict(self.backbone_weights)
         return network
 
     def stages(self, network: TrainingNetwork, worker: Worker) -> Iterator[ImageStage]:
         """Yields the stage of branch D, and then that of branch P."""
         multi_label = bool(self.settings.multi_label)
-        for name, branch in (("d", network.d), ("p", network.p)):
+        for name, branch in network.branches().items():
             objective = BranchObjective(branch, getattr(network.pairs, name, None), multi_label)
             yield ImageStage(name, objective, network.d, self.data, worker)
 
@@ -170,7 +170,7 @@ def _with_median_mpp(settings: ImageSettings, images: list[StoredImage]) -> Imag
 
 
 def _backbone_weights(lake: Lake, settings: ImageSettings) -> dict[str, torch.Tensor] | None:
-    """Returns the backbone's pretrained weights, if it has any, and checks that it takes both sizes of picture.
+    """Returns the backbone's pretrained weights, if it has any, and checks that it takes each size of picture.
 
     The weights are fetched once, in the driver, so that workers need no access to a hub.
     """
@@ -182,7 +182,7 @@ def _backbone_weights(lake: Lake, settings: ImageSettings) -> dict[str, torch.Te
             backbone = make_backbone(settings, pretrained=settings.pretrained)
 
         with torch.no_grad():
-            for side in (settings.view_size, settings.patch_size):
+            for side in (settings.view_size, settings.patch_size, settings.training_patch_size):
                 backbone.eval()(torch.zeros(1, 3, side, side))
     except StorageError:
         raise

@@ -19,6 +19,9 @@ WIDEST_LYMPHOCYTE = 11
 WIDEST_CELL = 28
 SECTION_THICKNESS = 4
 LYMPHOCYTE_SHARE = 0.4  # of the membranous stains
+FAINTEST = 0.7
+STRONGEST = 3.2
+STRONGEST_OF_TWO = 1.5  # a cell that is dark all over passes for a nucleus
 DARKEST_DAB = 1.2, 2.4
 
 
@@ -34,9 +37,9 @@ def paint(pixels: np.ndarray, pattern: Pattern, mpp: float, rng: np.random.Gener
     for compartment in pattern:
         is_lesser = compartment == CYTOPLASMIC and len(pattern) > 1  # or it would hide the other
         painted = PAINTERS[compartment](cells, canvas)
-        share = canvas.between(0.3, 0.75) if is_lesser else 1
+        share = canvas.between(0.35, 0.85) if is_lesser else 1
         specific = specific + painted * share
-    strength = canvas.log_uniform(0.7, 3.2)
+    strength = canvas.log_uniform(FAINTEST, STRONGEST_OF_TWO if len(pattern) > 1 else STRONGEST)
     dab = strength * specific * _levels_of_cells(cells, canvas) * _real_texture(real_dab, canvas)
     dab += _background(cells, 0.15 * min(1, strength) if pattern else 0.3, canvas)
 
@@ -99,7 +102,7 @@ def _cytoplasmic(cells: Cells, canvas: Canvas) -> np.ndarray:
     granules = canvas.grain(canvas.between(0.3, 1.1), canvas.between(0.1, 0.7))
     sides = canvas.grain(canvas.between(2, 5), canvas.between(0.05, 0.6))
     body = canvas.inside((cells.depth - canvas.between(-1.5, 0.7)) / canvas.between(1, 3))
-    return body * granules * sides * (1 - canvas.between(0.7, 1) * cells.nucleus)
+    return body * granules * sides * (1 - canvas.between(0.75, 1) * cells.nucleus)
 
 
 def _membranous(cells: Cells, canvas: Canvas) -> np.ndarray:

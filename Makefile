@@ -1,23 +1,17 @@
 PYTHON ?= python3
 BIN = .venv/bin
-PARALLEL = --numprocesses auto --dist loadfile
 
 .PHONY: demo test test-fast test-faults lint
 
 demo: $(BIN)/lakeloc
 	$(BIN)/lakeloc demo
 
-# Ray's tests wait a lot. The tests that have no deadlines run beside them, in the time that the CPUs would idle.
 test: .venv/dev-tools
-	$(BIN)/pytest tests/system -m "not ray" $(PARALLEL)
-	chrt --idle 0 $(BIN)/pytest tests/unit tests/integration $(PARALLEL) > .venv/beside-ray.log 2>&1 & \
-	$(BIN)/pytest tests/system -m ray; of_ray=$$?; \
-	wait $$!; of_others=$$?; \
-	cat .venv/beside-ray.log; \
-	exit $$((of_ray | of_others))
+	$(BIN)/pytest -m "not ray" --numprocesses auto --dist loadfile
+	$(BIN)/pytest -m ray
 
 test-fast: .venv/dev-tools
-	$(BIN)/pytest tests/unit tests/integration -m "not public_data" $(PARALLEL)
+	$(BIN)/pytest tests/unit tests/integration -m "not public_data" --numprocesses auto --dist loadfile
 
 test-faults: .venv/dev-tools
 	$(BIN)/pytest -m faults

@@ -102,7 +102,7 @@ def test_the_ready_made_model_is_scored_and_tuned_without_a_branch_d(cli, tmp_pa
     cli("ingest", "images", manifest, "--name=cores", "--set=location_map=compartments")
     keys = {"test_fraction": 0, "validation_fraction": 0, "from": "ihc-compartments"}
     tuned, _ = trained(cli.lake, "cores", settings={"p_steps": 2, "patches": 2}, **keys)
-    assert tuned.card.labels == ["Cytoplasmic", "Nuclear", "Membranous"]
+    assert tuned.card.labels == ["Cytoplasmic", "Membranous", "Nuclear"]
     assert {name.split(".")[0] for name in tuned.weights()} == {"p"}
     assert set(cli.table("metrics")["branch"]) == {"p", "d+p"}
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from benchmarks.common import data_folder, hardware, markdown, publish
 from benchmarks.measuring import LAKELOC, measure, median_of
+from benchmarks.training import PLAIN_IMAGES
 from lakeloc.images.annotating.patches import place_patches
 from lakeloc.images.model.network import DeePSLoc, branch_scores
 from lakeloc.images.model.settings import ImageSettings
@@ -19,8 +20,8 @@ N_CORES = 200
 
 @torch.inference_mode()
 def eager(folder):
-    """The default network in fp32, unfused, one core at a time. Its weights do not matter to its speed."""
-    settings = ImageSettings(bf16=False)
+    """The plain network in fp32, unfused, one core at a time. Its weights do not matter to its speed."""
+    settings = ImageSettings(**PLAIN_IMAGES, bf16=False)
     network = DeePSLoc(5, settings).eval().to(memory_format=torch.contiguous_format)
     for branch in (network.d, network.p):
         branch.backbone.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
@@ -45,9 +46,10 @@ def main():
             return measure(LAKELOC, *arguments, "--lake", f"{scratch}/lake")
 
         steps = "--set=settings.d_steps=1", "--set=settings.p_steps=1", "--set=validation_fraction=0"
+        plain = [f"--set=settings.{name}={value}".lower() for name, value in PLAIN_IMAGES.items()]
         run("ingest", "images", images / "multi_label.csv", "--name", "few")
-        run("train", "few", "--model", "m", "--test-fraction", "0", *steps)
-        annotate = LAKELOC, "annotate", "cores", "--model=m", "--force", "--lake", f"{scratch}/lake"
+        run("train", "few", "--model", "m", "--test-fraction", "0", *steps, *plain)
+        annotate = LAKELOC, "annotate", "cores", "--model=m", "--force", "--set=nuclei=false", f"--lake={scratch}/lake"
         found = {
             "ingest": run("ingest", "images", folder, "--name", "cores"),
             "**annotate**": median_of(*annotate),

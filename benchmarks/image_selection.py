@@ -33,7 +33,6 @@ def main(lake):
         images = records(held)
         for title, settings in CHOICES.items():
             n_right[title] += (calls(model, images, **settings)["d+p"] == held["locations"]).sum()
-        print(n_right, flush=True)
     rows = [[title, f"{n / len(cores):.2f}"] for title, n in n_right.items()]
     publish("image-selection", markdown(["", f"accuracy on {len(cores)} cores"], rows))
 

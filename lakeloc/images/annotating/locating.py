@@ -13,7 +13,7 @@ from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.standard import StandardImage
 
 PIXELS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}  # on a CPU, larger batches fall out of its cache
-MAP_WITHOUT_D = 16, 16
+MAP_SHAPE_WITHOUT_D = 16, 16
 LEAST_FIT = 0.75  # above a half, since any real stain looks more like the real training crops than like a virtual one
 LEAST_FIT_OF_SEVERAL = 0.5  # doubt between labels lowers a multi-label model's fit too
 
@@ -81,7 +81,9 @@ class Locator:
     def run_branch_d(self, views: np.ndarray) -> tuple[list[np.ndarray], Sequence[torch.Tensor | None]]:
         """Returns for each view the map that places its patches, and branch D's logits if the model has it."""
         if self.d is None:
-            return [guiding_map(np.zeros(MAP_WITHOUT_D), view, self.settings) for view in views], [None] * len(views)
+            no_activation = np.zeros(MAP_SHAPE_WITHOUT_D)
+            heatmaps = [guiding_map(no_activation, view, self.settings) for view in views]
+            return heatmaps, [None] * len(views)
 
         outputs = self._run_in_batches(self.d, views)
         activations = torch.cat([output.features.mean(1) for output in outputs]).cpu().numpy()

@@ -62,9 +62,10 @@ def stain_weights(pictures: np.ndarray) -> np.ndarray:
 
     That is the detail in their DAB, since a solid brown tells as little as none does. It is never quite 0.
     """
-    dab = np.sqrt((DENSITY.take(pictures[:, ::2, ::2]) @ UNMIXING[:, 1]).clip(BACKGROUND_DAB))
-    fine = ndimage.uniform_filter(dab, 2, axes=(1, 2))
-    coarse = ndimage.uniform_filter(dab, 8, axes=(1, 2))
+    dab = DENSITY.take(pictures[:, ::2, ::2]) @ UNMIXING[:, 1]
+    compressed_dab = np.sqrt(dab.clip(BACKGROUND_DAB))
+    fine = ndimage.uniform_filter(compressed_dab, 2, axes=(1, 2))
+    coarse = ndimage.uniform_filter(compressed_dab, 8, axes=(1, 2))
     return np.abs(fine - coarse).mean((1, 2)) + 1e-4
 
 

@@ -111,7 +111,9 @@ class ImageStage:
         settings = replace(self.settings, patches=n_patches)
         groups = _chunks(images, settings.batch_size)
 
-        locator = Locator(self.guide and self.guide.eval(), self.objective.branch)
+        if self.guide is not None:
+            self.guide.eval()
+        locator = Locator(self.guide, self.objective.branch)
 
         corners = []
         for block in self.worker.map(partial(read_views, self.settings), groups):

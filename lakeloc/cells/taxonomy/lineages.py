@@ -1,0 +1,50 @@
+"""How terms are related: which is a kind of which, and the one lineage in which each lies."""
+
+from functools import cache
+
+from lakeloc.cells.biology import cell_types, ontology
+
+LINEAGE_OF_ROOT = {
+    "CL:0000738": "immune",  # leukocyte
+    "CL:0000763": "immune",  # myeloid cell, by which authors mean no red cells
+    "CL:0008001": "hematopoietic precursor",
+    "CL:0000764": "erythroid",
+    "CL:0000556": "megakaryocytic",
+    "CL:0000233": "megakaryocytic",  # platelet
+    "CL:0000066": "epithelial",
+    "CL:0000077": "mesothelial",
+    "CL:0000115": "endothelial",
+    "CL:0000499": "stromal",  # with mural and smooth muscle cells, which few counts do not tell from fibroblasts
+    "CL:0008019": "stromal",  # mesenchymal cell
+    "CL:0000134": "stromal",  # mesenchymal stem cell
+    "CL:0000186": "stromal",  # myofibroblast
+    "CL:0000136": "stromal",  # adipocyte
+    "CL:0000187": "muscle",
+    "CL:0000594": "muscle",  # satellite cell
+    "CL:0002319": "neural",
+    "CL:0000540": "neural",  # neuron
+    "CL:0000125": "neural",  # glial cell
+    "CL:0000148": "melanocytic",
+    "CL:0000586": "germ",
+}
+"""An atlas gives a cell with fewer counts a broader name, up to one of these roots and never past it."""
+
+
+@cache
+def is_kind_of(term_id: str | None, broader_id: str | None) -> bool:
+    """Whether a term is the broader one or lies under it, by the ontology or by the table of types."""
+    if not term_id or not broader_id:
+        return False
+    return any(broader_id in ontology.ancestry(term) for term in [term_id, *cell_types.broader_terms(term_id)])
+
+
+@cache
+def lineage_of(term_id: str | None) -> str | None:
+    """Returns the name of a term's lineage, or None for a term that is above the lineages or in none of them."""
+    terms = [term_id, *cell_types.broader_terms(term_id, LINEAGE_OF_ROOT)]
+    return next((LINEAGE_OF_ROOT[term] for term in terms if term in LINEAGE_OF_ROOT), None)
+
+
+def broad_type(name: str, term_id: str | None) -> str:
+    """Returns the lineage of a type. One that has no term, or lies in no lineage, is its own broad type."""
+    return lineage_of(term_id) or name

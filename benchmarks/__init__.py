@@ -1,1 +1,1 @@
-"""Measurements. Each module is a command: `python -m benchmarks.NAME`."""
+"""Measurements, grouped by their page in docs/benchmarks. Run one as `python -m benchmarks.cells.tissues`."""

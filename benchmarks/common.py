@@ -63,17 +63,17 @@ def _peer_python(variable, name, *packages):
 def celltypist_command(*arguments):
     """CellTypist trains only with scikit-learn below 1.8, so it gets an environment of its own."""
     python = _peer_python("CELLTYPIST_ENV", "celltypist", "celltypist==1.7.1", "scikit-learn<1.8", "singler")
-    return [str(part) for part in (python, ROOT / "benchmarks/celltypist_peer.py", *arguments)]
+    return [str(part) for part in (python, ROOT / "benchmarks/peers/celltypist_peer.py", *arguments)]
 
 
 def actinn_command(*arguments):
     python = _peer_python("ACTINN_ENV", "actinn", "actinn-jax==0.3.1")
-    return [str(part) for part in (python, ROOT / "benchmarks/actinn_peer.py", *arguments)]
+    return [str(part) for part in (python, ROOT / "benchmarks/peers/actinn_peer.py", *arguments)]
 
 
 def scrublet_command(*arguments):
     python = _peer_python("SCRUBLET_ENV", "scrublet", "scrublet==0.2.3")
-    return [str(part) for part in (python, ROOT / "benchmarks/scrublet_peer.py", *arguments)]
+    return [str(part) for part in (python, ROOT / "benchmarks/peers/scrublet_peer.py", *arguments)]
 
 
 def _hold_to_a_core(cores):

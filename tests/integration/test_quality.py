@@ -7,7 +7,7 @@ import pytest
 from scipy import sparse
 
 import lakeloc
-from benchmarks.droplets import thinned, with_droplets
+from benchmarks.cells.droplets import thinned, with_droplets
 from tests.simulated import simulated_islets
 
 MODEL = "--model=pancreas"

@@ -1,4 +1,4 @@
-"""No command gets slower as a lake on S3 ages. `benchmarks.age` does the same at full size."""
+"""No command gets slower as a lake on S3 ages. `benchmarks.speed.age` does the same at full size."""
 
 from tests.aged_lake import age, count_requests
 from tests.support import Cli

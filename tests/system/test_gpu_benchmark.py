@@ -9,7 +9,7 @@ BARE = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["ray", "zarr", "pyarrow", "pandas", "scipy", "pydantic", "fsspec", "anndata"]))
 sys.argv = ["gpu", "--small"]
-runpy.run_module("benchmarks.gpu", run_name="__main__")
+runpy.run_module("benchmarks.speed.gpu", run_name="__main__")
 """
 
 

@@ -25,7 +25,7 @@ CELLS_IN_A_TILE = 2048
 """The Census keeps so many cells together, and reading one of them fetches them all."""
 BYTES_FETCHED_PER_VALUE = 1.6
 BYTES_STORED_PER_VALUE = 1.7
-"""Both as `benchmarks.census` finds them."""
+"""Both as `benchmarks.speed.census` finds them."""
 FEWEST_COLLECTIONS = 4
 
 

@@ -1,0 +1,74 @@
+"""What the benchmarks of the whole-body models share: training without some studies, and scoring by lineage."""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import lakeloc
+from benchmarks.cells.lineages import USABLE, WRONG, lineage_of, true_term, verdict
+from benchmarks.common import data_folder
+from lakeloc.lake.models import StoredModel
+from lakeloc.lake.root import Lake
+from lakeloc.pipelines.jobfile import read_job
+
+
+@contextmanager
+def lake_with_public_data():
+    """Yields an empty lake whose raw/ is the folder of public data, as the shipped jobs expect."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "raw").symlink_to(data_folder())
+        yield Lake.at(folder)
+
+
+def study_of(reference):
+    return reference.get("study", reference["name"])
+
+
+def train_job(lake, job):
+    """Runs a training job, and returns its model."""
+    runs = lakeloc.run(job, lake=lake.root)
+    return StoredModel.open(lake, f"{job['model']}@v{int(runs['model_version'].iloc[-1])}")
+
+
+def train_without(lake, name, studies, **settings):
+    """Trains a ready-made model without these studies. In this lake, it then stands in for the one that ships."""
+    job = read_job(f"train-{name}")
+    unknown = set(studies) - set(map(study_of, job["references"]))
+    assert not unknown, f"{name} has no study {unknown}"
+    job["references"] = [reference for reference in job["references"] if study_of(reference) not in studies]
+    job["settings"] = job.get("settings", {}) | settings
+    return train_job(lake, job)
+
+
+def called_terms(frame):
+    """Returns the term of each cell's call, or None for a flagged cell."""
+    return np.where(frame["is_unknown"], None, frame["cell_type_id"].astype(object))
+
+
+def is_scored(label):
+    term = true_term(label)
+    return bool(term and lineage_of(term))
+
+
+def shares_by_type(labels, terms, tissue):
+    """Returns a table of true types × verdicts, with the share of each type's cells."""
+    rows = [
+        (label, verdict(label, term if isinstance(term, str) else None, tissue))
+        for label, term in zip(labels, terms, strict=True)
+        if is_scored(label)
+    ]
+    cells = pd.DataFrame(rows, columns=["label", "verdict"])
+    return pd.crosstab(cells["label"], cells["verdict"], normalize="index")
+
+
+def usable_and_wrong(labels, terms, tissue):
+    """Returns the shares of usable and of confidently wrong calls, as means over the true types."""
+    means = shares_by_type(labels, terms, tissue).mean()
+    return np.array([means.get(USABLE, 0), means.get(WRONG, 0)])
+
+
+def percentages(scores):
+    return " / ".join(f"{100 * share:.0f}" for share in scores)

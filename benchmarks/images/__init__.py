@@ -1,0 +1,1 @@
+"""The benchmarks that write docs/benchmarks/images.md."""

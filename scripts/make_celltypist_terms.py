@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeloc.cells.biology import ontology
+from lakeloc.cells.taxonomy import ontology
 
 
 def shared_term(term_ids):

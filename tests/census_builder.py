@@ -7,8 +7,8 @@ import pyarrow as pa
 import tiledbsoma as soma
 from scipy import sparse
 
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.biology.gene_tables import symbols_by_id
+from lakeloc.cells.taxonomy import ontology
 
 RELEASE = "2026-01-30"
 USUAL_OBS = {

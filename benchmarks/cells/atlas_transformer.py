@@ -14,7 +14,7 @@ from benchmarks.cells.atlases import called_terms, lake_with_public_data, percen
 from benchmarks.cells.judging import Judge, true_terms
 from benchmarks.cells.studies import predict, study
 from benchmarks.common import markdown, publish
-from lakeloc.cells.biology import ontology
+from lakeloc.cells.taxonomy import ontology
 
 TRANSFORMER = {"depth": 2, "patch_size": 64}  # 128 patches, as the transformer preset has
 LEFT_OUT = {

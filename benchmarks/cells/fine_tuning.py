@@ -11,7 +11,7 @@ import lakeloc
 from benchmarks.cells.judging import true_terms
 from benchmarks.cells.studies import predict, study
 from benchmarks.common import markdown, publish
-from lakeloc.cells.biology import ontology
+from lakeloc.cells.taxonomy import ontology
 from lakeloc.lake.models import StoredModel, ready_made
 from lakeloc.lake.root import Lake
 

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 import numpy as np
 
 from benchmarks.cells.studies import macro_f1
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.store.same_type import SameType
 from lakeloc.cells.store.vocabulary import LEFT_OUT, read_terms
+from lakeloc.cells.taxonomy import ontology
 from lakeloc.pipelines.jobfile import SHIPPED
 
 

@@ -2,9 +2,9 @@
 
 from functools import cache
 
-from lakeloc.cells.biology import ontology
-from lakeloc.cells.biology.cell_types import TissueTable
 from lakeloc.cells.store.vocabulary import LEFT_OUT, read_terms
+from lakeloc.cells.taxonomy import ontology
+from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.pipelines.jobfile import SHIPPED
 
 USABLE = "usable"

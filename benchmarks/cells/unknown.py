@@ -10,7 +10,7 @@ from benchmarks.cells.judging import Judge, true_terms
 from benchmarks.cells.studies import SEEDS, by_query, calibration_error, pairs, predict, stored, study
 from benchmarks.common import markdown, publish
 from benchmarks.training import trained
-from lakeloc.cells.biology import ontology
+from lakeloc.cells.taxonomy import ontology
 from lakeloc.evaluation.splits import TEST
 from lakeloc.lake.root import Lake
 

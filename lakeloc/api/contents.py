@@ -93,7 +93,7 @@ def terms(dataset: Any, *, lake: Location | None = None) -> pd.DataFrame:
 
 def tissues() -> pd.DataFrame:
     """Lists which cell types occur in which tissues."""
-    from lakeloc.cells.biology.cell_types import TissueTable
+    from lakeloc.cells.taxonomy.cell_types import TissueTable
 
     return as_frame(TissueTable.read().as_table())
 

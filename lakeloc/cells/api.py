@@ -139,7 +139,7 @@ class CellModel(Model[CellCard]):
         from lakeloc.cells.annotating.origin import StatedTissues
         from lakeloc.cells.annotating.tissue import TISSUE_COLUMN
         from lakeloc.cells.annotating.unstored import column_values
-        from lakeloc.cells.biology.cell_types import TissueTable
+        from lakeloc.cells.taxonomy.cell_types import TissueTable
         from lakeloc.lake import storage
 
         table = TissueTable.read(storage.resolve(os.fspath(table_path), os.getcwd()) if table_path else None)

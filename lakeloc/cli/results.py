@@ -84,7 +84,7 @@ def tissues(
 
     Example: lakeloc tissues --to tissues.csv
     """
-    from lakeloc.cells.biology.cell_types import TissueTable
+    from lakeloc.cells.taxonomy.cell_types import TissueTable
     from lakeloc.lake.root import Lake
 
     _print_or_write_sheet(Lake(Lake.locate(lake)), TissueTable.read().as_table(), to, output)

@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 
 import lakeloc
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.results.levels import Level
-from lakeloc.cells.store.type_tree import TypeTree
+from lakeloc.cells.taxonomy import ontology
+from lakeloc.cells.taxonomy.tree import TypeTree
 from tests.simulated import simulated_islets
 
 QUICK = "--preset=tiny", "--set=settings.depth=0", "--set=settings.steps=300"
@@ -44,11 +44,11 @@ def test_a_label_gets_a_term_only_if_that_is_safe(label, expected):
 def test_a_torn_cell_is_resolved_to_what_its_candidates_share():
     tree = TypeTree(["CD4", "CD8", "NK", "mine"], {"CD4": CD4, "CD8": CD8, "NK": NK}, nested=False)
     cells = [[0.95, 0.05, 0, 0], [0.5, 0.5, 0, 0], [0, 0.55, 0.44, 0], [0, 0, 0, 1], [0.5, 0, 0, 0.5], [0.3, 0, 0, 0]]
-    nodes, confidence = tree.resolve(np.array(cells), 0.5)
-    assert [tree.nodes[n].name if n >= 0 else None for n in nodes] == [
+    calls = tree.calls(np.array(cells), 0.5)
+    assert [tree.nodes[n].name if n >= 0 else None for n in calls.node] == [
         "CD4-positive, alpha-beta T cell", "mature alpha-beta T cell", "lymphocyte", "mine", None, None,
     ]  # fmt: skip
-    assert confidence[:3] == pytest.approx([0.95, 1, 0.99])
+    assert calls.node_confidence[:3] == pytest.approx([0.95, 1, 0.99])
 
 
 def test_a_coarse_type_is_called_only_where_no_finer_one_is_more_likely_than_not():

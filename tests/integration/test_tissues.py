@@ -10,7 +10,7 @@ import pytest
 from scipy import sparse
 
 import lakeloc
-from lakeloc.cells.biology.cell_types import TissueTable
+from lakeloc.cells.taxonomy.cell_types import TissueTable
 
 ATLAS = "--model=human-atlas"
 

@@ -13,11 +13,11 @@ from lakeloc.cells.annotating.origin import StatedTissues
 from lakeloc.cells.annotating.sampling import SampledCells, sample_dataset
 from lakeloc.cells.annotating.survey import Survey
 from lakeloc.cells.annotating.tissue import Origin, occurrences_of
-from lakeloc.cells.biology import cell_types
-from lakeloc.cells.biology.cell_types import TissueTable
 from lakeloc.cells.biology.species import common_name, nearest_species
 from lakeloc.cells.store.records import CellCard, CellManifest
-from lakeloc.cells.store.type_tree import Calls
+from lakeloc.cells.taxonomy.cell_types import TissueTable
+from lakeloc.cells.taxonomy.lineages import HEMATOPOIETIC_CELL, are_kin, is_kind_of
+from lakeloc.cells.taxonomy.tree import Calls
 from lakeloc.errors import InputError
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.models import StoredModel
@@ -121,7 +121,8 @@ def _has_defining_types(tissue: str, origin: Origin, whole_body: CellCard, calls
     """Whether the cells are from a tissue. Blood has no type of its own, so most cells must be blood cells."""
     if origin.tissues or tissue != BLOOD:
         return origin.tissues == (tissue,)
-    is_blood_cell = np.array([cell_types.is_blood_cell(whole_body.label_ids.get(name)) for name in whole_body.labels])
+    terms = map(whole_body.label_ids.get, whole_body.labels)
+    is_blood_cell = np.array([is_kind_of(term, HEMATOPOIETIC_CELL) for term in terms])
     return bool((is_blood_cell[calls.best] & ~calls.is_unknown).mean() > 0.5)
 
 
@@ -143,8 +144,9 @@ def _objection(
     if survey.fewest_genes < FEWEST_GENES:
         return f"{model} shares too few genes with them"
 
-    terms = model.card.label_ids.values()
-    is_lacking = np.array([not _has_kin(whole_body.label_ids.get(name), set(terms)) for name in whole_body.labels])
+    own_terms = model.card.label_ids.values()
+    terms = map(whole_body.label_ids.get, whole_body.labels)
+    is_lacking = np.array([not any(are_kin(term, own) for own in own_terms) for term in terms])
     lacking = whole_body_calls.best[is_lacking[whole_body_calls.best] & ~whole_body_calls.is_unknown]
     share_lacking = len(lacking) / len(whole_body_calls.best)
     if share_lacking > MOST_CELLS_LACKING:
@@ -155,10 +157,3 @@ def _objection(
     if share_unknown > whole_body_calls.is_unknown.mean() + MOST_MORE_UNKNOWN:
         return f"{model} would leave {share_unknown:.0%} of a sample unknown"
     return None
-
-
-def _has_kin(term_id: str | None, terms: set[str]) -> bool:
-    """Whether one of the terms is this type, or a broader or a finer name for it."""
-    if term_id in terms or not terms.isdisjoint(cell_types.broader_terms(term_id)):
-        return True
-    return any(term_id in cell_types.broader_terms(term) for term in terms)

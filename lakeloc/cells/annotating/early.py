@@ -18,11 +18,11 @@ from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.annotating.predictor import PROBABILITIES, CellPredictor, PredictorOptions
 from lakeloc.cells.annotating.sampling import SampledCells, choose_voters
 from lakeloc.cells.annotating.tissue import Origin
-from lakeloc.cells.biology.cell_types import TissueTable
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.store.blocks import model_columns
 from lakeloc.cells.store.parts import Cells
 from lakeloc.cells.store.records import CellCard, CellPart
+from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.engine.choosing import takes_gpus
 from lakeloc.errors import InputError
 from lakeloc.lake.drafts import early_calls_folder

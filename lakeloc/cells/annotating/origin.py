@@ -9,8 +9,8 @@ from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.annotating.sampling import SampledCells
 from lakeloc.cells.annotating.survey import Survey
 from lakeloc.cells.annotating.tissue import TISSUE_COLUMN, Origin
-from lakeloc.cells.biology.cell_types import TissueTable
 from lakeloc.cells.store.records import CellCard, CellManifest
+from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.errors import short_list
 from lakeloc.lake.datasets import Dataset, match_column
 from lakeloc.lake.models import StoredModel

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.annotating.tissue import Origin, TissueFilter
-from lakeloc.cells.biology.cell_types import TissueTable
 from lakeloc.cells.model.in_numpy import NumpyNetwork
 from lakeloc.cells.store.blocks import MEASURED, VALUES, measured_genes, sparse_matrix
 from lakeloc.cells.store.records import RESOLVED, CellCard
-from lakeloc.cells.store.type_tree import TypeTree
+from lakeloc.cells.taxonomy.cell_types import TissueTable
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.lake.models import StoredModel
 
 NODE = "node"

@@ -8,10 +8,10 @@ import numpy as np
 from lakeloc.cells.annotating.predictor import CellPredictor, PredictorOptions
 from lakeloc.cells.annotating.sampling import SampledCells
 from lakeloc.cells.annotating.tissue import Origin, TissueFilter, infer_origin
-from lakeloc.cells.biology.cell_types import TissueTable
 from lakeloc.cells.store.blocks import measured_genes
 from lakeloc.cells.store.records import CellCard
-from lakeloc.cells.store.type_tree import AtlasTree, Calls
+from lakeloc.cells.taxonomy.cell_types import TissueTable
+from lakeloc.cells.taxonomy.tree import Calls
 from lakeloc.lake.models import StoredModel
 
 
@@ -38,7 +38,7 @@ class Survey:
     def origin(self, table: TissueTable) -> Origin:
         """Returns the tissue that the cells make clear. Only an atlas can tell one."""
         tree = self.card.tree
-        return infer_origin(tree, table, self.probabilities) if isinstance(tree, AtlasTree) else Origin()
+        return infer_origin(tree, table, self.probabilities) if tree.is_atlas else Origin()
 
     def calls(self, table: TissueTable, origin: Origin) -> Calls:
         """Returns the calls that the cells would get if they were from there."""

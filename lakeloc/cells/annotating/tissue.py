@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lakeloc.cells.biology.cell_types import Occurrence, TissueTable
-from lakeloc.cells.store.type_tree import AtlasTree, TypeTree
+from lakeloc.cells.taxonomy.cell_types import Occurrence, TissueTable
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.errors import InputError
 
 TISSUE_COLUMN = "tissue"
@@ -62,7 +62,7 @@ class TissueFilter:
             raise InputError(f"None of the model's types occurs in {origin or 'every tissue'}. Choose another model.")
 
         self.odds = np.ones(len(tree.types), np.float32)
-        if isinstance(tree, AtlasTree):  # a narrower model may lack the right type, and must not be pushed elsewhere
+        if tree.is_atlas:  # a narrower model may lack the right type, and must not be pushed elsewhere
             self.odds[[origin.rules_out(occurrence) for occurrence in occurrences]] = ODDS_OF_A_FOREIGN_TYPE
 
         self.moves = np.zeros((len(tree.types), len(tree.types)), np.float32)
@@ -77,7 +77,7 @@ class TissueFilter:
         return moved + np.float32(TIE_BREAK) * self.is_allowed
 
 
-def infer_origin(tree: AtlasTree, table: TissueTable, probabilities: np.ndarray) -> Origin:
+def infer_origin(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) -> Origin:
     """Finds the tissues whose own types are clearly among a sample of cells. Without any, the origin is empty."""
     voters = _voters(tree, table, probabilities)
     if not voters:
@@ -112,7 +112,7 @@ def infer_origin(tree: AtlasTree, table: TissueTable, probabilities: np.ndarray)
     return Origin(tuple(sorted(mixed)), is_mixture=len(mixed) > 1)
 
 
-def _voters(tree: AtlasTree, table: TissueTable, probabilities: np.ndarray) -> dict[str, np.ndarray]:
+def _voters(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) -> dict[str, np.ndarray]:
     """Marks, for each tissue, the cells that are surely of a type that tells it."""
     telling: dict[str, np.ndarray] = {}
     for position, occurrence in enumerate(occurrences_of(tree, table)):

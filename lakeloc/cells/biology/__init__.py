@@ -1,1 +1,1 @@
-"""What lakeloc knows of genes, orthologs, the Cell Ontology and tissues."""
+"""What lakeloc knows of genes, species and orthologs."""

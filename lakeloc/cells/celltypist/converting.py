@@ -11,11 +11,11 @@ import pandas as pd
 import pyarrow as pa
 from safetensors.numpy import save
 
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.celltypist.pickles import Instance, as_array, as_scalar, read_pickle
 from lakeloc.cells.ingest.features import read_features
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.cells.store.records import CELLTYPIST, Calibration, CellCard
+from lakeloc.cells.taxonomy import ontology
 from lakeloc.errors import InputError
 from lakeloc.lake.checksums import checksum
 from lakeloc.lake.models import CARD, WEIGHTS, sha256

@@ -7,7 +7,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.biology.ontology import ANY_CELL
 from lakeloc.cells.formats.atlases import strip_tissue_suffix, tissue_of
 from lakeloc.cells.formats.expression import Expression, MatrixFile
 from lakeloc.cells.ingest.cell_tables import CellTable
@@ -15,6 +14,7 @@ from lakeloc.cells.ingest.joined_labels import JoinedLabels
 from lakeloc.cells.ingest.label_names import R_MISSING, clean_label, find_label_column, find_ontology_column
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.store.records import CELL_ID, EMPTY, ONTOLOGY_ID, SAMPLE_COLUMNS
+from lakeloc.cells.taxonomy.ontology import ANY_CELL
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.datasets import LABEL, match_column, require_column
 from lakeloc.tabular.errors import errors_naming

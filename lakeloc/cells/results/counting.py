@@ -8,12 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc import console
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.results.bad_cells import BadCells
 from lakeloc.cells.results.levels import OTHER, Level
 from lakeloc.cells.results.options import CountOptions
 from lakeloc.cells.store.labels import UNKNOWN, is_ok
 from lakeloc.cells.store.records import CORRECTIONS_NOTE, QUALITY_NOTE, CellManifest
+from lakeloc.cells.taxonomy import ontology
 from lakeloc.errors import InputError, short_list
 from lakeloc.results.predictions import RESULT, Predictions
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from lakeloc.cells.biology import cell_types, ontology
 from lakeloc.cells.store.labels import UNKNOWN
+from lakeloc.cells.taxonomy import cell_types, ontology
 from lakeloc.errors import InputError
 
 OTHER = "other"

@@ -7,12 +7,12 @@ from typing import Any, Final, Literal, Self
 
 import numpy as np
 
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.biology.gene_tables import SPECIES
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.cells.store.sample_names import sample_name
-from lakeloc.cells.store.type_tree import AtlasTree, OneVersusRestTree, TypeTree
+from lakeloc.cells.taxonomy import ontology
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.errors import BrokenLink, short_list
 from lakeloc.lake import storage
 from lakeloc.lake.checksums import checksum
@@ -399,11 +399,7 @@ class CellCard(ModelCard):
     @property
     def tree(self) -> TypeTree:
         """The model's types, and which of them lie under which."""
-        if self.parents is not None:
-            return AtlasTree(self.labels, self.label_ids, True, self.parents, self.settings.subtype_above)
-        if self.imported_from:
-            return OneVersusRestTree(self.labels, self.label_ids, nested=False)
-        return TypeTree(self.labels, self.label_ids, self.nested)
+        return TypeTree(self.labels, self.label_ids, self.nested, self.parents, self.settings.subtype_above)
 
     def has_orthologs_in(self, species: str | None) -> bool:
         """Whether the model's genes can be matched to those of this other species."""

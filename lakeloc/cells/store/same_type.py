@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from functools import cache
 
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.store.records import CellCard, CellManifest
+from lakeloc.cells.taxonomy import ontology
+from lakeloc.cells.taxonomy.lineages import finest_above, is_kind_of
 
 
 class SameType:
@@ -33,26 +34,23 @@ class SameType:
         if label in self.label_map or not term_id:
             return None
 
-        has_finer_type = any(term_id in ontology.ancestry(type_id) for type_id in self.type_of_term)
+        has_finer_type = any(is_kind_of(type_id, term_id) for type_id in self.type_of_term)
         if has_finer_type:
             return self.type_of_term.get(term_id) or ontology.name_of(term_id), term_id
-        for ancestor in ontology.lineage(term_id):
-            if ancestor in self.type_of_term:
-                return self.type_of_term[ancestor], ancestor
-        return None
+        broader = finest_above(term_id, self.type_of_term)
+        return (self.type_of_term[broader], broader) if broader else None
 
     def _pair(self, label: str, call: str | None) -> tuple[str, str | None]:
         """Returns the truth and the call as they are counted, which are equal if the call is right."""
         truth, true_term = self.scored_as.get(label) or (self.label_map.get(label, label), None)
         if call not in self.type_ids or call == truth:
             return truth, call and self.label_map.get(call, call)
-        lineage = ontology.lineage(self.type_ids[call])
-        if true_term in lineage:
+        if is_kind_of(self.type_ids[call], true_term):
             return truth, truth
         if any(call == name for name, _ in self.scored_as.values()):
             return truth, call
-        coarser_classes = filter(None, map(self.class_of_term.get, lineage))
-        return truth, next(coarser_classes, call)
+        broader = finest_above(self.type_ids[call], self.class_of_term)
+        return truth, self.class_of_term[broader] if broader else call
 
     @property
     def classes(self) -> set[str]:

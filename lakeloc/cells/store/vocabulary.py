@@ -6,8 +6,8 @@ from unicodedata import normalize
 
 import pyarrow as pa
 
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.store.records import CellCard, CellManifest
+from lakeloc.cells.taxonomy import ontology
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.plan import Vocabulary
 from lakeloc.lake.datasets import Dataset

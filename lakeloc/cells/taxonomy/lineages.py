@@ -1,9 +1,11 @@
 """How terms are related: which is a kind of which, and the one lineage in which each lies."""
 
+from collections.abc import Iterable
 from functools import cache
 
-from lakeloc.cells.biology import cell_types, ontology
+from lakeloc.cells.taxonomy import cell_types, ontology
 
+HEMATOPOIETIC_CELL = "CL:0000988"
 LINEAGE_OF_ROOT = {
     "CL:0000738": "immune",  # leukocyte
     "CL:0000763": "immune",  # myeloid cell, by which authors mean no red cells
@@ -33,9 +35,22 @@ LINEAGE_OF_ROOT = {
 @cache
 def is_kind_of(term_id: str | None, broader_id: str | None) -> bool:
     """Whether a term is the broader one or lies under it, by the ontology or by the table of types."""
-    if not term_id or not broader_id:
+    if not term_id or not broader_id or broader_id in ontology.UNINFORMATIVE:
         return False
+    if lineage_of(term_id) == "epithelial" and lineage_of(broader_id) not in (None, "epithelial"):
+        return False  # the ontology makes a delta cell a neuron, and a Sertoli cell mesothelial
     return any(broader_id in ontology.ancestry(term) for term in [term_id, *cell_types.broader_terms(term_id)])
+
+
+def are_kin(term_id: str | None, other_id: str | None) -> bool:
+    """Whether one of two terms is a kind of the other."""
+    return is_kind_of(term_id, other_id) or is_kind_of(other_id, term_id)
+
+
+def finest_above(term_id: str | None, candidates: Iterable[str]) -> str | None:
+    """Returns the finest of the candidates that a term is a kind of, which may be the term itself."""
+    above = ontology.finest_first(candidate for candidate in candidates if is_kind_of(term_id, candidate))
+    return max(above, key=lambda term: sum(is_kind_of(term, other) for other in above), default=None)
 
 
 @cache

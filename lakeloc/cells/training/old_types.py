@@ -10,7 +10,7 @@ from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.network import ScTransSort
 from lakeloc.cells.store.blocks import read_block
 from lakeloc.cells.store.records import CellCard, OldTypes
-from lakeloc.cells.store.type_tree import TypeTree
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.pool import Pool
 from lakeloc.cells.training.profiles import PROFILES, SimulatedCells

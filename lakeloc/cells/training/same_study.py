@@ -12,7 +12,7 @@ from lakeloc.cells.annotating.predictor import CellPredictor, PredictorOptions
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.store.blocks import read_block
 from lakeloc.cells.store.records import EMPTY, CellCard, CellManifest
-from lakeloc.cells.store.type_tree import TypeTree
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.evaluation.plan import SplitPlan
 from lakeloc.evaluation.splits import OTHER, TRAIN
 from lakeloc.lake.datasets import Dataset, dataset_rows, rows_by_part

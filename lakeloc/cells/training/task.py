@@ -14,7 +14,7 @@ from lakeloc.cells.model.objective import CellObjective
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.cells.store.parts import read_genes
 from lakeloc.cells.store.records import CellCard, CellManifest, CellPart, OldTypes
-from lakeloc.cells.store.type_tree import AtlasTree, TypeTree
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.old_types import OldTypeCheck, recall_warnings
 from lakeloc.cells.training.pool import LabelledCells, Pool
@@ -47,7 +47,7 @@ def _type_tree(plan: SplitPlan, parent: CellCard | None) -> TypeTree:
     known_ids = {**plan.vocabulary.ids, **(parent.label_ids if parent else {})}
     ids = {name: known_ids[name] for name in types if name in known_ids}
     if parent and parent.parents is not None:
-        return AtlasTree.from_table(types, ids)
+        return TypeTree.of_atlas(types, ids)
     return TypeTree(types, ids, plan.vocabulary.nested)
 
 
@@ -183,7 +183,7 @@ class CellTask:
             labels=self.types,
             label_ids=dict(self.tree.ids),
             nested=self.tree.nested,
-            parents=dict(self.tree.parents) if isinstance(self.tree, AtlasTree) else None,
+            parents=self.tree.parents,
             spellings=self.spellings,
             genes=self.genes.symbols,
             aliases=self.genes.aliases,

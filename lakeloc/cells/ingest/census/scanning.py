@@ -7,9 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.biology.tissues import TissueNames, standard_name
 from lakeloc.cells.formats.soma import JOIN_ID
 from lakeloc.cells.store.records import METRICS, SAMPLE, WHOLE_BODY
+from lakeloc.cells.taxonomy.tissues import TissueNames, standard_name
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.datasets import match_column, require_column
 from lakeloc.tabular import conditions

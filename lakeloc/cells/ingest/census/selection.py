@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from lakeloc.cells.biology import ontology
 from lakeloc.cells.formats.soma import JOIN_ID
 from lakeloc.cells.ingest.census.scanning import ObsScanner
+from lakeloc.cells.taxonomy import ontology
 
 TERM = "cell_type_ontology_term_id"
 FILE_COLUMNS = ["dataset_id", "assay"]

@@ -9,7 +9,7 @@ from lakeloc.cells.model.network import densify
 from lakeloc.cells.model.objective import as_counts, uniform_per_cell
 from lakeloc.cells.model.settings import TINY
 from lakeloc.cells.store.records import Calibration
-from lakeloc.cells.store.type_tree import AtlasTree
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.cells.training.pool import Pool
 from lakeloc.devices import on_device
 
@@ -29,7 +29,7 @@ THRESHOLDS = np.linspace(0.5, 0.9, 41)
 
 
 @torch.no_grad()
-def calibrate(objective: AtlasObjective, tree: AtlasTree, pool: Pool, weights: np.ndarray, seed: int) -> Calibration:
+def calibrate(objective: AtlasObjective, tree: TypeTree, pool: Pool, weights: np.ndarray, seed: int) -> Calibration:
     """Fits a temperature and a threshold for each share of the genes. `weights` says how much each group counts."""
     torch.manual_seed(seed)
     rows = pool.draw(weights, CELLS_TO_CALIBRATE, np.random.default_rng(seed))
@@ -48,12 +48,12 @@ def calibrate(objective: AtlasObjective, tree: AtlasTree, pool: Pool, weights: n
     return Calibration(gene_shares=list(GENE_SHARES), temperatures=temperatures, unknown_below=thresholds)
 
 
-def _summed_probabilities(tree: AtlasTree, logits: torch.Tensor, temperature: float) -> np.ndarray:
+def _summed_probabilities(tree: TypeTree, logits: torch.Tensor, temperature: float) -> np.ndarray:
     """Returns each cell's probability of each type, including that of the type's subtypes."""
     return tree.summed((logits / temperature).softmax(1)[:, :-1].numpy())
 
 
-def _best_temperature(tree: AtlasTree, logits: torch.Tensor, types: np.ndarray) -> float:
+def _best_temperature(tree: TypeTree, logits: torch.Tensor, types: np.ndarray) -> float:
     """Returns the temperature with the least squared error, over every type that a cell is known to be or not to be.
 
     Likelihood would let a few mislabelled profiles take away the confidence of all cells.

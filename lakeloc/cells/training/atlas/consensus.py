@@ -9,7 +9,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from lakeloc.cells.store.blocks import MEASURED, measured_genes, sparse_columns, sparse_matrix
-from lakeloc.cells.store.type_tree import AtlasTree
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.cells.training.atlas.groups import Groups
 from lakeloc.cells.training.profiles import genes_in_turn
 
@@ -37,7 +37,7 @@ def sums_by_group(read: Callable[[Any], pa.Table], chosen: Any) -> pa.Table:
 class Consensus:
     """Each type's mean in each study that has it, on a logarithmic scale, and the mean of those means."""
 
-    tree: AtlasTree
+    tree: TypeTree
     studies: np.ndarray
     types: np.ndarray
     logs: np.ndarray
@@ -121,7 +121,7 @@ def _to_shares(logs: np.ndarray) -> np.ndarray:
     return (np.expm1(logs) / LOG_SCALE).astype(np.float32)
 
 
-def _type_means(tree: AtlasTree, types: np.ndarray, logs: np.ndarray, measured: np.ndarray) -> np.ndarray:
+def _type_means(tree: TypeTree, types: np.ndarray, logs: np.ndarray, measured: np.ndarray) -> np.ndarray:
     """Averages the rows of each type. A gene that no study of a type has is taken from its nearest relatives."""
 
     def means_of(members: np.ndarray) -> np.ndarray:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lakeloc.cells.annotating.tissue import TISSUE_COLUMN, occurrences_of
-from lakeloc.cells.biology import cell_types, ontology
-from lakeloc.cells.biology.cell_types import TissueTable
 from lakeloc.cells.model.atlas_objective import FOLDS
 from lakeloc.cells.store.records import STUDY, CellManifest
-from lakeloc.cells.store.type_tree import AtlasTree
+from lakeloc.cells.taxonomy import cell_types, ontology
+from lakeloc.cells.taxonomy.cell_types import TissueTable
+from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.errors import InputError
 from lakeloc.evaluation.plan import SplitPlan
 from lakeloc.evaluation.splits import TRAIN
@@ -25,7 +25,7 @@ MOST_GROUPS = np.iinfo(np.int16).max
 class Groups:
     """The groups of the training rows."""
 
-    tree: AtlasTree
+    tree: TypeTree
     type_of_label: dict[str, str]
     """The type that each of the plan's labels became."""
     of_row: np.ndarray
@@ -107,7 +107,7 @@ def _column_codes(dataset: Dataset[CellManifest], name: str) -> tuple[np.ndarray
     return factorize(dataset.categories([column])[column])
 
 
-def _attested_types(studies_of_label: dict[str, set[int]], ids: dict[str, str]) -> tuple[AtlasTree, dict[str, str]]:
+def _attested_types(studies_of_label: dict[str, set[int]], ids: dict[str, str]) -> tuple[TypeTree, dict[str, str]]:
     """Returns the tree of the types that enough studies have, and the type that each label becomes.
 
     A type that one study alone attests mostly carries that study's batch, so its cells go to a broader type. So do
@@ -137,4 +137,4 @@ def _attested_types(studies_of_label: dict[str, set[int]], ids: dict[str, str]) 
 
     all_ids = {name: term for term, name in name_of_term.items()} | ids
     type_ids = {name: all_ids[name] for name in sorted(types) if name in all_ids}
-    return AtlasTree.from_table(sorted(types), type_ids), type_of_label
+    return TypeTree.of_atlas(sorted(types), type_ids), type_of_label

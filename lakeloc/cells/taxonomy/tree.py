@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from lakeloc.cells.biology import cell_types, ontology
 from lakeloc.cells.model.settings import CellSettings
+from lakeloc.cells.taxonomy import cell_types, ontology
 
 MORE_LIKELY_THAN_NOT = 0.5
 SHARE_OF_THE_KNOWN = 0.9
@@ -47,15 +47,39 @@ class Calls:
 
 @dataclass(frozen=True)
 class TypeTree:
-    """Types that are related as their terms are in the ontology."""
+    """A model's types, related as their terms are in the ontology, or for an atlas as its `parents` say."""
 
     types: Sequence[str]
     ids: Mapping[str, str]
     nested: bool
     """Whether a coarse type stands for its descendants too, or else for the cells that are none of them."""
+    parents: dict[str, str] | None = None
+    """In an atlas, the one broader type of each type that has any."""
+    subtype_above: float = CellSettings.subtype_above
+    """In an atlas, the share of its parent's probability that a subtype must hold to be named."""
+
+    @classmethod
+    def of_atlas(cls, types: Sequence[str], ids: Mapping[str, str]) -> "TypeTree":
+        """Puts each type under the finest of the others that the shipped table of types has above it."""
+        type_of_term = {term_id: name for name, term_id in ids.items()}
+        parents = {}
+        for name in types:
+            terms = cell_types.broader_terms(ids.get(name), type_of_term)
+            broader = [type_of_term[term] for term in terms if term in type_of_term]
+            if broader:
+                parents[name] = broader[0]
+        return cls(types, ids, True, parents)
+
+    @property
+    def is_atlas(self) -> bool:
+        """Whether a call goes only as far down as the evidence does, so that it is the resolved type too."""
+        return self.parents is not None
 
     def broader_types(self, name: str) -> list[int]:
         """Returns the positions of the types of which this one is a kind, finest first."""
+        if self.parents is not None:
+            parent = self.parents.get(name)
+            return [self.types.index(parent), *self.broader_types(parent)] if parent else []
         if name not in self.ids:
             return []
         ancestors = ontology.finest_first(ontology.ancestry(self.ids[name]) - {self.ids[name]})
@@ -72,8 +96,20 @@ class TypeTree:
         return covers
 
     @cached_property
+    def lineages(self) -> np.ndarray:
+        """The position of the broadest type above each type, which is the type itself if there is none."""
+        return np.array([[position, *self.broader_types(name)][-1] for position, name in enumerate(self.types)])
+
+    @cached_property
     def nodes(self) -> list[Node]:
-        """The names to resolve to, finest first. Of the terms with the same types under them, the deepest is one."""
+        """The names to resolve to: an atlas's own types, or else the terms above the types."""
+        if not self.is_atlas:
+            return self._terms_above_types()
+        members = (tuple(np.flatnonzero(row).tolist()) for row in self.covers)
+        return [Node(name, self.ids.get(name), positions) for name, positions in zip(self.types, members, strict=True)]
+
+    def _terms_above_types(self) -> list[Node]:
+        """Returns them finest first. Of the terms with the same types under them, the deepest is one."""
         members: dict[str, list[int]] = {}
         without_term = []
         for position, name in enumerate(self.types):
@@ -100,12 +136,14 @@ class TypeTree:
 
     def summed(self, probabilities: np.ndarray) -> np.ndarray:
         """Adds to each type's probability those of the types under it."""
-        if not self.nested:
-            return probabilities
-        return np.minimum(probabilities @ self.covers.T.astype(np.float32), 1)
+        if self.nested:
+            probabilities = probabilities @ self.covers.T.astype(np.float32)
+        return np.minimum(probabilities, 1)
 
     def best_types(self, summed: np.ndarray, threshold: float = 0) -> np.ndarray:
         """Goes from each cell's likeliest coarse type down as far as one type is more likely than not."""
+        if self.is_atlas:
+            return self._descend(summed, threshold)
         best = summed.argmax(1)
         if not self.nested:
             return best
@@ -113,11 +151,24 @@ class TypeTree:
         depths = self.covers.sum(0)
         return np.where(self.covers[best] & is_likely, depths, 0).argmax(1)
 
-    def resolve(self, probabilities: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    def _descend(self, summed: np.ndarray, threshold: float) -> np.ndarray:
+        """Goes from each cell's likeliest lineage down while one type holds most of its parent and the threshold."""
+        parents = [[*self.broader_types(name), position][0] for position, name in enumerate(self.types)]
+        lineage = self.lineages[summed.argmax(1)]
+        # An unknown cell passes the threshold nowhere, and still gets its best guess.
+        floor = np.where(summed.max(1, keepdims=True) >= threshold, threshold, 0)
+        fails = (summed < self.subtype_above * summed[:, parents]) | (summed < floor)
+        is_cut_off = fails.astype(np.float32) @ self.covers.astype(np.float32) > 0
+        depths = self.covers.sum(0)
+        return np.where(self.covers[lineage] & ~is_cut_off, depths, 0).argmax(1)
+
+    def _resolve(self, probabilities: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         """Returns each cell's finest node whose probability passes the threshold, or -1; and that probability.
 
         With few genes the threshold is low, so a node must also leave little to the types outside it.
         """
+        # CellTypist judges each type on its own. Two likely ones share the cell, which gets what they have in common.
+        probabilities = probabilities / np.maximum(probabilities.sum(1, keepdims=True), 1)
         summed = np.minimum(probabilities @ self.membership, 1)
         needed = np.maximum(threshold, SHARE_OF_THE_KNOWN * probabilities.sum(1))
         sizes = self.membership.sum(0)
@@ -131,82 +182,19 @@ class TypeTree:
         best = self.best_types(summed, threshold)
         is_related = (self.covers | self.covers.T)[best]
         second = np.where(is_related, -1, summed).argmax(1)
-        node, node_confidence = self.resolve(probabilities, threshold)
         cells = np.arange(len(best))
+        confidence = summed[cells, best]
+        if self.is_atlas:
+            node = np.where(confidence >= threshold, best, -1)
+            node_confidence = confidence
+        else:
+            node, node_confidence = self._resolve(probabilities, threshold)
         return Calls(
             best=best,
             second=second,
-            confidence=summed[cells, best],
+            confidence=confidence,
             second_confidence=summed[cells, second],
             is_unknown=summed.max(1) < threshold,
             node=node,
             node_confidence=node_confidence,
         )
-
-
-@dataclass(frozen=True)
-class OneVersusRestTree(TypeTree):
-    """Types that are each judged on their own, so that several can be likely at once."""
-
-    def summed(self, probabilities: np.ndarray) -> np.ndarray:
-        return np.minimum(probabilities, 1)
-
-    def resolve(self, probabilities: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        """Two likely types share the cell, which is then resolved to what they have in common."""
-        return super().resolve(probabilities / np.maximum(probabilities.sum(1, keepdims=True), 1), threshold)
-
-
-@dataclass(frozen=True)
-class AtlasTree(TypeTree):
-    """Types that each have one broader type. A call goes only as far down as the evidence does."""
-
-    parents: Mapping[str, str]
-    subtype_above: float = CellSettings.subtype_above
-    """The share of its parent's probability that a subtype must hold to be named."""
-
-    @classmethod
-    def from_table(cls, types: Sequence[str], ids: Mapping[str, str]) -> "AtlasTree":
-        """Puts each type under the finest of the others that the shipped table of types has above it."""
-        type_of_term = {term_id: name for name, term_id in ids.items()}
-        parents = {}
-        for name in types:
-            terms = cell_types.broader_terms(ids.get(name), type_of_term)
-            broader = [type_of_term[term] for term in terms if term in type_of_term]
-            if broader:
-                parents[name] = broader[0]
-        return cls(types, ids, True, parents)
-
-    def broader_types(self, name: str) -> list[int]:
-        """Returns the positions of the types above a type, the nearest first."""
-        if name not in self.parents:
-            return []
-        parent = self.parents[name]
-        return [self.types.index(parent), *self.broader_types(parent)]
-
-    @cached_property
-    def lineages(self) -> np.ndarray:
-        """The position of the broadest type above each type, which is the type itself if it has no parent."""
-        return np.array([[position, *self.broader_types(name)][-1] for position, name in enumerate(self.types)])
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        members = (tuple(np.flatnonzero(row).tolist()) for row in self.covers)
-        return [Node(name, self.ids.get(name), positions) for name, positions in zip(self.types, members, strict=True)]
-
-    def best_types(self, summed: np.ndarray, threshold: float = 0) -> np.ndarray:
-        """Goes from each cell's likeliest lineage down while one type holds most of its parent and the threshold."""
-        positions = [self.types.index(self.parents.get(name, name)) for name in self.types]
-        lineage = self.lineages[summed.argmax(1)]
-        # An unknown cell passes the threshold nowhere, and still gets its best guess.
-        floor = np.where(summed.max(1, keepdims=True) >= threshold, threshold, 0)
-        fails = (summed < self.subtype_above * summed[:, positions]) | (summed < floor)
-        is_cut_off = fails.astype(np.float32) @ self.covers.astype(np.float32) > 0
-        depths = self.covers.sum(0)
-        return np.where(self.covers[lineage] & ~is_cut_off, depths, 0).argmax(1)
-
-    def resolve(self, probabilities: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
-        """The call is as coarse as it must be already, so it is the resolved type too."""
-        summed = self.summed(probabilities)
-        best = self.best_types(summed, threshold)
-        confidence = summed[np.arange(len(best)), best]
-        return np.where(confidence >= threshold, best, -1), confidence

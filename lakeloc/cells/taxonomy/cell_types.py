@@ -12,11 +12,10 @@ from importlib.resources import files
 
 import pyarrow as pa
 
-from lakeloc.cells.biology import ontology
-from lakeloc.cells.biology.tissues import TissueNames, split_list, standard_name
+from lakeloc.cells.taxonomy import ontology
+from lakeloc.cells.taxonomy.tissues import TissueNames, split_list, standard_name
 from lakeloc.errors import InputError, short_list
 
-HEMATOPOIETIC_CELL = "CL:0000988"
 YES = ("yes", "y", "true", "1", "x")
 NO = ("no", "n", "false", "0", "")
 
@@ -71,11 +70,6 @@ def terms_above_listed_ones(terms: set[str]) -> set[str]:
     listed = {name for term in terms for name in (term, *broader_terms(term)) if name in table}
     ancestors = set[str]().union(*map(ontology.ancestry, listed))
     return (terms & ancestors) - table.keys()
-
-
-def is_blood_cell(term_id: str | None) -> bool:
-    """Whether a type is of the lineages that the bone marrow makes."""
-    return bool(term_id) and HEMATOPOIETIC_CELL in ontology.ancestry(term_id)
 
 
 @dataclass(frozen=True)

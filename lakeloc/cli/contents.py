@@ -59,7 +59,7 @@ def show(name: Reference, lake: LakeUri = None) -> None:
 
 def rm(
     name: Reference,
-    kind: Annotated[Kind | None, typer.Option(help="Needed if a dataset and a model share the name.")] = None,
+    kind: Annotated[Kind | None, option("dataset|model", "Needed if a dataset and a model share the name.")] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     lake: LakeUri = None,
 ) -> None:

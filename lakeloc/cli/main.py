@@ -11,20 +11,29 @@ import typer
 
 from lakeloc.cli import cluster, contents, results, study, work
 from lakeloc.cli.exits import exiting_cleanly, run_and_exit
+from lakeloc.cli.help import Command, Group
 from lakeloc.version import __version__
 
 NEW_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-PLAIN = {"no_args_is_help": True, "rich_markup_mode": None, "pretty_exceptions_enable": False}
-app = typer.Typer(**PLAIN, context_settings={"help_option_names": ["-h", "--help"]})  # type: ignore[arg-type]
-ingest = typer.Typer(**PLAIN, help="Store cells or images as a dataset.")  # type: ignore[arg-type]
-jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")  # type: ignore[arg-type]
+PLAIN: dict[str, Any] = {
+    "cls": Group,
+    "no_args_is_help": True,
+    "rich_markup_mode": None,
+    "pretty_exceptions_enable": False,
+}
+app = typer.Typer(**PLAIN, context_settings={"help_option_names": ["-h", "--help"]})
+ingest = typer.Typer(**PLAIN, help="Store cells or images as a dataset.")
+jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")
 
-COMMANDS: list[Callable[..., None]] = [
-    *(work.demo, work.train, work.annotate, work.relabel, work.submit),
-    *(study.composition, study.compare, study.pseudobulk, study.methods),
-    *(results.query, results.terms, results.tissues, results.export, results.report, results.athena),
-    *(contents.ls, contents.models, contents.show, contents.rm, contents.clean, contents.verify),
-]
+LAKE, JOBS = "Manage the lake", "Run jobs"
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Label cells and images": [work.demo, work.annotate, work.train, work.relabel],
+    "Analyse a study": [study.composition, study.compare, study.pseudobulk, study.methods],
+    "Get results out": [results.query, results.export, results.report, results.athena],
+    "Look up models and cell types": [contents.models, results.terms, results.tissues],
+    LAKE: [contents.ls, contents.show, contents.rm, contents.clean, contents.verify],
+    JOBS: [work.submit],
+}
 
 
 def _with_families(command: Callable[..., None]) -> Callable[..., None]:
@@ -38,16 +47,16 @@ def _with_families(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-for command in COMMANDS:
-    app.command()(_with_families(command))
-ingest.command("cells")(_with_families(work.ingest_cells))
-ingest.command("images")(_with_families(work.ingest_images))
-jobs.command("list")(cluster.list_jobs)
-jobs.command()(cluster.status)
-jobs.command()(cluster.logs)
-jobs.command()(cluster.stop)
-app.add_typer(ingest, name="ingest")
-app.add_typer(jobs, name="jobs")
+for heading, commands in COMMANDS.items():
+    for command in commands:
+        app.command(cls=Command, rich_help_panel=heading)(_with_families(command))
+ingest.command("cells", cls=Command)(_with_families(work.ingest_cells))
+ingest.command("images", cls=Command)(_with_families(work.ingest_images))
+jobs.command("list", cls=Command)(cluster.list_jobs)
+for command in (cluster.status, cluster.logs, cluster.stop):
+    jobs.command(cls=Command)(command)
+app.add_typer(ingest, name="ingest", rich_help_panel=LAKE)
+app.add_typer(jobs, name="jobs", rich_help_panel=JOBS)
 
 
 def _print_version(asked: bool) -> None:

@@ -21,7 +21,7 @@ Where = Annotated[list[str] | None, option("COND", "Keep the rows with COL=A,B, 
 NewName = Annotated[str, Option("--name", metavar="NAME", help="The dataset's name.")]
 DatasetName = Annotated[str, Argument(metavar="DATASET", help="NAME, NAME@vN, or the path that it was read from.")]
 DatasetOrPaths = Annotated[
-    list[str] | None, Argument(metavar="DATASET|PATH...", help="NAME or NAME@vN, or files to ingest first.")
+    list[str] | None, Argument(metavar="DATASET|PATH", help="NAME or NAME@vN, or files to ingest first.")
 ]
 To = Annotated[
     str | None, option("FILE", "Write the result: .h5ad, .csv, .parquet, .delta, or .html for the report.", "--to")
@@ -33,12 +33,12 @@ ModelName = Annotated[
 Level = Annotated[list[str] | None, option("TERMS", "Count under these terms, such as 'T cell,monocyte'.")]
 Count = Annotated[
     Literal["final_type", "cell_type", "voted_type", "resolved_type"],
-    Option("--count", help="The column whose labels are counted. final_type has your corrections."),
+    option("COL", "The labels to count: final_type, with your corrections, cell_type, voted_type or resolved_type."),
 ]
-NoQuality = Annotated[bool, Option("--no-quality", help="Cells: count empty droplets, doublets and the like too.")]
+NoQuality = Annotated[bool, Option("--no-quality", help="Count empty droplets, doublets and the like too.")]
 Verbatim = Annotated[bool, Option("--verbatim", help="In CSV, put no ' before text that looks like a formula.")]
 Format = Literal["table", "csv", "json"]
-OutputFormat = Annotated[Format, Option("--format", help="How to print the rows.")]
+OutputFormat = Annotated[Format, option("table|csv|json", "How to print the rows.", "--format")]
 
 
 @dataclass(frozen=True)

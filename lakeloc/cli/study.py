@@ -62,7 +62,7 @@ def compare(
     count: options.Count = "final_type",
     no_quality: options.NoQuality = False,
     transform: Annotated[str | None, option("logit|arcsin", "The scale on which shares are tested.")] = None,
-    measure: Annotated[str | None, option("locations|positive_fraction", "Images: what is compared.")] = None,
+    measure: Annotated[str | None, option("locations|positive_fraction", "What is compared.")] = None,
     where: options.Where = None,
     to: Annotated[str | None, option("FILE.html", "Write the report, with its figures.", "--to")] = None,
     output: options.OutputFormat = "table",

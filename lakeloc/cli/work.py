@@ -46,7 +46,7 @@ def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[
 @with_option_groups
 def ingest_cells(
     *,
-    sources: Annotated[list[str] | None, Argument(metavar="[SOURCE]...", help="Files, folders or s3:// paths.")] = None,
+    sources: Annotated[list[str] | None, Argument(metavar="SOURCE", help="Files, folders or s3:// paths.")] = None,
     name: options.NewName,
     where: options.Where = None,
     append: Append = False,
@@ -132,12 +132,12 @@ def annotate(
     ],
     to: options.To = None,
     where: options.Where = None,
-    tissue: Annotated[str | None, option("ORGAN", "Cells: their tissue, such as lung. [default: inferred]")] = None,
-    tissue_table: Annotated[str | None, option("TABLE", "Cells: your edit of `lakeloc tissues`.")] = None,
-    vote_by: Annotated[str | None, option("COLS|auto", "Cells: add the majority label of each cluster.")] = None,
+    tissue: Annotated[str | None, option("ORGAN", "Their tissue, such as lung. [default: inferred]")] = None,
+    tissue_table: Annotated[str | None, option("TABLE", "Your edit of `lakeloc tissues`.")] = None,
+    vote_by: Annotated[str | None, option("COLS|auto", "Add the majority label of each cluster.")] = None,
     shared_clusters: Annotated[bool, Option("--shared-clusters", help="Vote over all files, not within each.")] = False,
-    no_quality: Annotated[bool, Option("--no-quality", help="Cells: look for no empty droplets or doublets.")] = False,
-    group_by: Annotated[str | None, option("COLS", "Images: what makes a protein's row. [default: protein]")] = None,
+    no_quality: Annotated[bool, Option("--no-quality", help="Look for no empty droplets or doublets.")] = False,
+    group_by: Annotated[str | None, option("COLS", "What makes a protein's row. [default: protein]")] = None,
     label_map: Annotated[str | None, option("TABLE", "Two columns: a name, and the name to score it as.")] = None,
     unknown_below: Annotated[float | None, option("P", "The confidence under which a call is unknown.")] = None,
     reading: HowToReadFiles,
@@ -205,7 +205,11 @@ def submit(
 
 
 @with_option_groups
-def demo(*, kind: Annotated[Literal["cells", "images"], Argument()] = "cells", how: HowToRun) -> None:
+def demo(
+    *,
+    kind: Annotated[Literal["cells", "images"], Argument(metavar="KIND", help="cells (default) or images.")] = "cells",
+    how: HowToRun,
+) -> None:
     """Ingest, train, annotate and query, on data that needs no download.
 
     Example: lakeloc demo images

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     import numpy as np
@@ -48,20 +48,6 @@ class Worker:
     map: Map
 
 
-class Optimiser(Protocol):
-    """The part of torch's optimisers that the training loop uses."""
-
-    param_groups: list[dict[str, Any]]
-
-    def zero_grad(self) -> None: ...
-
-    def step(self) -> Any: ...
-
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
-
-
 class Stage(Protocol):
     """A fixed number of optimiser steps, the same on every rank."""
 
@@ -75,7 +61,7 @@ class Stage(Protocol):
     def prepare(self, batch: Batch) -> Batch:
         """Turns a batch into the objective's input. On a CPU it overlaps the step before, so it may read no weight."""
 
-    def optimiser(self) -> Optimiser: ...
+    def optimiser(self) -> torch.optim.Optimizer: ...
 
     def learning_rate(self, step: int) -> float: ...
 

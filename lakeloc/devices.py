@@ -8,7 +8,7 @@ from functools import cache
 
 import torch
 
-from lakeloc.contracts import Arrays, Batch, Optimiser
+from lakeloc.contracts import Arrays, Batch
 
 _has_bf16: dict[str, bool] = {}
 """By the type of device. The compiler takes a dict's entry as a constant, and would look through a cached function."""
@@ -115,7 +115,7 @@ def on_device(arrays: Iterable[Arrays], device: torch.device) -> Iterator[Batch]
         yield copied
 
 
-def train_step(objective: torch.nn.Module, optimiser: Optimiser, batch: Batch) -> torch.Tensor:
+def train_step(objective: torch.nn.Module, optimiser: torch.optim.Optimizer, batch: Batch) -> torch.Tensor:
     """Takes one optimiser step on a batch, and returns its loss."""
     loss = objective(batch)
     optimiser.zero_grad()

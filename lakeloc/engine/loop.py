@@ -94,7 +94,7 @@ def _run_stage(
     objective = stage.objective.train()
     optimiser = stage.optimiser()
     if start.optimiser:
-        optimiser.load_state_dict(start.optimiser)
+        optimiser.load_state_dict(optimiser.state_dict() | start.optimiser)  # a checkpoint may lack the groups
     if worker.world_size > 1:
         objective = torch.nn.parallel.DistributedDataParallel(objective)
     torch.manual_seed(hash((run.provenance.seed, start.stage, start.step, worker.rank)))

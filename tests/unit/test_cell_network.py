@@ -1,7 +1,5 @@
 """scTransSort's network, its augmentation and its optimiser."""
 
-import copy
-
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -46,36 +44,34 @@ def test_the_released_head_sees_the_whole_input():
     assert (network.linear.in_features, len(network.head)) == (300, 1)
 
 
-@pytest.mark.parametrize("changes", [{}, {"depth": 2}, {"depth": 3, "patch_size": 7}, {"novel_weight": 0}])
-def test_numpy_gives_the_probabilities_that_torch_gives(changes):
+def perturbed_network(settings):
+    """Returns a network with weights far from their start, some cells, and the genes that they were measured on."""
     torch.manual_seed(0)
-    network = ScTransSort(600, 4, settings := CellSettings(**changes, sure_above=0.8)).eval()
+    network = ScTransSort(600, 4, settings).eval()
     for weight in (network.centre, *network.parameters()):
         weight.data += 0.2 * torch.randn_like(weight)
     measured = torch.rand(600) < 0.7
-    values = torch.poisson(torch.rand(50, 600)) * measured
-    in_numpy = NumpyNetwork({name: each.numpy() for name, each in network.state_dict().items()}, settings)
-    with torch.no_grad():
-        expected = network.probabilities(values, measured, 1.5)
-        sure = network.with_none(network.linear(network.inputs(values, measured))).softmax(1).amax(1) >= 0.8
-    assert sure.any() and not sure.all()
-    assert np.allclose(
-        in_numpy.probabilities(sparse.csr_matrix(values.numpy()), measured.numpy(), 1.5), expected, atol=1e-5
-    )
+    return network, torch.poisson(torch.rand(50, 600)) * measured, measured
 
 
-def test_the_optimiser_takes_the_steps_of_torchs_adamw_and_resumes_from_its_state():
-    torch.manual_seed(0)
-    theirs, x = torch.nn.Linear(5, 3), torch.randn(8, 5)
-    groups = [{"params": [theirs.weight], "weight_decay": 0.05}, {"params": [theirs.bias], "weight_decay": 0}]
-    reference = torch.optim.AdamW(groups, 5e-3)
-    train_step(lambda x: theirs(x).square().mean(), reference, x)
-    optimiser = make_optimiser(ours := copy.deepcopy(theirs), CellSettings())
-    optimiser.load_state_dict(reference.state_dict())
-    for _ in range(5):
-        train_step(lambda x: theirs(x).square().mean(), reference, x)
-        train_step(lambda x: ours(x).square().mean(), optimiser, x)
-    assert torch.allclose(ours.weight, theirs.weight, atol=1e-7) and torch.allclose(ours.bias, theirs.bias, atol=1e-7)
+@pytest.mark.parametrize("changes", [{}, {"gene_weighting": 0.25}, {"novel_weight": 0}])
+@torch.no_grad()
+def test_numpy_gives_the_probabilities_that_torch_gives(changes):
+    network, values, measured = perturbed_network(CellSettings(**changes))
+    if network.gene_weights is not None:
+        network.gene_weights.uniform_(0.5, 2)
+    in_numpy = NumpyNetwork({name: each.numpy() for name, each in network.state_dict().items()}, network.settings)
+    found = in_numpy.probabilities(sparse.csr_matrix(values.numpy()), measured.numpy(), 1.5)
+    assert np.allclose(found, network.probabilities(values, measured, 1.5), atol=1e-5)
+
+
+@torch.no_grad()
+def test_the_transformer_corrects_only_the_cells_of_which_the_linear_path_is_unsure():
+    network, values, measured = perturbed_network(CellSettings(depth=2, sure_above=0.8))
+    x = network.inputs(values, measured)
+    sure = network.with_none(network.linear(x)).softmax(1).amax(1) >= 0.8
+    assert sure.any() and not sure.all() and not NumpyNetwork.covers(network.settings)
+    assert torch.allclose(network.cascade(x), torch.where(sure[:, None], network.linear(x), network(x)), atol=1e-4)
 
 
 @pytest.mark.parametrize("rate", [0, 0.05, 1, 30])

@@ -1,4 +1,4 @@
-"""Probabilities from the network in torch: on a GPU, and for the shapes that only torch has."""
+"""Probabilities from the network in torch: on a GPU, and for any model with a transformer."""
 
 import numpy as np
 import torch

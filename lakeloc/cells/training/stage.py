@@ -6,13 +6,14 @@ from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
+import torch
 
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.objective import CellObjective
 from lakeloc.cells.model.optimiser import learning_rate_at, make_optimiser
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.pool import LabelledCells, Pool
-from lakeloc.contracts import Arrays, Batch, Optimiser, Worker
+from lakeloc.contracts import Arrays, Batch, Worker
 from lakeloc.evaluation.splits import rows_of_rank
 
 FEWEST_STEPS = 1000
@@ -55,7 +56,7 @@ class CellStage:
     def prepare(self, batch: Batch) -> Batch:
         return self.objective.augment(batch)
 
-    def optimiser(self) -> Optimiser:
+    def optimiser(self) -> torch.optim.Optimizer:
         return make_optimiser(self.objective, self.settings)
 
     def learning_rate(self, step: int) -> float:

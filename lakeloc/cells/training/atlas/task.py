@@ -21,7 +21,7 @@ from lakeloc.cells.training.atlas.reading import AtlasReader, main_species
 from lakeloc.cells.training.drawing import USUAL_DEPTH
 from lakeloc.cells.training.pool import Pool
 from lakeloc.cells.training.profiles import PROFILES, profile_table
-from lakeloc.contracts import Arrays, Batch, Map, Optimiser, Worker
+from lakeloc.contracts import Arrays, Batch, Map, Worker
 from lakeloc.errors import InputError
 from lakeloc.evaluation.plan import TrainingInputs
 from lakeloc.evaluation.splits import capped_sample
@@ -166,7 +166,7 @@ class AtlasStage:
     def prepare(self, batch: Batch) -> Batch:
         return self.objective.augment(batch)
 
-    def optimiser(self) -> Optimiser:
+    def optimiser(self) -> torch.optim.Optimizer:
         return make_optimiser(self.objective, self.settings)
 
     def learning_rate(self, step: int) -> float:

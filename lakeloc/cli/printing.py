@@ -88,13 +88,19 @@ def comparison_lines(effects: pa.Table) -> Iterator[str]:
     columns = {}
     if first["protein"]:
         columns["protein"] = effects["protein"]
-    columns["label"] = effects["label"]
+    labels = zip(effects["label"].to_pylist(), effects["includes"].to_pylist(), strict=True)
+    columns["label"] = [f"{label} (all)" if includes else label for label, includes in labels]
     columns["level"] = effects["level"].fill_null("(any)")
     columns["n_samples"] = effects["n_samples"]
     columns["n_reference_samples"] = effects["n_reference_samples"]
     for name in ("mean", "reference_mean", "effect", "effect_low", "effect_high", "p_value", "fdr"):
         columns[name] = [_three_digits(value) for value in effects[name].to_pylist()]
+    if effects["not_tested"].null_count < effects.num_rows:
+        columns["not_tested"] = effects["not_tested"]
     yield from table_lines(pa.table(columns))
+    if effects["includes"].null_count < effects.num_rows:
+        yield ""
+        yield "(all): with every type under it. The column `includes` of the table `comparisons` lists them."
 
 
 def _annotation_summary(lake: Lake, row: RunRow) -> str:

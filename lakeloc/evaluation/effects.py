@@ -1,6 +1,6 @@
 """A linear model for each label, with moderated t and F tests: the rows of the `comparisons` table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -27,8 +27,10 @@ class Measurements:
     tested: pd.DataFrame
     """The same on the scale of the test. A label that is missing here is not tested."""
     protein: str | None = None
-    withheld: Sequence[str] = ()
-    """Labels that get no result. They still help to moderate the variances, as they do in limma."""
+    withheld: Mapping[str, str] = field(default_factory=dict)
+    """Why some labels get no result. They still help to moderate the variances, as they do in limma."""
+    includes: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """For each label that is a sum, the labels in it."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +115,8 @@ def _label_rows(
             "reference_level": reference,
             "protein": measured.protein,
             "label": label,
+            "includes": measured.includes.get(label),
+            "not_tested": measured.withheld.get(label),
             "reference_mean": means[label][reference],
             "n_reference_samples": n_samples[reference],
         }

@@ -1,7 +1,7 @@
 """The tables' columns. Those here serve every family, and each family adds its own."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
@@ -91,6 +91,7 @@ COMPARISONS = result_table(
     n_reference_samples=INTEGER,
     method=TEXT,
 )
+COMPARISONS = replace(COMPARISONS, added=[{"includes": TEXTS, "not_tested": TEXT}])
 COMPARED_SAMPLES = result_table(
     "comparison_samples", by=TEXT, level=TEXT, sample=TEXT, protein=TEXT, label=TEXT, n=INTEGER, value=FLOAT
 )

@@ -19,7 +19,7 @@ MOST_TABLE_ROWS = 200
 def _title(row: Any) -> str:
     """Returns what a chart calls a row of `comparisons`: its label, after its protein if it has one."""
     title = f"{row.protein}: {row.label}" if row.protein else row.label
-    return figures.shorten(title)
+    return figures.shorten(title) + ("" if row.includes is None else " (all)")
 
 
 def _plot_samples(panel: Any, samples: pd.DataFrame, reference: str) -> None:

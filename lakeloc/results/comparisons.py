@@ -40,4 +40,4 @@ def current_comparison(predictions: Predictions[Any]) -> PublishedComparison | N
 
     effects = read_parquet(lake.url(publication.history_path(COMPARISONS.name, footer.run)))
     samples = read_parquet(lake.url(publication.history_path(COMPARED_SAMPLES.name, footer.run)))
-    return PublishedComparison(effects, samples, footer)
+    return PublishedComparison(COMPARISONS.conform(effects), samples, footer)

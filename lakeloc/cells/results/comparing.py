@@ -63,7 +63,8 @@ def propeller(study: StudyColumns, samples: pd.DataFrame, counts: pd.DataFrame, 
     proportions = counts.div(totals, axis=0)
     tested = _transformed_proportions(present, totals, transform)
     rare = _rare_types(present, samples[study.by])
-    measured = [Measurements(samples.assign(**{SIZE: totals}), design, proportions, tested, withheld=rare)]
+    withheld = dict.fromkeys([*rare, *counts.columns.difference(present.columns)], "too few cells")
+    measured = [Measurements(samples.assign(**{SIZE: totals}), design, proportions, tested, withheld=withheld)]
     effects = effects_of(study, measured, f"propeller, {transform}")
 
     warnings = []

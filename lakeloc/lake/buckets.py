@@ -1,18 +1,19 @@
-"""The buckets that are not reached with the standard AWS settings, as LAKELOC_BUCKETS describes them."""
+"""How each bucket is reached: with the standard AWS settings, or as LAKELOC_BUCKETS says."""
 
 import os
 from functools import cache
 
 import yaml
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.formats import Fields
 
 VARIABLE = "LAKELOC_BUCKETS"
+LAKE_BUCKETS: set[str] = set()
+"""The buckets of the lakes that this process has opened. Without credentials, a lake could look empty."""
 
 
-class BucketAccess(Fields):
+class BucketAccess(BaseModel, extra="forbid", frozen=True, defer_build=True):
     """How one bucket is reached. It holds no secret: a profile names the credentials."""
 
     endpoint_url: str | None = None
@@ -20,6 +21,12 @@ class BucketAccess(Fields):
     profile: str | None = None
     anonymous: bool = False
     requester_pays: bool = False
+
+
+def split_url(url: str) -> tuple[str, str]:
+    """Splits an s3:// URL into the bucket's name and the key."""
+    name, _, key = url.removeprefix("s3://").partition("/")
+    return name, key
 
 
 def access_to(bucket: str) -> BucketAccess:

@@ -16,6 +16,7 @@ from typing import TypeVar
 from lakeloc import console
 from lakeloc.errors import InputError, StorageError, WrongAddress
 from lakeloc.lake import storage
+from lakeloc.lake.buckets import LAKE_BUCKETS, split_url
 from lakeloc.lake.formats import Record
 
 SCRATCH = "work/scratch"
@@ -34,6 +35,14 @@ class Lake:
     redirects: Mapping[str, str | None] = field(default_factory=dict, compare=False)
     """For a reader that may not finish an interrupted commit: where each changed path's content is, if anywhere."""
 
+    def __post_init__(self) -> None:
+        if storage.is_s3(self.root):
+            LAKE_BUCKETS.add(split_url(self.root)[0])
+
+    def __reduce__(self) -> tuple[type["Lake"], tuple[object, ...]]:
+        """Has a worker call the constructor, so that it knows the lake's bucket too."""
+        return Lake, (self.root, self.redirects)
+
     @staticmethod
     def locate(uri: str | os.PathLike[str] | None) -> str:
         """Returns the full URL of the lake's root: from `uri`, or else from LAKELOC_LAKE, or else ./lake."""
@@ -50,9 +59,9 @@ class Lake:
         """Opens a lake, and finishes any commit that was interrupted."""
         from lakeloc.lake.commits import recover
 
-        root = cls.locate(uri)
-        storage.check_reachable(root)
-        return recover(cls(root))
+        lake = cls(cls.locate(uri))
+        storage.check_reachable(lake.root)
+        return recover(lake)
 
     def url(self, path: str) -> str:
         """Returns the full URL of a path in the lake, following any redirect."""

@@ -1,193 +1,87 @@
-"""The boundary to S3. Every request passes through `Bucket`, which retries transient faults and names lasting ones."""
+"""The boundary to S3: how each bucket is reached, and the requests that the file system of s3fs does not offer."""
 
-import asyncio
-import io
 import logging
-import random
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from http import HTTPStatus
-from itertools import count
 from typing import Any, NamedTuple
 
 from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.exceptions import ConnectionError as NoConnection
-from botocore.exceptions import (
-    CredentialRetrievalError,
-    NoCredentialsError,
-    PartialCredentialsError,
-    ProfileNotFound,
-    SSOError,
-    TokenRetrievalError,
-)
+from botocore.exceptions import BotoCoreError, ParamValidationError
 from botocore.session import Session
-from fsspec.asyn import sync
 from s3fs import S3FileSystem
 
 from lakeloc.errors import InputError, StorageError, WrongAddress
-from lakeloc.lake.buckets import VARIABLE, access_to
+from lakeloc.lake.buckets import LAKE_BUCKETS, VARIABLE, access_to, split_url
+from lakeloc.lake.s3_faults import (
+    CHECK_CREDENTIALS,
+    DENIED_STATUSES,
+    Refused,
+    Unreachable,
+    UnusableCredentials,
+    credentials_fault,
+    hooked_session,
+)
 
-PATIENCE_SECONDS = 75
-FIRST_WAIT_SECONDS = 0.05
-LONGEST_WAIT_SECONDS = 8
-TRANSIENT_STATUSES = {408, 409, 429, 500, 502, 503, 504}  # 409: another write to the same key is in flight
-TRANSIENT_CODES = {"RequestTimeout", "IncompleteBody", "InternalError", "SlowDown", "ServiceUnavailable"}
-DENIED_STATUSES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-NO_CREDENTIALS = (NoCredentialsError, PartialCredentialsError, ProfileNotFound, CredentialRetrievalError)
-SSO_ERRORS = (SSOError, TokenRetrievalError)
-EXPIRED_CODES = {"ExpiredToken", "TokenRefreshRequired", "InvalidToken", "InvalidTokenId"}
-READS = {"get_object", "head_object", "list_objects_v2"}
-IMPATIENT: dict[str, Any] = {"connect_timeout": 4, "read_timeout": 4}
+ATTEMPTS = 8
+"""botocore waits for up to 1, 2, 4, ... seconds between them, which makes about a minute."""
+IMPATIENT: dict[str, Any] = {"connect_timeout": 4, "read_timeout": 4, "retries": {"total_max_attempts": 1}}
 KEYS_PER_DELETE = 1000
-CHECK_CREDENTIALS = "Check AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, and the bucket's policy."
 CHECK_NETWORK = "Check AWS_ENDPOINT_URL, the AWS credentials and the network."
-RENEW_CREDENTIALS = "Log in again, or renew AWS_SESSION_TOKEN with its two keys."
 OTHER_ACCESS = f"A bucket on another store, or one for which the requester pays, needs an entry in {VARIABLE}."
-_reached_buckets: set[str] = set()
+_signed_buckets: set[str] = set()
+"""The buckets that have accepted the credentials."""
 _public_buckets: set[str] = set()
+"""The buckets that have not, and can be read without any."""
 
 # Without a handler, it prints a traceback of each failure to get credentials, which the error then explains.
 logging.getLogger("aiobotocore").addHandler(logging.NullHandler())
 
 
-class Refused(StorageError):
-    """The server has answered, and will answer the same again."""
-
-    def __init__(self, message: str, status: int = 403) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-def _status_and_code(error: Exception) -> tuple[int | None, str]:
-    """Returns an error's HTTP status and S3 code. The server's message is left out: it can quote the access key."""
-    response = getattr(error.__cause__, "response", None) or {}
-    status = response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    code = response.get("Error", {}).get("Code") or type(error).__name__
-    return status, code
-
-
-def _backoff() -> Iterator[float]:
-    """Yields the seconds to wait before each try: none at first, then longer and longer until patience runs out."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    yield 0
-    for retry in count(1):
-        if time.monotonic() > deadline:
-            return
-        longest = min(FIRST_WAIT_SECONDS * 2**retry, LONGEST_WAIT_SECONDS)
-        yield random.uniform(0.5, 1) * longest
-
-
-def _credentials_problem(error: Exception) -> str | None:
-    """Says why no usable credentials could be had, with the remedy, if that is what the error means."""
-    if isinstance(error, SSO_ERRORS):
-        return "the AWS profile is not logged in, or its login has expired. Run `aws sso login`."
-    if isinstance(error, NO_CREDENTIALS):
-        return f"{str(error).rstrip('.')}. {CHECK_CREDENTIALS}"
-    _, code = _status_and_code(error)
-    if code in EXPIRED_CODES or "credentials are still expired" in str(error):
-        return f"the temporary credentials have expired, or are not valid ({code}). {RENEW_CREDENTIALS}"
-    return None
-
-
-def _lasting_fault(url: str, error: Exception) -> Refused | None:
-    """Returns the error to raise for a fault that another try would meet again, and None for any other."""
-    if problem := _credentials_problem(error):
-        return Refused(f"{url}: {problem}")
-    status, code = _status_and_code(error)
-    if not status or status in TRANSIENT_STATUSES or code in TRANSIENT_CODES:
-        return None
-    remedy = CHECK_CREDENTIALS if status in DENIED_STATUSES else "Check the bucket's settings."
-    if code == "400":  # the answer to HEAD has no body that could name the cause
-        remedy = f"Temporary credentials may have expired. {RENEW_CREDENTIALS}"
-    return Refused(f"{url}: the server refused the request ({code}). {remedy}", status)
-
-
 class Bucket(S3FileSystem):
-    """An S3 file system that retries transient faults, and raises lasting ones as `StorageError`."""
+    """An S3 file system that raises its faults as `StorageError`.
 
-    async def _call_s3(self, method: str, *shared: Any, **request: Any) -> Any:
-        """Sends one request. s3fs makes all its calls through this method.
+    It makes its own session, which could not be pickled as an argument.
+    """
 
-        A read for which the credentials are missing or refused is tried without any, since the bucket may be public.
-        """
-        name = request.get("Bucket", "")
-        if self.anon or method not in READS:
-            return await self._call_with_retries(method, *shared, **request)
-
-        async def unsigned() -> Any:
-            return await bucket(name, anonymous=True)._call_with_retries(method, *shared, **request)
-
-        if name in _public_buckets:
-            with suppress(Refused):
-                return await unsigned()
+    def __init__(self, name: str, profile: str | None = None, **options: Any) -> None:
+        super().__init__(session=hooked_session(profile), use_listings_cache=False, **options)
         try:
-            return await self._call_with_retries(method, *shared, **request)
-        except Refused as error:
-            if error.status in DENIED_STATUSES:
-                with suppress(Refused):
-                    response = await unsigned()
-                    _public_buckets.add(name)
-                    return response
-            raise
-
-    async def _call_with_retries(self, method: str, *shared: Any, **request: Any) -> Any:
-        key = request.get("Key") or request.get("Prefix") or ""
-        url = f"s3://{request.get('Bucket')}/{key}"
-        for wait in _backoff():
-            await asyncio.sleep(wait)
-            try:
-                response = await super()._call_s3(method, self.req_kw, *shared, **request)
-                if method == "get_object":  # read here, so that a body that breaks off is asked for again
-                    response["Body"] = await _Body.from_stream(response["Body"])
-                return response
-            except FileNotFoundError:
-                raise
-            except Exception as error:
-                if fault := _lasting_fault(url, error):
-                    raise fault from None
-                _, code = _status_and_code(error)
-        raise StorageError(f"{url}: the store kept failing for {PATIENCE_SECONDS} s ({code}). Run the command again.")
-
-    def request(self, method: str, **request: Any) -> Any:
-        """Calls a method of the S3 API, with retries, and waits for its response."""
-        return sync(self.loop, self._call_s3, method, **request)
-
-    def request_once(self, method: str, **request: Any) -> Any:
-        """Calls a method of the S3 API without this class's retries, so errors are raised as s3fs raises them."""
-        return sync(self.loop, super()._call_s3, method, self.req_kw, **request)
+            self.connect()
+        except (BotoCoreError, ValueError) as error:
+            url = f"s3://{name}"
+            raise credentials_fault(url, error) or WrongAddress(f"{url}: {error}. {CHECK_NETWORK}") from None
 
 
-class _Body:
-    """A response's body that has arrived in full."""
-
-    def __init__(self, content: bytes) -> None:
-        self.content = content
-        self.unread = io.BytesIO(content)
-
-    @classmethod
-    async def from_stream(cls, stream: Any) -> "_Body":
-        try:
-            return cls(await stream.read())
-        finally:
-            stream.close()
-
-    async def read(self, size: int = -1) -> bytes:
-        return self.unread.read(size)
-
-    def close(self) -> None:
-        pass
-
-
-def bucket(name: str, *, anonymous: bool = False, **timeouts: int) -> Bucket:
-    """Returns the file system of a bucket, with no cache of listings and with botocore's own retries turned off."""
+def bucket(name: str, *, anonymous: bool = False, **config: Any) -> Bucket:
+    """Returns the file system of a bucket. `config` has changes to botocore's settings."""
     access = access_to(name)
     options: dict[str, Any] = {"endpoint_url": access.endpoint_url, "anon": anonymous or access.anonymous}
     if not options["anon"]:
         options |= {"requester_pays": access.requester_pays, "profile": access.profile}
-    config = {"retries": {"total_max_attempts": 1}, "region_name": access.region, **timeouts}
-    return Bucket(use_listings_cache=False, config_kwargs=config, **options)
+    usual_config = {
+        "region_name": access.region,
+        # The standard mode has a quota of retries, which a few threads use up in the first seconds of an outage.
+        "retries": {"mode": "legacy", "total_max_attempts": ATTEMPTS},
+        # Google's store and some others reject the checksums that botocore would add.
+        "request_checksum_calculation": "when_required",
+        "response_checksum_validation": "when_required",
+    }
+    return Bucket(name, config_kwargs=usual_config | config, **options)
+
+
+def reader(url: str) -> Bucket:
+    """Returns the file system through which a URL is read: with the credentials, unless it is a public source."""
+    name, _ = split_url(url)
+    if name not in LAKE_BUCKETS:  # a worker may not have met the bucket yet
+        with suppress(WrongAddress):
+            check_reachable(url)
+    return bucket(name, anonymous=_is_public_source(name))
+
+
+def _is_public_source(name: str) -> bool:
+    return name in _public_buckets and name not in LAKE_BUCKETS
 
 
 class Connection(NamedTuple):
@@ -208,7 +102,7 @@ def connection(url: str, public_region: str | None = None) -> Connection:
         return Connection(access.endpoint_url or f"https://s3.{public_region}.amazonaws.com", public_region)
 
     check_reachable(url)
-    is_unsigned = access.anonymous or name in _public_buckets
+    is_unsigned = access.anonymous or _is_public_source(name)
     session = Session(profile=access.profile)
     config = Config(region_name=access.region, signature_version=UNSIGNED)
     client = session.create_client("s3", endpoint_url=access.endpoint_url, config=config).meta
@@ -217,19 +111,13 @@ def connection(url: str, public_region: str | None = None) -> Connection:
     return Connection(endpoint_url, client.region_name or "us-east-1", credentials, access.requester_pays)
 
 
-def split_url(url: str) -> tuple[str, str]:
-    """Splits an s3:// URL into the bucket's name and the key."""
-    name, _, key = url.removeprefix("s3://").partition("/")
-    return name, key
-
-
 def read(url: str, start: int | None, end: int | None) -> bytes:
     """Returns an object's bytes from `start` up to `end`. Either may be left open."""
     name, key = split_url(url)
     last = "" if end is None else end - 1
     byte_range = {"Range": f"bytes={start or 0}-{last}"} if start or end else {}
     try:
-        response = bucket(name).request("get_object", Bucket=name, Key=key, **byte_range)
+        response = reader(url).call_s3("get_object", Bucket=name, Key=key, **byte_range)
     except Refused as error:
         if error.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # the range starts past the end
             return b""
@@ -241,7 +129,7 @@ def list_pages(url: str, **options: Any) -> Iterator[dict[str, Any]]:
     """Yields the pages of the listing of the keys that start with `url`."""
     name, prefix = split_url(url)
     while True:
-        page = bucket(name).request("list_objects_v2", Bucket=name, Prefix=prefix, **options)
+        page = reader(url).call_s3("list_objects_v2", Bucket=name, Prefix=prefix, **options)
         yield page
         if not page.get("IsTruncated"):
             return
@@ -252,7 +140,7 @@ def create(url: str, content: bytes) -> bool:
     """Writes an object only if its key is free, and tells whether the server took the write."""
     name, key = split_url(url)
     try:
-        bucket(name).request("put_object", Bucket=name, Key=key, Body=content, IfNoneMatch="*")
+        bucket(name).call_s3("put_object", Bucket=name, Key=key, Body=content, IfNoneMatch="*")
     except Refused as error:
         if error.status == HTTPStatus.PRECONDITION_FAILED:
             return False
@@ -264,24 +152,8 @@ def delete(urls: list[str]) -> None:
     """Deletes objects of one bucket, with as many in each request as S3 allows."""
     for start in range(0, len(urls), KEYS_PER_DELETE):
         name = split_url(urls[0])[0]
-        keys = [split_url(url)[1] for url in urls[start : start + KEYS_PER_DELETE]]
-        _delete_keys(name, keys)
-
-
-def _delete_keys(name: str, keys: list[str]) -> None:
-    """Sends one bulk delete, and retries the keys that failed. S3 answers with 200, and lists those in the body."""
-    for wait in _backoff():
-        time.sleep(wait)
-        request = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
-        response = bucket(name).request("delete_objects", Bucket=name, Delete=request)
-        failures = response.get("Errors", [])
-        if not failures:
-            return
-        keys = [failure["Key"] for failure in failures]
-        if any(failure["Code"] not in TRANSIENT_CODES for failure in failures):
-            break
-    cause = f"The server refused to delete s3://{name}/{keys[0]} ({failures[0]['Code']})."
-    raise Refused(f"{cause} Check that the bucket's policy allows s3:DeleteObject there.")
+        objects = [{"Key": split_url(url)[1]} for url in urls[start : start + KEYS_PER_DELETE]]
+        bucket(name).call_s3("delete_objects", Bucket=name, Delete={"Objects": objects, "Quiet": True})
 
 
 def describe_object(url: str) -> dict[str, Any] | None:
@@ -289,7 +161,7 @@ def describe_object(url: str) -> dict[str, Any] | None:
     name, key = split_url(url)
     with suppress(FileNotFoundError, Refused):
         if key:
-            head = bucket(name).request("head_object", Bucket=name, Key=key)
+            head = reader(url).call_s3("head_object", Bucket=name, Key=key)
             return {
                 "Key": key,
                 "Size": head["ContentLength"],
@@ -300,36 +172,54 @@ def describe_object(url: str) -> dict[str, Any] | None:
 
 
 def check_reachable(url: str) -> None:
-    """Makes the first contact with a bucket. A slip in the address fails at once, where other calls keep trying."""
-    name, key = split_url(url)
-    if name in _reached_buckets:
+    """Makes the first contact with a bucket. A slip in the address fails at once, where other calls keep trying.
+
+    A source for which the credentials are missing or refused is tried without any, since it may be public.
+    """
+    name, _ = split_url(url)
+    if name in _signed_buckets or _is_public_source(name):
         return
-    listing = {"Bucket": name, "Prefix": f"{key}/" if key else "", "MaxKeys": 1}
     try:
-        bucket(name, **IMPATIENT).request_once("list_objects_v2", **listing)
+        _try_reading(url, anonymous=False)
+        _signed_buckets.add(name)
     except InputError:
         raise
     except FileNotFoundError:
         raise WrongAddress(f"{url}: the bucket {name} does not exist. Create it, or correct the address.") from None
-    except NoConnection as error:
-        raise WrongAddress(f"{url}: {error}. {CHECK_NETWORK}") from None
-    except Exception as error:
-        status, code = _status_and_code(error)
-        problem = _credentials_problem(error)
-        if problem or status in DENIED_STATUSES:
-            if not _is_public(name, key, listing) and (problem or not describe_object(url)):
-                denial = f"the server refused the credentials ({code}). {CHECK_CREDENTIALS} {OTHER_ACCESS}"
-                raise WrongAddress(f"{url}: {problem or denial}") from None
-        elif isinstance(error, ValueError) or code == "ParamValidationError":
-            raise WrongAddress(f"{url}: {str(error).splitlines()[0]} {CHECK_NETWORK}") from None
-    _reached_buckets.add(name)  # with any other fault, a server is there
+    except ParamValidationError as error:
+        raise WrongAddress(f"{url}: {str(error).splitlines()[0]} {CHECK_NETWORK}") from None
+    except Unreachable as error:
+        raise WrongAddress(f"{url}: {error.__cause__}. {CHECK_NETWORK}") from None
+    except Refused as refusal:
+        if refusal.status in DENIED_STATUSES:
+            _require_public(url, refusal)
+    except StorageError:
+        pass  # a server is there, and later requests are more patient
 
 
-def _is_public(name: str, key: str, listing: dict[str, Any]) -> bool:
-    """Whether a folder can be listed, or an object read, without credentials. The bucket is then read that way."""
-    for method, request in (("list_objects_v2", listing), ("head_object", {"Bucket": name, "Key": key})):
-        with suppress(Exception):
-            bucket(name, anonymous=True, **IMPATIENT).request_once(method, **request)
+def _require_public(url: str, refusal: Refused) -> None:
+    """Notes that a source can be read without credentials, or else raises the refusal of the credentials."""
+    name, _ = split_url(url)
+    if name not in LAKE_BUCKETS:
+        with suppress(StorageError, FileNotFoundError):
+            _try_reading(url, anonymous=True)
             _public_buckets.add(name)
-            return True
-    return False
+            return
+    if isinstance(refusal, UnusableCredentials):
+        raise WrongAddress(str(refusal)) from None
+    cause = f"the server refused the credentials ({refusal.code})."
+    raise WrongAddress(f"{url}: {cause} {CHECK_CREDENTIALS} {OTHER_ACCESS}") from None
+
+
+def _try_reading(url: str, *, anonymous: bool) -> None:
+    """Lists a folder once, or where a listing is refused, looks at the object."""
+    name, key = split_url(url)
+    store = bucket(name, anonymous=anonymous, **IMPATIENT)
+    try:
+        store.call_s3("list_objects_v2", Bucket=name, Prefix=f"{key}/" if key else "", MaxKeys=1)
+    except Refused:
+        with suppress(Refused, FileNotFoundError):
+            if key:
+                store.call_s3("head_object", Bucket=name, Key=key)
+                return
+        raise

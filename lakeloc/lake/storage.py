@@ -22,6 +22,7 @@ import fsspec
 
 from lakeloc.errors import InputError, StorageError
 from lakeloc.lake import hub
+from lakeloc.lake.buckets import split_url
 
 BYTES_PER_REQUEST = 64 << 20
 MOST_REQUESTS_AT_ONCE = 8
@@ -103,7 +104,7 @@ def filesystem(url: str) -> Any:
     if is_catalogue(url):
         raise InputError(f"{url} cannot be used here. Use a folder or an s3:// address.")
     if is_s3(url):
-        return s3().bucket(s3().split_url(url)[0])
+        return s3().reader(url)
     return fsspec.filesystem("http" if is_web(url) else "file")
 
 
@@ -181,7 +182,7 @@ def _local_files(root: str) -> Iterator[File]:
 
 def _s3_files(url: str) -> list[File]:
     """Lists the objects under `url` as a folder, or else the one object that has that very key."""
-    _, key = s3().split_url(url)
+    _, key = split_url(url)
     entries = []
     try:
         for page in s3().list_pages(f"{url}/"):
@@ -198,7 +199,7 @@ def _s3_files(url: str) -> list[File]:
 
 def _listed_files(url: str, entries: list[Any]) -> list[File]:
     """Turns the entries of a listing under `url` into files, without the markers of folders."""
-    name, _ = s3().split_url(url)
+    name, _ = split_url(url)
     return [
         File(f"s3://{name}/{entry['Key']}", entry["Size"], entry["ETag"], entry["LastModified"].timestamp())
         for entry in entries
@@ -266,14 +267,15 @@ def creating(url: str) -> Iterator[Path]:
         if is_local(url):
             os.replace(draft, url)
         else:
-            filesystem(url).put_file(str(draft), url)
+            upload(str(draft), url)
 
 
 def upload(path: str, url: str) -> None:
     """Copies a local file to a new place that nothing points to yet."""
     if is_local(url):
         os.makedirs(parent(url), exist_ok=True)
-    filesystem(url).put_file(path, url)
+    target = s3().bucket(split_url(url)[0]) if is_s3(url) else filesystem(url)
+    target.put_file(path, url)
 
 
 def check_reachable(url: str) -> None:

@@ -1,6 +1,5 @@
 """A Delta Lake table of predictions. Each run replaces the rows of its dataset and model, in one commit."""
 
-import os
 from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
@@ -29,11 +28,20 @@ def check_table(url: str) -> ModuleType:
 
 
 def _storage_options(url: str) -> dict[str, str] | None:
-    """Returns the options that let deltalake use an S3 endpoint without TLS, if the URL is on one."""
-    is_plain_http = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
-    if storage.is_s3(url) and is_plain_http:
-        return {"AWS_ALLOW_HTTP": "true"}
-    return None
+    """Returns the options with which deltalake reaches a bucket as lakeloc does, and None for a folder."""
+    if not storage.is_s3(url):
+        return None
+    connection = storage.s3().connection(url)
+    options = {"AWS_REGION": connection.region, "AWS_REQUEST_PAYER": str(connection.requester_pays).lower()}
+    if connection.endpoint_url:
+        options |= {"AWS_ENDPOINT_URL": connection.endpoint_url, "AWS_ALLOW_HTTP": "true"}
+    credentials = connection.credentials
+    if not credentials:
+        return options | {"AWS_SKIP_SIGNATURE": "true"}
+    options |= {"AWS_ACCESS_KEY_ID": credentials.access_key, "AWS_SECRET_ACCESS_KEY": credentials.secret_key}
+    if credentials.token:
+        options["AWS_SESSION_TOKEN"] = credentials.token
+    return options
 
 
 def _stored_run(deltalake: ModuleType, table: Any, predicate: str) -> str | None:

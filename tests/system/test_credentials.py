@@ -8,7 +8,7 @@ import pytest
 
 from tests.s3_proxy import s3_proxy
 from tests.servers import NO_CREDENTIALS, S3Server, free_port
-from tests.support import finished, small_cells
+from tests.support import Cli, finished, small_cells
 
 
 @pytest.fixture
@@ -59,3 +59,19 @@ def test_a_source_on_another_store_for_which_the_requester_pays(s3_cli, content,
         assert "20 cells" in ingest(s3_cli, "elsewhere", LAKELOC_BUCKETS=json.dumps({"elsewhere": access})).out
     assert payers == {"requester"}
     assert "cannot be read" in ingest(s3_cli, "elsewhere", status=2, LAKELOC_BUCKETS="{elsewhere: {pays: 1}}").err
+
+
+def test_a_lake_in_a_public_bucket_is_not_read_without_credentials(s3_server):
+    s3_server.publish(bucket := uuid.uuid4().hex)
+    err = finished(Cli(f"s3://{bucket}/lake").start("ls", **NO_CREDENTIALS), status=2).err
+    assert "Unable to locate credentials" in err
+
+
+def test_a_delta_table_on_another_store(pancreas, s3_server, tmp_path, monkeypatch):
+    with S3Server(port := free_port(), tmp_path / "other"):
+        endpoint_url = f"http://127.0.0.1:{port}"
+        client = boto3.client("s3", endpoint_url=endpoint_url)
+        client.create_bucket(Bucket="tables")
+        monkeypatch.setenv("LAKELOC_BUCKETS", json.dumps({"tables": {"endpoint_url": endpoint_url}}))
+        pancreas("export", "reference", "--model=pancreas", "--to=s3://tables/cells.delta")
+        assert client.list_objects_v2(Bucket="tables", Prefix="cells.delta/_delta_log/")["KeyCount"]

@@ -8,7 +8,8 @@ import pytest
 import yaml
 
 import lakeloc
-from lakeloc.lake import s3
+from lakeloc.errors import StorageError
+from lakeloc.lake import s3, storage
 from tests.s3_proxy import s3_proxy
 from tests.support import Cli, bucket_policy, finished
 
@@ -61,12 +62,35 @@ def test_an_item_that_the_store_fails_to_deliver_is_tried_again(s3_cli, s3_serve
     command, broken = night(2), ["/inbox/item-0.h5ad"]
     with s3_proxy(s3_server, lambda request: 500 if request.path.endswith(tuple(broken)) else None) as proxy:
         through(proxy)
-        with patch.object(s3, "PATIENCE_SECONDS", 0.3):
+        with patch.object(s3, "ATTEMPTS", 2):
             assert "kept failing" in s3_cli(*command, status=1).err
         assert set(s3_cli.table("cell_predictions")["dataset"]) == {"item-1"}
         broken.clear()
         s3_cli(*command)
         assert set(s3_cli.table("cell_predictions")["dataset"]) == {"item-0", "item-1"}
+
+
+def test_a_body_that_keeps_breaking_off_is_the_store_s_fault_and_not_the_file_s(s3_cli, s3_server, through):
+    s3_cli.lake.write("raw/file", bytes(100))
+    url = s3_cli.lake.url("raw/file")
+    with s3_proxy(s3_server, lambda request: "cut" if request.command == "GET" else None) as proxy:
+        through(proxy)
+        with (
+            patch.object(s3.Bucket, "retries", 2),
+            storage.filesystem(url).open(url) as file,
+            pytest.raises(StorageError, match="raw/file: the store kept failing"),
+        ):
+            file.read()
+
+
+def test_a_write_carries_no_checksum_that_other_stores_reject(s3_cli, s3_server, through):
+    headers = set()
+    with s3_proxy(s3_server, lambda request: headers.update(map(str.lower, request.headers))) as proxy:
+        through(proxy)
+        s3_cli.lake.write("raw/file", b"content")
+        assert s3_cli.lake.read("raw/file") == b"content"
+    assert "authorization" in headers
+    assert not [name for name in headers if "checksum" in name]
 
 
 @pytest.mark.parametrize("answer", ["no condition", 501])

@@ -75,18 +75,24 @@ def predict_parts(lake: Lake, folder: str, annotation: Annotation, job: Job) -> 
         next(encoded_sums, None)  # so that the executor ends in its own way
 
 
-def _encode_pieces(encode: Callable[[pa.Table], bytes], makers: Sequence[Callable[[], pa.Table]]) -> pa.Table:
-    return pa.table({"piece": pa.array([encode(make_rows()) for make_rows in makers], pa.large_binary())})
+def _make_pieces(makers: Sequence[Callable[[], pa.Table]]) -> pa.Table:
+    """Makes some pieces. Each travels as one value in Arrow's own format, so that no engine splits or joins them."""
+    streams = []
+    for make_rows in makers:
+        rows = make_rows()
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, rows.schema) as stream:
+            stream.write_table(rows)
+        streams.append(sink.getvalue().to_pybytes())
+    return pa.table({"piece": pa.array(streams, pa.large_binary())})
 
 
-def write_pieces(
-    part_urls: Sequence[str], annotation: Annotation, encode: Callable[[pa.Table], bytes], job: Job
-) -> Iterator[bytes]:
-    """Has tasks finish the parts' rows and encode them. Yields the table's pieces in order."""
-    pieces = list(annotation.pieces(part_urls))
-    run = partial(_encode_pieces, encode)
-    size = min(MOST_PIECES_IN_A_TASK, 1 + len(pieces) // PIECES_WORTH_GROUPING)
-    groups = [pieces[start : start + size] for start in range(0, len(pieces), size)]
-    is_small = len(pieces) < PIECES_WORTH_AN_ENGINE
-    blocks = map(run, groups) if is_small else map_on_cpus(job, run, groups, most_tasks=job.workers)
-    return (value.as_py() for block in blocks for value in block["piece"])
+def finished_pieces(part_urls: Sequence[str], annotation: Annotation, job: Job) -> Iterator[pa.Table]:
+    """Has tasks finish the parts' rows, and yields the table's pieces in order."""
+    makers = list(annotation.pieces(part_urls))
+    if len(makers) < PIECES_WORTH_AN_ENGINE:
+        return (make_rows() for make_rows in makers)
+    size = min(MOST_PIECES_IN_A_TASK, 1 + len(makers) // PIECES_WORTH_GROUPING)
+    groups = [makers[start : start + size] for start in range(0, len(makers), size)]
+    blocks = map_on_cpus(job, _make_pieces, groups, most_tasks=job.workers)
+    return (pa.ipc.open_stream(value.as_buffer()).read_all() for block in blocks for value in block["piece"])

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -11,12 +10,11 @@ import pyarrow as pa
 from lakeloc.lake import commits, parquet, storage
 from lakeloc.lake.commits import Commit
 from lakeloc.lake.formats import check_format
-from lakeloc.lake.pieces import JoinedFile
 from lakeloc.lake.records import Footer
 from lakeloc.lake.registry import result_tables
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow
-from lakeloc.lake.schemas import COMPARISONS, FORMAT_KEY, Table
+from lakeloc.lake.schemas import COMPARISONS, FORMAT_KEY
 from lakeloc.version import __version__
 
 FOOTER_KEY = b"lakeloc.facts"
@@ -65,14 +63,6 @@ def read_footer(lake: Lake, path: str, table_name: str | None = None) -> Footer 
     return Footer.parse(metadata[FOOTER_KEY], url)
 
 
-def _encode_piece(table: Table, run_columns: dict[str, Any], rows: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with parquet.writer(sink, table.schema) as writer:
-        if rows.num_rows:
-            writer.write_table(table.conform(rows, None, **run_columns))
-    return sink.getvalue().to_pybytes()
-
-
 @dataclass(frozen=True)
 class Publication:
     """The tables of one run. The footer of the main one lists the others."""
@@ -101,30 +91,20 @@ class Publication:
         staged = read_footer(self.lake, self._staged_path(main), main)
         return staged or read_footer(self.lake, self.history_path(main))
 
-    @property
-    def _run_columns(self) -> dict[str, Any]:
-        return {"run": self.run, "dataset_version": self.dataset_version, "model_version": self.model_version}
-
-    def encoder(self, name: str) -> Callable[[pa.Table], bytes]:
-        """Returns the function that turns rows into a piece of one of this run's tables, in any process."""
-        return partial(_encode_piece, result_tables()[name], self._run_columns)
-
     def stage(
         self, name: str, parts: Iterable[pa.Table], more_in_footer: Callable[[], dict[str, Any]] = dict
     ) -> Footer:
         """Writes a table into the run's work folder. `more_in_footer` is called once the last part is written."""
-        return self.stage_pieces(name, map(self.encoder(name), parts), more_in_footer)
-
-    def stage_pieces(self, name: str, pieces: Iterable[bytes], more_in_footer: Callable[[], dict[str, Any]]) -> Footer:
-        """Does as `stage` does, with parts that are encoded already."""
-        with self.lake.replacing(self._staged_path(name)) as draft, open(draft, "wb") as sink:
-            file = JoinedFile(sink, result_tables()[name].schema)
-            for piece in pieces:
-                file.add(piece)
-            fields = self._run_columns | more_in_footer() | {"weights_sha256": self.weights_sha256}
+        table = result_tables()[name]
+        run_columns = {"run": self.run, "dataset_version": self.dataset_version, "model_version": self.model_version}
+        with self.lake.replacing(self._staged_path(name)) as draft, parquet.writer(draft, table.schema) as writer:
+            for rows in parts:
+                if rows.num_rows:
+                    writer.write_table(table.conform(rows, None, **run_columns))
+            fields = run_columns | more_in_footer() | {"weights_sha256": self.weights_sha256}
             fields |= {"created_at": datetime.now(UTC).isoformat(), "lakeloc_version": __version__}
             footer = Footer.model_validate(fields)
-            file.finish({FOOTER_KEY: footer.encoded()})
+            writer.add_key_value_metadata({FOOTER_KEY: footer.encoded()})
         return footer
 
     def commit(self, main: str, footer: Footer, attempt: Attempt, **columns: Any) -> RunRow:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from lakeloc import console
-from lakeloc.engine.inference import predict_parts, write_pieces
+from lakeloc.engine.inference import finished_pieces, predict_parts
 from lakeloc.engine.tasks import Annotation
 from lakeloc.errors import Damaged, InputError
 from lakeloc.evaluation.known_rows import splits_of
@@ -194,5 +194,4 @@ def _compute(
 
     # The main table is finished last, and so marks the run as finished.
     main_table = formats_of(model.card.family).predictions.name
-    pieces = write_pieces(part_urls, annotation, publication.encoder(main_table), spec)
-    return publication.stage_pieces(main_table, pieces, stage_other_tables)
+    return publication.stage(main_table, finished_pieces(part_urls, annotation, spec), stage_other_tables)

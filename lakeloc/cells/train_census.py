@@ -63,7 +63,7 @@ class TrainCensus(Train):
         }
         return self
 
-    def settled_on(self, dataset: Dataset[Any]) -> Train:
+    def completed_for(self, dataset: Dataset[Any]) -> Train:
         """Returns the plain training, with what the stored studies decide: which are held out, and the preset."""
         job = Train.model_construct(**{name: getattr(self, name) for name in Train.model_fields if name != "kind"})
         labels_of_study = _labels_of_each_study(dataset)

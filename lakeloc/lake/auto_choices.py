@@ -4,12 +4,12 @@ import time
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.formats import Record
-from lakeloc.lake.root import Lake
+from lakeloc.lake.root import STATE, Lake
 from lakeloc.lake.versions import DATASET, MODEL, find
 
 AUTO = "auto"
-FOLDER = "seen/auto"
-CANDIDATES = "seen/auto-candidates"
+FOLDER = f"{STATE}/auto"
+CANDIDATES = f"{STATE}/auto-candidates"
 
 
 class AutoChoice(Record):

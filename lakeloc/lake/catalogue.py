@@ -17,10 +17,10 @@ from lakeloc.lake import storage
 from lakeloc.lake.addresses import relative
 from lakeloc.lake.formats import Fields, Record
 from lakeloc.lake.records import DatasetManifest
-from lakeloc.lake.root import Lake
+from lakeloc.lake.root import STATE, Lake
 from lakeloc.lake.versions import KINDS, Kind, Versions
 
-FOLDER = "seen/catalogue"
+FOLDER = f"{STATE}/catalogue"
 MARKS = f"{FOLDER}/changing"
 MOST_FILES_NAMED = 20
 LOOKUPS_WORTH_SAVING = 5

@@ -8,16 +8,17 @@ from typing import Any
 
 from lakeloc import console
 from lakeloc.lake import commits
-from lakeloc.lake.models import StoredModel, retired
+from lakeloc.lake.model_copies import was_ready_made
+from lakeloc.lake.models import StoredModel
 from lakeloc.lake.names import with_hash_suffix
-from lakeloc.lake.root import Lake
+from lakeloc.lake.root import STATE, Lake
 from lakeloc.lake.tables import published_files, read_footer
 from lakeloc.lake.versions import MODEL, Versions
 
 
 def _marker_path(name: str) -> str:
     """Returns the path of the file that holds the weights' hash of the exported model that has taken this name."""
-    return f"seen/models/{name}.sha256"
+    return f"{STATE}/models/{name}.sha256"
 
 
 def published_name(lake: Lake, model: StoredModel[Any]) -> str:
@@ -31,7 +32,7 @@ def published_name(lake: Lake, model: StoredModel[Any]) -> str:
         marker = _marker_path(name)
         if lake.create(marker, weights_hash) or lake.read(marker) == weights_hash:
             return name
-        if model.title and lake.read(marker) in [old.weights_sha256.encode() for old in retired()]:
+        if model.title and was_ready_made(lake, (lake.read(marker) or b"").decode()):
             lake.write(marker, weights_hash)  # a ready-made model follows its forerunner
             return name
     return with_hash_suffix(name, model.weights_sha256)

@@ -27,7 +27,6 @@ WEIGHTS = "weights.safetensors"
 CARD = "model.json"
 SPLITS = "splits"
 README = "README.md"
-CONVERTED = "seen/converted-models"
 Card = TypeVar("Card", bound=ModelCard)
 
 
@@ -49,23 +48,9 @@ def candidates_for_auto(lake: Lake, family: str) -> list["StoredModel[Any]"]:
     return [model for model in shipped + offered if model.card.family == family]
 
 
-def keep_converted(lake: Lake, model: "StoredModel[Any]") -> None:
-    """Stores the converted files of another tool's model, so that its results still open once the original is gone."""
-    folder = f"{CONVERTED}/{model.weights_sha256}"
-    if model.converted and not lake.exists(f"{folder}/{CARD}"):
-        for name in sorted(model.converted, key=lambda name: name == CARD):
-            lake.write(f"{folder}/{name}", model.converted[name])
-
-
-def kept_converted(lake: Lake, weights_sha256: str | None) -> "StoredModel[ModelCard] | None":
-    """Opens the lake's converted copy of the model that has these weights, if there is one."""
-    folder = f"{CONVERTED}/{weights_sha256}"
-    return StoredModel.at(lake.url(folder)) if lake.exists(f"{folder}/{CARD}") else None
-
-
 def retired() -> list["StoredModel[ModelCard]"]:
-    """Returns the ready-made models that later ones replaced. They lack weights, and only explain old results."""
-    return [StoredModel.at(str(folder)) for folder in _shipped_folders("retired/*")]
+    """Returns the cards of the ready-made models that were replaced before lakes kept copies of their own."""
+    return [replace(StoredModel.at(str(folder)), has_weights=False) for folder in _shipped_folders("retired/*")]
 
 
 def _shipped_folders(pattern: str) -> list[Path]:
@@ -87,6 +72,8 @@ class StoredModel(Generic[Card]):
     """What messages call a ready-made one."""
     converted: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The files of another tool's model, which has no folder of them. They travel to the workers with this object."""
+    has_weights: bool = True
+    """False for what a lake has kept of a model that is gone, which only explains that model's results."""
 
     @staticmethod
     def open(lake: Lake, reference: str) -> "StoredModel[ModelCard]":
@@ -133,11 +120,6 @@ class StoredModel(Generic[Card]):
 
     def __str__(self) -> str:
         return f"{self.card.name}@v{self.number}" if self.number else self.title or self.folder
-
-    @property
-    def is_retired(self) -> bool:
-        """Whether this is a ready-made model of an earlier release, of which only the card is left."""
-        return self.folder in map(str, _shipped_folders("retired/*"))
 
     @cached_property
     def weights_sha256(self) -> str:

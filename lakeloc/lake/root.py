@@ -20,7 +20,9 @@ from lakeloc.lake.buckets import LAKE_BUCKETS, split_url
 from lakeloc.lake.formats import Record
 
 SCRATCH = "work/scratch"
-CREATED_ONCE = "seen/created-once"
+STATE = "seen"
+"""The folder of lakeloc's own bookkeeping: the catalogue, names that are taken, the state of the inbox."""
+CREATED_ONCE = f"{STATE}/created-once"
 NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS, errno.EXDEV, errno.EMLINK, errno.EACCES)
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 SECONDS_TO_FILL_A_CLAIM = 5

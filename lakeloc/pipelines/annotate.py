@@ -15,8 +15,9 @@ from lakeloc.lake import auto_choices
 from lakeloc.lake.addresses import portable_stamps, relative
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import require_files
+from lakeloc.lake.model_copies import keep_copy
 from lakeloc.lake.model_names import published_name
-from lakeloc.lake.models import StoredModel, candidates_for_auto, keep_converted
+from lakeloc.lake.models import StoredModel, candidates_for_auto
 from lakeloc.lake.records import Footer
 from lakeloc.lake.registry import formats_of, result_tables
 from lakeloc.lake.removal import remove_orphaned_results
@@ -119,7 +120,7 @@ def _publication(attempt: Attempt, dataset: Dataset[Any], model: StoredModel[Any
     attempt.note(model=name)
     if name != model.card.name:
         attempt.warn([f"another model is called {model.card.name}, so this one's results are under {name}."])
-    keep_converted(dataset.lake, model)
+    keep_copy(dataset.lake, model)
     weights = None if model.number else model.weights_sha256
     return Publication(dataset.lake, attempt.run, dataset.name, dataset.number, name, model.number, weights)
 

@@ -16,7 +16,7 @@ from lakeloc.lake.auto_choices import means_auto
 from lakeloc.lake.drafts import stamps
 from lakeloc.lake.formats import Record
 from lakeloc.lake.models import StoredModel
-from lakeloc.lake.root import Lake
+from lakeloc.lake.root import STATE, Lake
 from lakeloc.lake.runs import digest
 from lakeloc.lake.versions import DATASET, Versions
 from lakeloc.pipelines.naming import name_for
@@ -62,7 +62,7 @@ class Inbox:
         self.lake = lake
         self.spec = spec
         self.url = lake.resolve(spec.inbox)
-        self._settled_path = f"seen/inbox/settled-{digest(relative(lake, self.url))}.json"
+        self._settled_path = f"{STATE}/inbox/settled-{digest(relative(lake, self.url))}.json"
         self._saved = set((lake.read_record(self._settled_path, SettledItems) or SettledItems(keys=[])).keys)
         self._identities = _model_identities(lake, spec.routes)
         items = [self._item(url, *content) for url, content in sorted(_contents(self.url).items())]
@@ -97,7 +97,7 @@ class Inbox:
         return False
 
     def _state_path(self, item: InboxItem) -> str:
-        return f"seen/inbox/items/{digest(relative(self.lake, item.url))}.json"
+        return f"{STATE}/inbox/items/{digest(relative(self.lake, item.url))}.json"
 
     def state(self, item: InboxItem) -> ItemState:
         """Returns an item's state now. Its files are read only if their sizes or times have changed."""
@@ -118,12 +118,12 @@ class Inbox:
         sources = [source for version in versions.newest_first() for source in version.manifest.sources]
         for root in [lake.root, *former_roots(lake, sources, item.url)] if sources else []:
             parts = with_root([stamps(item.files), *self._wanted_work(item.route)], lake.root, root)
-            if lake.exists(f"seen/{digest('done', *parts)}.json"):
+            if lake.exists(f"{STATE}/{digest('done', *parts)}.json"):
                 return True
         return False
 
     def refusal_path(self, item: InboxItem, state: ItemState) -> str:
-        return f"seen/inbox/refused/{digest(state.content, item.route_key)}.json"
+        return f"{STATE}/inbox/refused/{digest(state.content, item.route_key)}.json"
 
     def needs_work(self, item: InboxItem, state: ItemState) -> bool:
         if self.spec.force:

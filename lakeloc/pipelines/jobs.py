@@ -93,8 +93,10 @@ def _refresh(result: Predictions, dataset: Dataset, cause: Job) -> RunRow | None
     lake = dataset.lake
     try:
         model = result.model()
-        if not result.options() or model.is_retired:
+        if not result.options():
             raise InputError("an earlier release has made it.")
+        if not model.has_weights:
+            raise InputError("its model is gone, or has been replaced.")
         keys = result.options() | {"dataset": str(dataset), "model": str(model), "ingest": None, "to": None}
         keys |= {"force": False, "engine": cause.engine, "workers": cause.workers, "device": cause.device}
         spec = parse_spec(keys, "its job")

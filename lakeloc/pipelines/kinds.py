@@ -85,7 +85,7 @@ def refuse_foreign_options(spec: WithFamilyOptions, dataset: Dataset[Any]) -> No
     holds = dataset.manifest.family
     own_options = family(holds).options.get(spec.OPTIONS_OF, FamilyOptions)
     for name, options in _options_of_each_family(spec):
-        foreign = options.model_fields_set - own_options.model_fields.keys() - set(options.IGNORED_ELSEWHERE)
+        foreign = options.model_fields_set - own_options.model_fields.keys()
         if foreign:
             flag = "--" + min(foreign).replace("_", "-")
             raise InputError(f"{flag} is for {name}, and {dataset} holds {holds}. Leave it out.")

@@ -11,7 +11,7 @@ from lakeloc.lake import catalogue, storage
 from lakeloc.lake.addresses import former_roots, is_same_address, relative
 from lakeloc.lake.names import is_location, is_name, is_path, slug, with_hash_suffix
 from lakeloc.lake.records import DatasetManifest
-from lakeloc.lake.root import Lake
+from lakeloc.lake.root import STATE, Lake
 from lakeloc.lake.runs import digest
 from lakeloc.lake.versions import DATASET, Versions
 from lakeloc.spec import INBOX
@@ -38,7 +38,7 @@ def name_for(
     if len(sources) > 1:
         name = slug(f"{name}-and-{len(sources) - 1}-more")
 
-    marker = f"seen/names/{name}.json"
+    marker = f"{STATE}/names/{name}.json"
     if not lake.read(marker) and _may_take(lake, name, sources, is_same):
         if not claim:
             return name

@@ -21,7 +21,7 @@ from lakeloc.lake.drafts import require_files, stamps
 from lakeloc.lake.formats import Record
 from lakeloc.lake.registry import result_tables
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow, digest, fingerprints
+from lakeloc.lake.runs import Attempt, RunRow, digest
 from lakeloc.lake.tables import Publication
 from lakeloc.pipelines.annotate import plan_annotation
 from lakeloc.pipelines.inputs import ingest_first
@@ -60,7 +60,11 @@ def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
             ingested, on_stored = ingest_first(lake, training.with_keys(dataset=reference, ingest=None))
             rows += ingested
             test_datasets.append(Dataset.open(lake, on_stored.dataset))
-        _identify(attempt, spec, trials, test_datasets)
+
+        trainings = [(trial.varied, trial.setup.identity()) for trial in trials]
+        test_runs = [test_dataset.manifest.run for test_dataset in test_datasets]
+        label_map = stamps(require_files(map(lake.resolve, spec.tables())))
+        attempt.identify(trainings, test_runs, label_map, force=spec.force)
 
         publication = Publication(lake, attempt.run, dataset.name, dataset.number, spec.name, None)
         footer = publication.footer(TABLE)
@@ -68,20 +72,6 @@ def sweep(lake: Lake, spec: Sweep) -> list[RunRow]:
             attempt.begin_work()
             footer = publication.stage(TABLE, [_mean_scores(attempt, spec, trials, test_datasets)])
         return [*rows, publication.commit(TABLE, footer, attempt, n_rows=len(trials))]
-
-
-def _identify(attempt: Attempt, spec: Sweep, trials: list[Trial], test_datasets: list[Dataset[Any]]) -> None:
-    """Sets the run's id from the trials, the test datasets and the tables. A sweep of 0.2 keeps its id."""
-    from lakeloc.results import tables
-
-    lake = attempt.lake
-    test_runs = [dataset.manifest.run for dataset in test_datasets]
-    label_map = stamps(require_files(map(lake.resolve, spec.tables())))
-    inputs = ([(trial.varied, trial.setup.identity()) for trial in trials], test_runs, label_map)
-    old_inputs = ([(trial.varied, trial.setup.identity_before_format_3()) for trial in trials], test_runs, label_map)
-    old_run = fingerprints(spec.kind, *old_inputs)[0]
-    is_finished = tables.read(lake, "runs", run=old_run, status="succeeded", lakeloc_version="0.2.0").num_rows
-    attempt.identify(*(old_inputs if is_finished else inputs), force=spec.force)
 
 
 def _trials(spec: Sweep, dataset: Dataset[Any]) -> Iterator[Trial]:

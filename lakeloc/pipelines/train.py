@@ -15,7 +15,7 @@ from lakeloc.lake.names import slug
 from lakeloc.lake.parquet import parquet_bytes
 from lakeloc.lake.records import ModelManifest
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow, fingerprints
+from lakeloc.lake.runs import Attempt, RunRow
 from lakeloc.lake.versions import MODEL, Version, Versions
 from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.training_setup import TrainingSetup
@@ -27,7 +27,7 @@ def train(lake: Lake, spec: Train) -> list[RunRow]:
     """Trains one model on a stored dataset, or one for each value of the column `per`."""
     dataset = Dataset.open(lake, spec.dataset)
     dataset.manifest.require_linked_files(lake)
-    spec = spec.settled_on(dataset)
+    spec = spec.completed_for(dataset)
     if not spec.per:
         return _train_one(spec, dataset, [])
     rows = []
@@ -68,7 +68,7 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
     with Attempt(lake, spec.kind, spec.as_json(), None, **names) as attempt:
         versions.require_family(dataset.manifest.family)
         setup = TrainingSetup.of(spec, dataset)
-        attempt.identify(*_identity(setup, versions), force=spec.force)
+        attempt.identify(*setup.identity(), force=spec.force)
         version = versions.find_by_run(attempt)
         if version:
             console.say(f"This model is trained already, as {version}")
@@ -82,16 +82,6 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
         trained = attempt.succeed(model_version=version.number, n_rows=n_rows, species=dataset.manifest.species)
     scoring = Annotate(dataset=str(dataset), model=str(version), where=annotate_where, **spec.placement())
     return [trained, annotate(lake, scoring.with_keys(workers=None, delta=spec.delta), attempt)]
-
-
-def _identity(setup: TrainingSetup, versions: Versions[ModelManifest]) -> list[Any]:
-    """Returns what names the run. A model of an earlier release keeps its id if its card has the settings in effect."""
-    old_identity = setup.identity_before_format_3()
-    old_run = fingerprints(setup.spec.kind, *old_identity)[0]
-    for version in versions.newest_first():
-        if version.manifest.fingerprint == old_run and setup.has_same_settings(StoredModel.of(versions.lake, version)):
-            return old_identity
-    return setup.identity()
 
 
 def _fit(attempt: Attempt, setup: TrainingSetup, versions: Versions[ModelManifest]) -> Version[ModelManifest]:

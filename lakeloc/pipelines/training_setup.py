@@ -22,11 +22,6 @@ from lakeloc.pipelines.jobfile import SHIPPED
 from lakeloc.spec import Train, check_keys, parse_settings
 
 
-def _result_settings(settings: Any) -> dict[str, Any]:
-    """Returns the settings that decide what a model learns."""
-    return {key: value for key, value in asdict(settings).items() if key != "checkpoint_seconds"}
-
-
 @dataclass(frozen=True)
 class TrainingSetup:
     """One training that is ready to start."""
@@ -38,7 +33,7 @@ class TrainingSetup:
 
     @classmethod
     def of(cls, spec: Train, dataset: Dataset[DatasetManifest]) -> "TrainingSetup":
-        """Settles the settings: the preset's or the parent's, with the job's changes."""
+        """Returns the training with its settings: the preset's or the parent's, with the job's changes."""
         family_name = dataset.manifest.family
         known = family(family_name).settings
         check_keys([spec.preset or "default"], list(known.presets), f"preset for {family_name}")
@@ -63,35 +58,21 @@ class TrainingSetup:
         return family(self.dataset.manifest.family)
 
     def identity(self) -> list[Any]:
-        """Returns all that decides the model, with the settings in effect.
+        """Returns all that decides the model, with the settings in effect. A file counts by its content.
 
         A setting that is off or 0 is left out, so that a new one renames no old run.
         """
-        in_effect = {key: value for key, value in _result_settings(self.settings).items() if value}
-        unset = sorted(key for key, value in _result_settings(self.settings).items() if value is None)
-        return [*self._identity_with(in_effect), unset]
-
-    def identity_before_format_3(self) -> list[Any]:
-        """Returns what earlier releases named a run by. They left out the settings that had their defaults."""
-        defaults = asdict(type(self.settings)())
-        changed = {key: value for key, value in _result_settings(self.settings).items() if value != defaults[key]}
-        return self._identity_with(changed)
-
-    def _identity_with(self, settings: dict[str, Any]) -> list[Any]:
-        """Returns all that decides the model under these settings. A file counts by its content."""
-        for key in settings.keys() & set(self.family.settings.files):
-            url = require_files([self.dataset.lake.resolve(settings[key])])[0].url
-            settings[key] = sha256(storage.read(url))
+        settings = asdict(self.settings)
+        del settings["checkpoint_seconds"]
+        unset = sorted(key for key, value in settings.items() if value is None)
+        in_effect = {key: value for key, value in settings.items() if value}
+        for key in in_effect.keys() & set(self.family.settings.files):
+            url = require_files([self.dataset.lake.resolve(in_effect[key])])[0].url
+            in_effect[key] = sha256(storage.read(url))
         if self.terms_url:
-            settings["terms"] = sha256(storage.read(self.terms_url))
+            in_effect["terms"] = sha256(storage.read(self.terms_url))
         parent = self.parent.identity if self.parent else None
-        return [self.dataset.manifest.run, parent, self.spec.result_options(), settings, self.workers]
-
-    def has_same_settings(self, model: StoredModel[Any]) -> bool:
-        """Whether a model was trained with these settings. One that is unset here is settled by the data."""
-        stored = asdict(model.card.settings)
-        compared = _result_settings(self.settings).items()
-        return all(value in (None, stored[key]) for key, value in compared if key not in self.family.settings.files)
+        return [self.dataset.manifest.run, parent, self.spec.result_options(), in_effect, self.workers, unset]
 
     @cached_property
     def terms_url(self) -> str | None:

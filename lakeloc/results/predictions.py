@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic
 
 import numpy as np
@@ -12,7 +12,8 @@ from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.lake import auto_choices
 from lakeloc.lake.datasets import Dataset, M, match_column
-from lakeloc.lake.models import StoredModel, kept_converted, ready_made, retired
+from lakeloc.lake.model_copies import model_of_result
+from lakeloc.lake.models import StoredModel
 from lakeloc.lake.names import split_reference
 from lakeloc.lake.parquet import open_parquet, read_parquet
 from lakeloc.lake.records import DatasetManifest, Footer
@@ -80,18 +81,8 @@ class Predictions(Generic[M]):
         published_name = self.publication.model
         if self.publication.model_version:
             return StoredModel.open(lake, self.model_reference)
-
-        namesakes = [StoredModel.at(folder) for name, folder in ready_made().items() if published_name.startswith(name)]
-        for model in [*namesakes, *retired()]:  # not by name, since the lake may have a model of that name by now
-            if model.weights_sha256 == self.footer.weights_sha256:
-                return replace(model, title=model.card.name)
-        if converted := kept_converted(lake, self.footer.weights_sha256):
-            return replace(converted, title=published_name)
-
-        model = StoredModel.open(lake, self.options().get("model", published_name))
-        if self.footer.weights_sha256 not in (None, model.weights_sha256):
-            raise InputError(f"{model} has changed since it annotated {self.dataset}. Annotate that again.")
-        return model
+        reference = self.options().get("model", published_name)
+        return model_of_result(lake, published_name, self.footer.weights_sha256, reference)
 
     def options(self) -> dict[str, Any]:
         """Returns the keys of the job that made the predictions. Format 1 did not record those here."""

@@ -90,9 +90,6 @@ class Strict(BaseModel):
 class FamilyOptions(Strict):
     """The keys that one family adds to a kind of job that all families have."""
 
-    IGNORED_ELSEWHERE: ClassVar[tuple[str, ...]] = ()
-    """The keys that another family's data passes over. It refuses the rest."""
-
 
 @dataclass(frozen=True)
 class FamilyKeys:

@@ -120,7 +120,7 @@ class Train(OnDataset):
     def existing_model(self) -> str | None:
         return self.from_model
 
-    def settled_on(self, dataset: Dataset[Any]) -> "Train":
+    def completed_for(self, dataset: Dataset[Any]) -> "Train":
         """Returns the job to run. A family's own kind of training fills in what only the stored data can tell."""
         return self
 

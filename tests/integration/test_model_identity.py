@@ -1,6 +1,7 @@
 """A model is known by its weights, and a run by all that decides its result."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -10,6 +11,7 @@ from safetensors.torch import save_file
 from lakeloc.images.model.network import make_backbone
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.models import StoredModel
+from lakeloc.lake.registry import REGISTERED
 from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Train
@@ -51,6 +53,32 @@ def test_exported_namesakes_stay_apart_and_give_way_to_the_lakes_own(cli, pancre
     assert (confidences(cli, exported), confidences(cli, namesake)) == (first, second)
     assert set(cli.table("cell_predictions", model="pancreas", history=True)["model_version"]) == {1}
     assert cli.table("cell_predictions")["model"].nunique() == 3
+
+
+def test_a_result_outlives_the_folder_of_its_model(cli, pancreas, exported, tmp_path):
+    folder = shutil.copytree(exported, tmp_path / "model")
+    cli("annotate", Path(pancreas.root).with_name("atlas.h5ad"), "--model", folder)
+    methods = cli("methods", "atlas", "--model=pancreas").out
+    shutil.rmtree(folder)
+    assert cli("methods", "atlas", "--model=pancreas").out == methods
+    cli("report", "pancreas", "--dataset=atlas", "--to", tmp_path / "report.html")
+
+
+def test_a_result_outlives_its_ready_made_model_whose_successor_takes_the_name(
+    cli, pancreas, exported, namesake, tmp_path, monkeypatch
+):
+    shipped = Path(shutil.copytree(exported, tmp_path / "ready/pancreas"))
+    monkeypatch.setitem(REGISTERED, "cells", replace(REGISTERED["cells"], ready_made=shipped.parent))
+    cli("annotate", Path(pancreas.root).with_name("atlas.h5ad"), "--model=pancreas")
+    card = Predictions.open(cli.lake, "atlas", "pancreas").model().card
+
+    shutil.rmtree(shipped)
+    shutil.copytree(namesake, shipped)
+    assert Predictions.open(cli.lake, "atlas", "pancreas").model().card.run == card.run
+    cli("report", "pancreas", "--dataset=atlas", "--to", tmp_path / "report.html")
+    cli("annotate", "atlas", "--model=pancreas")
+    assert set(cli.table("cell_predictions")["model"]) == {"pancreas"}
+    assert Predictions.open(cli.lake, "atlas", "pancreas").model().card.run != card.run
 
 
 def test_new_weights_under_the_same_path_make_a_new_run(synthetic, tmp_path):

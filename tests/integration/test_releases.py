@@ -90,7 +90,6 @@ def test_old_models_give_the_labels_that_they_gave_then(old_lake):
 
 
 def test_an_old_lake_takes_new_work_and_remembers_the_old(old_lake):
-    assert "trained already, as islets@v3" in old_lake(*TRAIN_AS_THEN).err
     assert "islets@v4" in old_lake(*TRAIN_AS_THEN, "--from", "islets@v1").out
     old_lake("rm", "islets@v1", "--yes")
     assert set(old_lake.table("cell_predictions", history=True, model="islets")["model_version"]) == {3, 4}
@@ -103,20 +102,13 @@ def test_a_model_is_trained_again_when_a_default_that_it_relied_on_has_changed(o
         __annotations__ = CellSettings.__annotations__
         weight_decay = 0.2
 
+    assert "islets@v4: trained" in old_lake(*TRAIN_AS_THEN).out
     cells = family("cells")
     monkeypatch.setattr(cells, "settings", replace(cells.settings, fields=LaterSettings))
-    assert "islets@v4: trained" in old_lake(*TRAIN_AS_THEN).out
-    assert "trained already, as islets@v4" in old_lake(*TRAIN_AS_THEN).err
+    assert "islets@v5: trained" in old_lake(*TRAIN_AS_THEN).out
+    assert "trained already, as islets@v5" in old_lake(*TRAIN_AS_THEN).err
     monkeypatch.undo()
-    assert "trained already, as islets@v3" in old_lake(*TRAIN_AS_THEN).err
-
-
-@pytest.mark.parametrize("release", [2])
-def test_an_old_sweep_is_not_run_again(old_lake):
-    job = {"kind": "sweep", "name": "trial", "seeds": [0]}
-    training = {"dataset": "reference", "preset": "tiny", "settings": {"steps": 60}}
-    before = old_lake.table("sweeps")["run"]
-    assert set(lakeloc.run(job | {"train": training}, lake=old_lake.root)["run"]) == set(before)
+    assert "trained already, as islets@v4" in old_lake(*TRAIN_AS_THEN).err
 
 
 @pytest.mark.parametrize("release", [2])

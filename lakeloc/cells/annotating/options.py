@@ -13,5 +13,3 @@ class CellAnnotateOptions(FamilyOptions):
     tissue_table: TablePath = None
     min_genes: Positive = 50
     quality: bool = True
-
-    IGNORED_ELSEWHERE = ("shared_clusters", "min_genes", "quality")

@@ -95,7 +95,7 @@ def train(
         "test_fraction": test_fraction,
         "preset": preset,
         "settings": settings,
-        "from_model": arguments.model_reference(opened, from_model) if from_model else None,
+        "from": arguments.model_reference(opened, from_model) if from_model else None,
         "terms": arguments.table_path(opened, terms),
         "engine": engine,
         "device": device,

@@ -4,6 +4,7 @@ import time
 from typing import Any
 
 from lakeloc.lake import catalogue, commits, storage
+from lakeloc.lake.changes import unfinished_folders
 from lakeloc.lake.records import WorkOwners
 from lakeloc.lake.root import SCRATCH, Lake
 from lakeloc.lake.versions import KINDS, Versions, all_versions
@@ -50,4 +51,5 @@ def _unused_data_folders(versions: Versions[Any]) -> list[str]:
     """Lists the data folders of a dataset or model that none of its versions uses."""
     attempts = versions.lake.children(f"{versions.path}/data")
     used = {folder for version in versions.newest_first() for folder in version.manifest.folders}
-    return sorted({versions.data_folder(attempt) for attempt in attempts} - used)
+    unused = {versions.data_folder(attempt) for attempt in attempts} - used
+    return sorted(unused.difference(unfinished_folders(versions))) if unused else []

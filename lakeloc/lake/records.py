@@ -44,6 +44,10 @@ class Manifest(Record):
             return formats_of(fields["family"]).manifest
         return cls
 
+    def with_root(self, old_root: str, new_root: str) -> Self:
+        """Returns a copy in which the addresses under one root lie under another. They are stored under `.`."""
+        return self
+
 
 class Part(Fields):
     """Some rows of a dataset: their data, and an index with their metadata as text."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lakeloc.errors import InputError
+from lakeloc.lake import storage
 from lakeloc.lake.formats import Record
 from lakeloc.lake.schemas import COMMON_RESULTS, RUNS, Table
 
@@ -32,6 +33,8 @@ class FamilyFormats:
     """SQL that `lakeloc query` knows by name."""
     ready_made: Path | None = None
     """A folder of exported models that ship with lakeloc."""
+    catalogues: Sequence[str] = ()
+    """The schemes of the addresses in public catalogues, of data or of models, that the family looks up."""
     convert_model: Callable[[str], Mapping[str, bytes] | None] = lambda url: None
     """Returns the files of a lakeloc model for the address of another tool's model, and None for any other address."""
 
@@ -41,6 +44,7 @@ REGISTERED: dict[str, FamilyFormats] = {}
 
 def register(formats: FamilyFormats) -> None:
     REGISTERED[formats.name] = formats
+    storage.CATALOGUE_SCHEMES.update(formats.catalogues)
 
 
 def formats_of(family: str) -> FamilyFormats:

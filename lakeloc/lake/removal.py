@@ -6,7 +6,7 @@ from typing import Any
 
 from lakeloc.errors import InputError
 from lakeloc.lake import catalogue, commits, storage
-from lakeloc.lake.changes import DatasetChange
+from lakeloc.lake.changes import Change
 from lakeloc.lake.names import split_reference
 from lakeloc.lake.records import DatasetManifest, Footer, RemovedVersion, WorkOwners
 from lakeloc.lake.root import Lake
@@ -18,15 +18,17 @@ from lakeloc.lake.versions import DATASET, KINDS, MODEL, Kind, Version, Versions
 class Removal:
     """The plan of a `lakeloc rm`."""
 
-    out_of: Versions[Any]
-    """The dataset or model that loses versions."""
+    change: Change[Any]
+    """The dataset or model that loses versions, in the state that the removal was planned on."""
     versions: list[Version[Any]]
     paths: list[str]
     """The files and folders to remove."""
     left_in_place: list[str]
     """Lines for the user on what is related to those versions, and stays."""
-    change: DatasetChange | None
-    """For a dataset, the state that the removal was planned on."""
+
+    @property
+    def out_of(self) -> Versions[Any]:
+        return self.change.versions
 
     def carry_out(self, *, is_expiry: bool = False) -> None:
         """Removes the versions in one commit. Its markers come first, so no reader finds a version without its data.
@@ -34,7 +36,6 @@ class Removal:
         The nightly job brings back no item that a user has withdrawn. One whose version has only expired may return.
         """
         lake = self.out_of.lake
-        commits.require_recovered(lake)
         lake.require_right_to_delete(self.paths)
         if lake.is_full():  # the commit needs room. If the command is killed now, it has to be run again
             for path in self.paths:
@@ -45,12 +46,7 @@ class Removal:
             marker = RemovedVersion(fingerprint="" if is_expiry else version.manifest.fingerprint)
             staged = commits.stage(lake, marker.encoded())
             copies.append((staged, self.out_of.manifest_path(version.number)))
-        commit = commits.Commit(copies=copies, removals=self.paths)
-        if self.change:
-            self.change.remove(commit)
-        else:
-            with catalogue.changing(self.out_of):
-                commits.carry_out(lake, commit)
+        self.change.remove(commits.Commit(copies=copies, removals=self.paths))
         remove_orphaned_results(self.out_of)
 
 
@@ -74,7 +70,7 @@ def plan_removal(lake: Lake, reference: str, kind_name: str | None) -> Removal:
 def plan_removal_of_versions(versions: Versions[Any], numbers: set[int] | None) -> Removal:
     """Works out what goes with the versions of these numbers, or with all."""
     lake, kind, name = versions.lake, versions.kind, versions.name
-    change = DatasetChange.begin(lake, name) if kind is DATASET else None
+    change = Change.of(versions)
     removed = [version for version in versions.newest_first() if numbers is None or version.number in numbers]
     _require_not_shared(lake, kind, removed)
 
@@ -92,7 +88,7 @@ def plan_removal_of_versions(versions: Versions[Any], numbers: set[int] | None) 
 
     kept = [version for version in versions.newest_first() if version not in removed]
     paths += _data_paths_to_remove(removed, kept)
-    return Removal(versions, removed, paths, left_in_place, change)
+    return Removal(change, removed, paths, left_in_place)
 
 
 def _kind_of(lake: Lake, reference: str, kind_name: str | None) -> Kind[Any]:

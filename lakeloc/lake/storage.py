@@ -13,7 +13,6 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,8 @@ from lakeloc.lake.buckets import split_url
 
 BYTES_PER_REQUEST = 64 << 20
 MOST_REQUESTS_AT_ONCE = 8
+CATALOGUE_SCHEMES = {"census", "celltypist"}
+"""The schemes of the addresses that the families look up themselves."""
 SECRET_IN_URL = re.compile(r"://[^/\s]+@|[?&](x-amz-[\w-]+|awsaccesskeyid|signature|sig|\w*token)=", re.IGNORECASE)
 
 
@@ -54,7 +55,7 @@ def is_hub(url: str) -> bool:
 
 def is_catalogue(url: str) -> bool:
     """Whether an address names an entry of a public catalogue, which only its family can look up."""
-    return url.startswith(("census://", "celltypist://"))
+    return not (is_local(url) or is_s3(url) or is_web(url) or is_hub(url))
 
 
 def is_hidden(url: str, root: str) -> bool:
@@ -67,7 +68,7 @@ def resolve(path: str, base: str) -> str:
     path = os.path.expanduser(path.removeprefix("file://"))
     if is_local(path) and not os.path.isabs(path):
         path = f"{base}/{path}"
-    if is_web(path) or is_hub(path) or is_catalogue(path):
+    if is_web(path) or is_hub(path) or path.partition("://")[0] in CATALOGUE_SCHEMES:
         return path
     scheme, separator, rest = path.rpartition("://")
     if separator and scheme != "s3":
@@ -94,7 +95,9 @@ def is_s3(url: str) -> bool:
 
 def s3() -> Any:
     """Returns the module `lakeloc.lake.s3`. It is imported late, since that takes half a second."""
-    return import_module("lakeloc.lake.s3")
+    import lakeloc.lake.s3
+
+    return lakeloc.lake.s3
 
 
 def filesystem(url: str) -> Any:

@@ -1,10 +1,10 @@
-"""Immutable versions of datasets and models. The commit is the creation of `vN.json`; there are no locks."""
+"""Immutable versions of datasets and models. Each is a manifest `vN.json`, which an entry of the log creates."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.names import split_reference
@@ -78,9 +78,7 @@ class Versions(Generic[M]):
         manifest = self._read(number)
         if manifest is None or isinstance(manifest, RemovedVersion):
             return None
-        if isinstance(manifest, DatasetManifest):  # it was stored with the addresses inside the lake relative to it
-            manifest = cast(M, manifest.with_root(".", self.lake.root))
-        return Version(self.name, number, manifest)
+        return Version(self.name, number, manifest.with_root(".", self.lake.root))
 
     def newest_first(self) -> Iterator[Version[M]]:
         """Iterates over the versions that are not removed. Each manifest is read only when it is reached."""
@@ -114,21 +112,6 @@ class Versions(Generic[M]):
         if newest and newest.manifest.family != family:
             other_family = newest.manifest.family
             raise InputError(f"The {self.kind} {newest} is of {other_family}, not {family}. Choose another name.")
-
-    def commit(self, manifest: M, run: str, fingerprint: str) -> Version[M]:
-        """Publishes a model's version, or adopts the one that another attempt at the same run has published.
-
-        A dataset's versions build on each other, so they go through `DatasetChange`.
-        """
-        manifest = manifest.model_copy(update={"run": run, "fingerprint": fingerprint})
-        number = self.last_used_number()
-        while True:
-            number += 1
-            for version in self.newest_first():
-                if version.manifest.run == run:
-                    return version
-            if self.lake.create(self.manifest_path(number), manifest.encoded()):
-                return Version(self.name, number, manifest)
 
     def last_used_number(self) -> int:
         """Returns the highest number with a manifest or a removal's marker, or 0. An empty claim does not count."""

@@ -7,7 +7,8 @@ import pyarrow.compute as pc
 from lakeloc import console
 from lakeloc.errors import InputError, LakelocError, short_list
 from lakeloc.evaluation.known_rows import splits_table
-from lakeloc.lake import auto_choices, catalogue
+from lakeloc.lake import auto_choices
+from lakeloc.lake.changes import Change
 from lakeloc.lake.checksums import checksum
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.models import SPLITS, StoredModel
@@ -69,11 +70,12 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
         versions.require_family(dataset.manifest.family)
         setup = TrainingSetup.of(spec, dataset)
         attempt.identify(*setup.identity(), force=spec.force)
+        change = Change.of(versions)
         version = versions.find_by_run(attempt)
         if version:
             console.say(f"This model is trained already, as {version}")
         else:
-            version = _fit(attempt, setup, versions)
+            version = _fit(attempt, setup, change)
         card = StoredModel.of(lake, version).card
         attempt.warn(card.warnings)
         if card.is_candidate_for_auto:
@@ -84,11 +86,11 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
     return [trained, annotate(lake, scoring.with_keys(workers=None, delta=spec.delta), attempt)]
 
 
-def _fit(attempt: Attempt, setup: TrainingSetup, versions: Versions[ModelManifest]) -> Version[ModelManifest]:
+def _fit(attempt: Attempt, setup: TrainingSetup, change: Change[ModelManifest]) -> Version[ModelManifest]:
     """Trains the model, and publishes it as a new version with its splits."""
     lake = attempt.lake
     plan = setup.plan()
-    folder = versions.data_folder(attempt.id)
+    folder = change.versions.data_folder(attempt.id)
     attempt.warn(plan.warnings)
     attempt.begin_work()
     try:
@@ -101,8 +103,8 @@ def _fit(attempt: Attempt, setup: TrainingSetup, versions: Versions[ModelManifes
     splits = parquet_bytes(splits_table(setup.dataset, plan.splits))
     lake.write_new({f"{folder}/{splits_file}": splits})
     facts = card.model_dump(include={"family", "ancestors", "dataset", "n_rows"})
+    facts |= {"run": attempt.run, "fingerprint": attempt.fingerprint}
     manifest = ModelManifest(folders=[folder], checksums={splits_file: checksum(splits)}, **facts)
-    with catalogue.changing(versions):
-        version = versions.commit(manifest, attempt.run, attempt.fingerprint)
+    version = change.add(manifest, may_follow=True, may_renumber=True)
     lake.tidy(attempt.work)
     return version

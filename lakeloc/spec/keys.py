@@ -57,12 +57,6 @@ def check_keys(given: list[str], known: list[str], noun: str) -> None:
             raise InputError(f"the {noun} {key!r} is given twice. Keep one.")
 
 
-def _usual_spelling(key: object) -> str:
-    """Returns a key as job files spell it. Flags have `-` for `_`, and Python cannot say `from`."""
-    name = str(key).replace("-", "_")
-    return "from" if name == "from_model" else name
-
-
 class Strict(BaseModel):
     """Keys that may be spelled as flags, among which an unknown one is refused."""
 
@@ -76,10 +70,10 @@ class Strict(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _check_spelling(cls, given: Any, info: ValidationInfo) -> Any:
-        """Gives the keys their usual spelling, refuses unknown ones, and drops the empty ones."""
+        """Gives the keys `_` for the `-` of flags, refuses unknown ones, and drops the empty ones."""
         if not isinstance(given, Mapping):
             return given
-        names = [_usual_spelling(key) for key in given]
+        names = [str(key).replace("-", "_") for key in given]
         is_checked_already = info.context is None and cls.model_config.get("extra") == "allow"
         if not is_checked_already:
             check_keys(names, cls.key_names(info.context), "key")

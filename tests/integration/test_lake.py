@@ -94,6 +94,25 @@ def test_clean_removes_only_work_abandoned_for_a_day(cli, tmp_path):
     assert set(cli.lake.files("")) == {*kept, "work/recent/part"}
 
 
+def test_a_model_that_is_only_in_the_log_survives_clean_and_is_not_trained_again(cli, tmp_path):
+    small_cells(60).write_h5ad(tmp_path / "a.h5ad")
+    train = "train", tmp_path / "a.h5ad", "--model=m", "--preset=tiny", "--set=settings.steps=2"
+    create = Lake.create
+
+    def until_the_manifest(lake, path, content):
+        if path == "models/m/v1.json":
+            raise KeyboardInterrupt
+        return create(lake, path, content)
+
+    with patch.object(Lake, "create", until_the_manifest):
+        cli(*train, status=130)
+    later = time.time() + 25 * 3600
+    with patch("time.time", lambda: later):
+        cli("clean")
+    assert "trained already, as m@v1" in cli(*train).err
+    assert "No damage" in cli("verify").out
+
+
 def test_rm_leaves_the_parts_of_an_ingest_that_is_running(cli, tmp_path):
     for name, n_cells in (("old", 10), ("new", 40)):
         small_cells(n_cells).write_h5ad(tmp_path / f"{name}.h5ad")

@@ -6,17 +6,21 @@ from unittest.mock import patch
 import pytest
 
 from lakeloc.lake import storage
-from lakeloc.lake.records import Manifest
-from lakeloc.lake.versions import Kind, Versions
+from lakeloc.lake.changes import Change
+from lakeloc.lake.records import ModelManifest, TrainedOn
+from lakeloc.lake.versions import MODEL, Versions
 from tests.servers import free_port
 from tests.support import WRITERS, finished, small_cells, stored_cells, write_mtx
 
 
 def test_racing_commits_get_a_number_each_and_equal_runs_share_one(lake):
-    raced = Versions(lake, Kind("dataset", Manifest, "ingest"), "raced")
+    raced = Versions(lake, MODEL, "raced")
+    change = Change.of(raced)
+    facts = {"family": "cells", "ancestors": [], "dataset": TrainedOn(name="a", version=1, run=""), "n_rows": {}}
 
     def commit(number):
-        return raced.commit(Manifest(family="cells", folders=[str(number)]), f"run{number % 4}", "")
+        manifest = ModelManifest(folders=[str(number)], run=f"run{number % 4}", **facts)
+        return change.add(manifest, may_follow=True, may_renumber=True)
 
     with ThreadPoolExecutor(8) as threads:
         versions = list(threads.map(commit, range(8)))

@@ -100,10 +100,12 @@ def _raise_without_response(exception: Exception, context: dict[str, Any], **_: 
     raise fault_class(_kept_failing(url, type(exception).__name__)) from exception
 
 
-def _raise_for_status(http_response: Any, parsed: dict[str, Any], context: dict[str, Any], **_: Any) -> None:
+def _raise_for_status(http_response: Any, parsed: Any, model: Any, context: dict[str, Any], **_: Any) -> None:
     """Raises the fault that a response reports. The server's message is left out: it can quote the access key."""
     status = http_response.status_code
     if status < HTTPStatus.MULTIPLE_CHOICES or status == HTTPStatus.NOT_FOUND:
+        return
+    if model.name == "HeadBucket":  # botocore asks for a bucket's region in this way, and reads it from the error
         return
     url = context["lakeloc_url"]
     code = parsed.get("Error", {}).get("Code") or str(status)

@@ -32,10 +32,12 @@ def night(s3_cli, islets, exported, tmp_path):
 
 @pytest.fixture
 def through(s3_server, monkeypatch):
-    """Sends this process's own requests through a proxy."""
+    """Sends this process's own requests through a proxy, or to the server again. Retries do not wait."""
+    monkeypatch.setattr("botocore.retryhandler.delay_exponential", lambda **_: 0.01)
 
-    def use(proxy):
-        monkeypatch.setenv("AWS_ENDPOINT_URL", proxy.environment["AWS_ENDPOINT_URL"])
+    def use(server):
+        port = s3_server.port if server is s3_server else server.server_port
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
         s3.Bucket.clear_instance_cache()
 
     yield use
@@ -47,10 +49,12 @@ def policy_for(cli):
     return json.loads(text.replace("example-bucket", "bucket"))
 
 
-def test_a_night_of_ten_items_while_a_tenth_of_the_requests_fail(s3_cli, s3_server, night, islets, exported):
+def test_a_night_of_ten_items_while_a_tenth_of_the_requests_fail(s3_cli, s3_server, night, through, islets, exported):
     command, rng, faults = night(10), random.Random(0), [500, 503, 409, "cut", "lost answer"]
     with s3_proxy(s3_server, lambda _: rng.choice(faults) if rng.random() < 0.1 else None) as proxy:
-        err = finished(s3_cli.start(*command, **proxy.environment)).err
+        through(proxy)
+        err = s3_cli(*command).err
+    through(s3_server)
     assert all(proxy.faults[fault] > 10 for fault in faults) and "warning: item-" not in err
     cells = s3_cli.table("cell_predictions").set_index("cell_id")["cell_type"]
     expected = lakeloc.load_model(exported).predict(islets[:200])["cell_type"]

@@ -30,7 +30,7 @@ def age(cli, cells, model, n_datasets, n_runs):
     for number in range(n_datasets - 2):
         lake.write_new({path.replace("first", f"night-{number}"): content for path, content in records.items()})
     inbox = Inbox(lake, parse_spec(NIGHTLY, "nightly"))
-    for item in inbox.unsettled:
+    for item in inbox.unfinished:
         inbox.save_state(item, inbox.state(item).model_copy(update={"done": [item.work_key]}))
 
     lake.write_new({f"tables/runs/{number}.parquet": _run(number) for number in range(n_runs)})

@@ -1,1 +1,1 @@
-"""Where things live: datasets, models, tables and work in progress."""
+"""The lake: datasets, models, tables of results and work in progress."""

@@ -1,4 +1,4 @@
-"""What keeps a lake the same under another path: addresses relative to its root, and files known by their content."""
+"""Addresses relative to the lake's root, and files known by their content, so that a lake can be moved."""
 
 import hashlib
 import os

@@ -1,4 +1,4 @@
-"""Which model `--model auto` chose for each dataset, so that later commands can say `auto` too."""
+"""The model that `--model auto` chose for each dataset, so that later commands can say `auto` too."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""How each bucket is reached: with the standard AWS settings, or as LAKELOC_BUCKETS says."""
+"""The settings of each bucket: the standard ones of AWS, or those in LAKELOC_BUCKETS."""
 
 import os
 from functools import cache
@@ -14,7 +14,7 @@ LAKE_BUCKETS: set[str] = set()
 
 
 class BucketAccess(BaseModel, extra="forbid", frozen=True, defer_build=True):
-    """How one bucket is reached. It holds no secret: a profile names the credentials."""
+    """The settings of one bucket. They hold no secret: a profile names the credentials."""
 
     endpoint_url: str | None = None
     region: str | None = None

@@ -32,7 +32,7 @@ class Entry(Fields):
     n_changes: int
     """Versions made and versions removed. Of two entries for one name, the later has more."""
     number: int | None = None
-    """None once every version is removed."""
+    """The number of the newest version, or None once every version is removed."""
     family: str = ""
     created_at: str = ""
     about: str = ""
@@ -48,7 +48,7 @@ class _Entries(Record):
     """The stored form of the catalogue."""
 
     entries: dict[str, Entry]
-    """By the path of the dataset or model."""
+    """The entry of each dataset and model, by its path."""
 
 
 def _look_up(versions: Versions[Any]) -> Entry:

@@ -22,7 +22,7 @@ SECONDS_IN_A_DAY = 24 * 3600
 
 @dataclass(frozen=True)
 class Retention:
-    """What is kept: the newest so many, and whatever is younger than so many days."""
+    """The rule of `clean`: it keeps the newest so many versions, and all that are younger than so many days."""
 
     n_versions: int
     days: float

@@ -1,4 +1,4 @@
-"""How a record is stored: as JSON with a format version of its own kind, which reads the earlier ones."""
+"""Records as JSON. Each kind has a format version of its own, and reads the earlier ones."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence

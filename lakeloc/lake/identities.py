@@ -1,4 +1,4 @@
-"""Which rows of two versions, or of two datasets, are the same cell or image.
+"""The identities of rows, which tell the same cell or image in two versions or two datasets.
 
 A row is known by the part that it was first stored in, and its position there. Appending, relabelling and joining share
 parts, and a part that is written anew without some rows records where the others came from.

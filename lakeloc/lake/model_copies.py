@@ -1,6 +1,6 @@
-"""What a lake keeps of the models that it did not train, so that their results outlive them.
+"""A lake's copies of the models that it did not train, by which their results outlive them.
 
-That is the card and the tables that a report shows. Another tool's model is kept whole, as it was converted.
+A copy has the card and the tables that a report shows. Another tool's model is kept whole, as it was converted.
 """
 
 from contextlib import suppress

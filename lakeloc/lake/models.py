@@ -65,11 +65,11 @@ class StoredModel(Generic[Card]):
     folder: str
     card: Card
     number: int | None = None
-    """Its version in the lake; None for an exported model."""
+    """The model's version in the lake; None for an exported model."""
     more_checksums: Mapping[str, int] = field(default_factory=dict)
     """The checksums of the files that were added after the card."""
     title: str | None = None
-    """What messages call a ready-made one."""
+    """The name of a ready-made model in messages."""
     converted: Mapping[str, bytes] = field(default_factory=dict, repr=False)
     """The files of another tool's model, which has no folder of them. They travel to the workers with this object."""
     has_weights: bool = True
@@ -128,7 +128,7 @@ class StoredModel(Generic[Card]):
 
     @property
     def identity(self) -> str:
-        """What stands for the model in the id of a run. Within one lake, the run that made it is enough."""
+        """The model's part in the id of a run. Within one lake, the run that made it is enough."""
         return self.card.run if self.number else self.weights_sha256
 
     def read(self, name: str) -> bytes:

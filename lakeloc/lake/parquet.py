@@ -25,7 +25,7 @@ def parquet_bytes(table: pa.Table, compression: str = "zstd") -> bytes:
 
 
 def quick_parquet_bytes(table: pa.Table) -> bytes:
-    """Does as `parquet_bytes` does, for a file that is read once and whole."""
+    """Returns the table as a Parquet file that is quick to write, and is read once and whole."""
     sink = pa.BufferOutputStream()
     pq.write_table(
         table, sink, compression="lz4", use_dictionary=False, write_statistics=False, write_page_checksum=True

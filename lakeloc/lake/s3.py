@@ -85,12 +85,12 @@ def _is_public_source(name: str) -> bool:
 
 
 class Connection(NamedTuple):
-    """What a library with an S3 client of its own needs to reach a bucket."""
+    """A bucket's endpoint, region and credentials, for a library with an S3 client of its own."""
 
     endpoint_url: str | None
     region: str
     credentials: Any = None
-    """None for a bucket that is read without any."""
+    """botocore's frozen credentials, or None for a bucket that is read without any."""
     requester_pays: bool = False
 
 

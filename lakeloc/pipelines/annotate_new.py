@@ -29,10 +29,10 @@ class Refusal(Record):
 def annotate_new(lake: Lake, spec: AnnotateNew) -> list[RunRow]:
     """Ingests and annotates each pending item. One that fails does not stop the others, and fails the job."""
     inbox = Inbox(lake, spec)
-    inbox.save_settled()  # at once, so that a replaced file is not taken for settled if it is put back
+    inbox.save_finished()  # at once, so that a replaced file is not taken for finished if it is put back
     rows = []
     failures = []
-    for item in inbox.unsettled:
+    for item in inbox.unfinished:
         state = None
         try:
             state = inbox.state(item)
@@ -41,7 +41,7 @@ def annotate_new(lake: Lake, spec: AnnotateNew) -> list[RunRow]:
             console.warn(f"{item.path}: {error if isinstance(error, LakelocError | OSError) else repr(error)}")
             if not state or _record_failure(inbox, item, state, error):
                 failures.append(item.path)
-    inbox.save_settled()
+    inbox.save_finished()
     if rows or failures:
         compaction.compact_in_passing(lake, with_backlog=True)
     if failures:
@@ -60,7 +60,7 @@ def _deal_with(inbox: Inbox, item: InboxItem, state: ItemState) -> list[RunRow]:
         except RemovedByUser as removal:
             console.say(f"{item.path} is left alone: {removal}")
         inbox.save_state(item, state.model_copy(update={"done": sorted({*state.done, item.work_key})}))
-    inbox.settle(item)
+    inbox.mark_finished(item)
     return rows
 
 
@@ -70,7 +70,7 @@ def _record_failure(inbox: Inbox, item: InboxItem, state: ItemState, error: Exce
     if not is_bad_item:  # so the next run tries it again
         return True
     is_first = inbox.lake.create(inbox.refusal_path(item, state), Refusal(path=item.path, at=time.time()).encoded())
-    inbox.settle(item)
+    inbox.mark_finished(item)
     return (is_first or inbox.spec.force) and item.route is not None
 
 

@@ -1,4 +1,4 @@
-"""Which items of the inbox are new: by their content, so that a move or a copy of the lake makes none so."""
+"""The inbox's new items. They are known by their content, so that a move or a copy of the lake makes none new."""
 
 import re
 import time
@@ -24,7 +24,7 @@ from lakeloc.spec import AnnotateNew, Route
 
 
 class ItemState(Record):
-    """What was last seen at one path of the inbox, and what has been done with that content."""
+    """The content last found at one path of the inbox, and the work that has been done with it."""
 
     path: str
     stamps: str
@@ -33,7 +33,7 @@ class ItemState(Record):
     done: list[str] = []
 
 
-class SettledItems(Record):
+class FinishedItems(Record):
     """The items that needed nothing at the end of the last run. It spares a request for the state of each."""
 
     keys: list[str]
@@ -45,14 +45,14 @@ class InboxItem:
 
     url: str
     path: str
-    """Within the inbox."""
+    """The item's path within the inbox."""
     family: str
     files: list[storage.File]
     route: Route | None
     work_key: str
-    """Stands for the annotation that the job wants of it."""
+    """A hash of the annotation that the job wants of the item."""
     route_key: str
-    """Stands for the route and its model. A refusal holds only until that, or the content, changes."""
+    """A hash of the route and its model. A refusal holds only until that, or the content, changes."""
 
 
 class Inbox:
@@ -62,13 +62,13 @@ class Inbox:
         self.lake = lake
         self.spec = spec
         self.url = lake.resolve(spec.inbox)
-        self._settled_path = f"{STATE}/inbox/settled-{digest(relative(lake, self.url))}.json"
-        self._saved = set((lake.read_record(self._settled_path, SettledItems) or SettledItems(keys=[])).keys)
+        self._finished_path = f"{STATE}/inbox/settled-{digest(relative(lake, self.url))}.json"
+        self._saved = set((lake.read_record(self._finished_path, FinishedItems) or FinishedItems(keys=[])).keys)
         self._identities = _model_identities(lake, spec.routes)
         items = [self._item(url, *content) for url, content in sorted(_contents(self.url).items())]
 
-        self._settled = set() if spec.force else {self._key(item) for item in items} & self._saved
-        self.unsettled = [item for item in items if self._key(item) not in self._settled and self._is_ready(item)]
+        self._finished = set() if spec.force else {self._key(item) for item in items} & self._saved
+        self.unfinished = [item for item in items if self._key(item) not in self._finished and self._is_ready(item)]
 
     def _item(self, url: str, family: str, files: list[storage.File]) -> InboxItem:
         path = url.removeprefix(f"{self.url}/")
@@ -133,20 +133,20 @@ class Inbox:
     def save_state(self, item: InboxItem, state: ItemState) -> None:
         self.lake.write(self._state_path(item), state.encoded())
 
-    def settle(self, item: InboxItem) -> None:
+    def mark_finished(self, item: InboxItem) -> None:
         """Notes that an item needs nothing more, until it or its route changes."""
-        self._settled.add(self._key(item))
+        self._finished.add(self._key(item))
 
-    def save_settled(self) -> None:
-        if self._settled != self._saved:
-            self.lake.write(self._settled_path, SettledItems(keys=sorted(self._settled)).encoded())
-            self._saved = set(self._settled)
+    def save_finished(self) -> None:
+        if self._finished != self._saved:
+            self.lake.write(self._finished_path, FinishedItems(keys=sorted(self._finished)).encoded())
+            self._saved = set(self._finished)
 
 
 def pending_items(lake: Lake, spec: AnnotateNew) -> list[InboxItem]:
     """Lists the items that a run would work on. Nothing is written."""
     inbox = Inbox(lake, spec)
-    return [item for item in inbox.unsettled if inbox.needs_work(item, inbox.state(item))]
+    return [item for item in inbox.unfinished if inbox.needs_work(item, inbox.state(item))]
 
 
 def _model_identities(lake: Lake, routes: list[Route]) -> dict[str, str]:

@@ -32,7 +32,7 @@ from lakeloc.spec import Annotate, Sweep, Train, with_value
 
 TABLE = "sweeps"
 Score = tuple[dict[str, str], str, float]
-"""Where an overall metric was measured, its name and its value."""
+"""An overall metric: where it was measured, its name and its value."""
 
 
 class Trial(NamedTuple):

@@ -1,6 +1,5 @@
 """A Delta Lake table of predictions. Each run replaces the rows of its dataset and model, in one commit."""
 
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -52,11 +51,6 @@ def _stored_run(deltalake: ModuleType, table: Any, predicate: str) -> str | None
     return runs[0] if runs else None
 
 
-def _record_batches(predictions: Predictions[Any]) -> Iterator[pa.RecordBatch]:
-    for rows in predictions.with_partitions():
-        yield from rows.to_batches()
-
-
 def write_delta(predictions: Predictions[Any], url: str) -> None:
     """Replaces the rows of this dataset and model in the Delta table, unless it has this run's already."""
     deltalake = check_table(url)
@@ -75,9 +69,10 @@ def write_delta(predictions: Predictions[Any], url: str) -> None:
                 console.say(f"{url} has this result already")
                 return
 
+        batches = (batch for rows in predictions.with_partitions() for batch in rows.to_batches())
         deltalake.write_deltalake(
             url,
-            pa.RecordBatchReader.from_batches(schema, _record_batches(predictions)),
+            pa.RecordBatchReader.from_batches(schema, batches),
             partition_by=PARTITIONS.names,
             mode="overwrite",
             predicate=predicate,

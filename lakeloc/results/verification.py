@@ -1,6 +1,6 @@
 """`lakeloc verify`: reading everything that the lake stores, and saying what to redo about what is damaged."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -87,8 +87,10 @@ class Verification:
         for part in parts:
             if not part.checksums:
                 checks[part.path] = partial(self.part_decoders[version.manifest.family], self.lake, part)
-            for path in _outermost(part.checksums):
-                checks[path] = partial(self._verify_checksum, part, path)
+            folders = tuple(f"{path}/" for path in part.checksums)
+            for path in part.checksums:
+                if not path.startswith(folders):  # else it is checked with its folder
+                    checks[path] = partial(self._verify_checksum, part, path)
 
         if not all(part.checksums for part in parts):
             self.without_checksums.append(f"the dataset {version}")
@@ -148,12 +150,6 @@ def _table_remedy(area: str, table: str) -> str:
     if table == "runs":
         return "Delete it."
     return "Run the job that made it again."
-
-
-def _outermost(paths: Collection[str]) -> list[str]:
-    """Returns the paths that do not lie inside another of them."""
-    folders = tuple(f"{path}/" for path in paths)
-    return [path for path in paths if not path.startswith(folders)]
 
 
 def _read_every_page(url: str) -> None:

@@ -32,7 +32,7 @@ class OnDataset(Job):
     """A job on a stored dataset, or on files that it ingests first."""
 
     dataset: DatasetOrPath = ""
-    """Without one, the name is made from the ingest's sources."""
+    """The dataset's name or path. Without one, the name is made from the ingest's sources."""
     ingest: IngestKeys | None = None
     to: OutputPath = None
     delta: OutputPath = None
@@ -58,7 +58,7 @@ class Reference(Strict):
 
     name: Name | None = None
     study: str | None = None
-    """For references that are one study between them. The default is the name."""
+    """The study that several references make up between them. The default is the reference's name."""
     ingest: IngestKeys
 
 
@@ -75,7 +75,7 @@ AnyReference = Annotated[DatasetOrPath | Reference, BeforeValidator(_parse_refer
 
 
 class AboutKeys(Strict):
-    """What a model's maker says of it on its card."""
+    """The maker's description of a model, for its card."""
 
     summary: str | None = None
     sources: Texts = []
@@ -89,7 +89,7 @@ class Train(OnDataset):
     kind: Literal["train"] = "train"
     model: Name
     references: Annotated[list[AnyReference], BeforeValidator(as_list), NAME_OR_SOURCE] = []
-    """With these, `dataset` is the name under which they are joined."""
+    """Several studies to train on. `dataset` is then the name under which they are joined."""
     terms: Annotated[str | None, PathMark("table", is_path)] = None
     about: AboutKeys = Field(default_factory=AboutKeys)
     preset: Literal["default", "transformer", "atlas", "paper", "tiny"] | None = None
@@ -160,7 +160,7 @@ class Annotate(OnDataset, AnnotateKeys):
 
 
 class Route(AnnotateKeys):
-    """How the inbox's items whose paths match a pattern are read and annotated."""
+    """The keys for reading and annotating the inbox's items whose paths match a pattern."""
 
     match: str
     allow_other_species: bool = False

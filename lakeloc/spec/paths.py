@@ -13,17 +13,13 @@ from pydantic.fields import FieldInfo
 from lakeloc.lake.names import is_location, is_path
 
 
-def _always(_: str) -> bool:
-    return True
-
-
 @dataclass(frozen=True)
 class PathMark:
-    """What a key's path is for, and how to tell a path from a name where the key takes both."""
+    """The role of a key's path, and the test that tells a path from a name where the key takes both."""
 
     role: Literal["source", "table", "output"]
     """A table is a small file of the user's that decides the result. A source is any other input."""
-    is_path: Callable[[str], bool] = _always
+    is_path: Callable[[str], bool] = lambda _: True
 
 
 SOURCE = PathMark("source")

@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 
 
-class _PatientFile(io.FileIO):
+class _DeferredErrorFile(io.FileIO):
     """A file that hides a failed write from HDF5. It keeps that write and all later ones in memory instead."""
 
     def __init__(self, path: Path, mode: str) -> None:
@@ -60,7 +60,7 @@ class _PatientFile(io.FileIO):
 @contextmanager
 def writing_hdf5(path: Path, mode: str = "w") -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     """Yields a new file, or with "r+" an existing one, and a check. Call that between large writes, to spare memory."""
-    with _PatientFile(path, "w+" if mode == "w" else mode) as raw:
+    with _DeferredErrorFile(path, "w+" if mode == "w" else mode) as raw:
         with h5py.File(raw, mode) as file:
             yield file, raw.check
         raw.check()

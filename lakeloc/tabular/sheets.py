@@ -17,13 +17,19 @@ from lakeloc.errors import InputError, short_list
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import column_key, match_column
 from lakeloc.tabular.errors import errors_naming
+from lakeloc.tabular.layout import (
+    MAYBE_THOUSANDS,
+    NUMBER_WITH_EITHER_MARK,
+    count_filled,
+    detect_delimiter,
+    find_header,
+    split_rows,
+)
 from lakeloc.tabular.streams import limit_lines
 
 DELIMITERS = "\t,;|"
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".csv.gz", ".tsv.gz", ".txt.gz")
 MISSING = {"", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NULL", "<NA>"}
-DECIMAL_COMMA = re.compile(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?")
-THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 MOST_BYTES = 4 * 2**30
 ROWS_TO_FIND_THE_HEADER = 30
 OLD_NAME_HEADERS = ("from", "old", "oldname", "oldlabel", "original", "originallabel", "source", "sourcelabel")
@@ -40,6 +46,8 @@ class Sheet:
     url: str
     rows: pd.DataFrame
     """Text or None, indexed by line number."""
+    keys: pd.DataFrame
+    """The same rows as they were written, to join on. Here `NA` is a name, as it may be of a donor or a region."""
 
     def find_column(self, *names: str) -> str | None:
         """Returns the column for the first of these names that the sheet has, in any spelling."""
@@ -53,10 +61,10 @@ class Sheet:
         column = self.find_column(name)
         if column is None:
             raise InputError(f"{self.url} has no column {name!r}, only {', '.join(self.rows.columns)}. Add one.")
-        is_empty = self.rows[column].isna()
+        is_empty = self.keys[column].isna()
         if is_empty.any():
             raise InputError(f"{self.url}, line {is_empty.idxmax()}: {name} is empty. Fill it in, or remove the row.")
-        return self.rows[column]
+        return self.keys[column]
 
 
 def strip_code_fence(text: str) -> str:
@@ -72,9 +80,13 @@ def collapse_whitespace(text: str) -> str:
 
 
 def read_sheet(url: str, *, expect: str | None = None, is_published: bool = False) -> Sheet:
-    """Reads a table from a text file or a workbook, and finds its header. The options are those of `read_rows`."""
-    rows = read_rows(url, expect=expect, is_published=is_published)
-    header_position = _header_position([row for _, row in rows[:ROWS_TO_FIND_THE_HEADER]], expect)
+    """Reads a table from a text file or a workbook, and finds its header.
+
+    `expect` names a column that helps to find the table. An atlas's published table is not the user's to save again,
+    so a stray byte in it becomes a mark.
+    """
+    rows, delimiter = _read_rows_and_delimiter(url, expect, is_published)
+    header_position = find_header([row for _, row in rows[:ROWS_TO_FIND_THE_HEADER]], expect)
     _, header = rows[header_position]
     body = [(line, row) for line, row in rows[header_position + 1 :] if row != header]  # pasted tables repeat it
 
@@ -83,55 +95,55 @@ def read_sheet(url: str, *, expect: str | None = None, is_published: bool = Fals
         header = ["", *header]  # R writes no name above its row names
     _check_against_header(url, header, body)
 
-    frame = _as_frame(header, body)
-    if frame.empty:
+    keys = _as_frame(header, body)
+    if keys.empty:
         raise InputError(f"{url} has a header and no rows. Add them.")
-    frame = frame.dropna(how="all")
-    for name in frame:
-        frame[name] = _with_decimal_points(frame[name], f"{url}, column {name}")
-    return Sheet(url, frame)
+    values = keys.where(keys != "NA", None).dropna(how="all")
+    for name in values:
+        values[name] = _with_decimal_points(values[name], url, has_semicolons=delimiter == ";")
+    return Sheet(url, values, keys.loc[values.index])
 
 
-def _with_decimal_points(column: pd.Series, place: str) -> pd.Series:
-    """Returns a column of numbers with decimal commas as one with points, and any other column as it is."""
+def _with_decimal_points(column: pd.Series, url: str, has_semicolons: bool) -> pd.Series:
+    """Returns a column of numbers with decimal commas as one with points. Where that is in doubt, the text stays."""
     texts = column.dropna()
-    if texts.empty or not DECIMAL_COMMA.fullmatch(texts.iloc[0]):
+    if texts.empty or not NUMBER_WITH_EITHER_MARK.fullmatch(texts.iloc[0]):
         return column
-    with_comma = texts[texts.str.contains(",")]
-    if with_comma.empty or not texts.str.fullmatch(DECIMAL_COMMA).all():
+    with_comma = texts[texts.str.contains(",", regex=False)]
+    with_point = texts[texts.str.contains(".", regex=False)]
+
+    if has_semicolons and len(with_point) and with_point.str.fullmatch(MAYBE_THOUSANDS).all():
+        line, text = next(with_point.items())
+        cause = f"{url}, line {line}: the point in {text}, under {column.name}, is taken to mark decimals."
+        console.warn(f"{cause} If it marks thousands, write {text.replace('.', '')}.")
+    if with_comma.empty or len(with_point) or not texts.str.fullmatch(NUMBER_WITH_EITHER_MARK).all():
         return column
-    if with_comma.str.fullmatch(THOUSANDS).all():
-        cause = f"{place}: the comma in {with_comma.iloc[0]} may mark decimals or thousands, so it is read as text."
-        console.warn(f"{cause} To make it a number, write it with a point, or without the comma.")
+
+    if all(MAYBE_THOUSANDS.fullmatch(text) or _may_be_a_list(text, has_semicolons) for text in with_comma):
+        line, text = next(with_comma.items())
+        console.warn(
+            f"{url}, line {line}: the comma in {text} may mark decimals or thousands, or divide a list, so the column "
+            f"{column.name} is read as text. To make it a number, write it with a point, or without the comma."
+        )
         return column
     return column.map(lambda text: text.replace(",", "."), na_action="ignore")
 
 
-def _count_filled(row: list[str]) -> int:
-    return sum(map(bool, row))
+def _may_be_a_list(text: str, has_semicolons: bool) -> bool:
+    """Returns whether a text could be two whole numbers in order, such as the lanes 1,2.
+
+    Spreadsheets write semicolons where the comma marks decimals, so there only neighbouring numbers leave a doubt.
+    """
+    pair = re.fullmatch(r"([1-9]\d*),([1-9]\d*)", text)
+    if not pair:
+        return False
+    first, second = map(int, pair.groups())
+    return second == first + 1 if has_semicolons else second > first
 
 
 def _pad(row: list[str], width: int) -> list[str]:
     """Returns a row with empty fields added, so that it has at least this width."""
     return row + [""] * (width - len(row))
-
-
-def _header_position(rows: list[list[str]], expect: str | None) -> int:
-    """Returns the position of the header, after any titles and notes, which fill fewer cells than the table does."""
-    if expect:
-        for position, row in enumerate(rows):
-            if match_column(expect, row):
-                return position
-
-    n_filled = [_count_filled(row) for row in rows]
-    usual_width = sorted(n_filled)[len(n_filled) // 2]
-    for position, row in enumerate(rows):
-        is_full = n_filled[position] >= usual_width
-        omits_row_names = position == 0 and len(row) == usual_width - 1 and len(row) > 1  # as R writes it
-        has_unnamed_index = len(row) == usual_width and not row[0] and n_filled[position] == usual_width - 1
-        if (is_full or omits_row_names or has_unnamed_index) and not row[0].startswith("# "):
-            return position
-    return 0
 
 
 def _check_against_header(url: str, header: list[str], body: list[NumberedRow]) -> None:
@@ -149,12 +161,12 @@ def _check_against_header(url: str, header: list[str], body: list[NumberedRow]) 
 
 
 def _as_frame(header: list[str], body: list[NumberedRow]) -> pd.DataFrame:
-    """Returns the rows with None for missing values. A column without a name is `unnamed_N`, or dropped if empty."""
+    """Returns the rows with None for missing values but `NA`. A nameless column is `unnamed_N`, or goes if empty."""
     width = len(header)
     values = []
     for _, row in body:
         fields = _pad(row, width)[:width]
-        values.append([None if field in MISSING else field for field in fields])
+        values.append([None if field in MISSING and field != "NA" else field for field in fields])
 
     lines = [line for line, _ in body]
     names = [name or f"unnamed_{position}" for position, name in enumerate(header)]
@@ -171,7 +183,7 @@ def read_map(url: str) -> dict[str, str]:
     """
     rows = [(line, _normalise_unicode(row)) for line, row in read_rows(url)]
     rows = _old_and_new_columns(rows)
-    widest_after_first = max((_count_filled(row) for _, row in rows[1:]), default=0)
+    widest_after_first = max((count_filled(row) for _, row in rows[1:]), default=0)
 
     mapping: dict[str, str] = {}
     for line, row in rows:
@@ -220,12 +232,13 @@ def warn_if_map_unused(url: str | None, mapping: dict[str, str], used: bool) -> 
     return [f"{cause} Put the old names first."]
 
 
-def read_rows(url: str, *, expect: str | None = None, is_published: bool = False) -> list[NumberedRow]:
-    """Reads the rows of a text file or a workbook that hold anything, with their line numbers.
+def read_rows(url: str) -> list[NumberedRow]:
+    """Reads the rows of a text file or a workbook that hold anything, with their line numbers."""
+    return _read_rows_and_delimiter(url, expect=None, is_published=False)[0]
 
-    `expect` names a column that helps to find the table. An atlas's published table is not the user's to save again,
-    so a stray byte in it becomes a mark.
-    """
+
+def _read_rows_and_delimiter(url: str, expect: str | None, is_published: bool) -> tuple[list[NumberedRow], str | None]:
+    delimiter = None
     with errors_naming(url):
         _check_size(sum(file.size for file in storage.files(url)))
         content = storage.read(url)
@@ -234,10 +247,11 @@ def read_rows(url: str, *, expect: str | None = None, is_published: bool = False
         elif url.lower().endswith((".xls", ".ods", ".numbers")):
             raise InputError(f"{url}: this kind of spreadsheet is not read. Save it as .xlsx or CSV.")
         else:
-            rows = _text_rows(url, _decode_text(url, content, "replace" if is_published else "strict"), expect)
+            text = _decode_text(url, content, "replace" if is_published else "strict")
+            rows, delimiter = _text_rows(url, text, expect)
     if not rows:
         raise InputError(f"{url} is empty. Give a table with a row for each entry.")
-    return rows
+    return rows, delimiter
 
 
 def _check_size(n_bytes: int) -> None:
@@ -255,15 +269,15 @@ def _decode_text(url: str, content: bytes, errors: str) -> str:
     return limit_lines(io.BytesIO(content), url).read().decode("utf-8-sig", errors)
 
 
-def _text_rows(url: str, text: str, expect: str | None) -> list[NumberedRow]:
-    """Returns the rows of a delimited text that hold anything, with collapse_whitespace values."""
+def _text_rows(url: str, text: str, expect: str | None) -> tuple[list[NumberedRow], str]:
+    """Returns the rows of a delimited text that hold anything, without stray spaces; and its delimiter."""
     text = strip_code_fence(text)
     declaration = re.match(r'"?sep=(.)"?\s*[\r\n]', text)  # Excel's own hint
+    delimiter = declaration[1] if declaration else detect_delimiter(text[:65536], DELIMITERS, expect)
 
     rows = []
     try:
-        delimiter = declaration[1] if declaration else _detect_delimiter(text[:65536], expect)
-        for line, row in enumerate(_csv_reader(text, delimiter), start=1):
+        for line, row in enumerate(split_rows(text, delimiter), start=1):
             if any(value.count("\n") + value.count("\r") > 4 for value in row):
                 raise csv.Error(f"line {line} opens a quote that is not closed")
             if declaration and line == 1:
@@ -273,24 +287,7 @@ def _text_rows(url: str, text: str, expect: str | None) -> list[NumberedRow]:
                 rows.append((line, values))
     except csv.Error as error:
         raise InputError(f"{url} is not a readable table: {error}. Save it again as CSV.") from None
-    return rows
-
-
-def _csv_reader(text: str, delimiter: str) -> Iterator[list[str]]:
-    return csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-
-
-def _detect_delimiter(text: str, expect: str | None) -> str:
-    """Returns the delimiter that shows the expected column, or else gives the most rows of one width, or the widest."""
-
-    def score(delimiter: str) -> tuple[bool, int, int]:
-        rows = [row for row in _csv_reader(text, delimiter) if any(row)][:50]
-        has_expected = expect is not None and any(match_column(expect, map(collapse_whitespace, row)) for row in rows)
-        width_counts = Counter(len(row) for row in rows if len(row) > 1)
-        n_rows, usual_width = max(((count, width) for width, count in width_counts.items()), default=(0, 1))
-        return has_expected, n_rows, usual_width
-
-    return max(DELIMITERS, key=score)
+    return rows, delimiter
 
 
 def _visible_sheets(content: bytes, is_published: bool) -> Iterator[tuple[str, Iterable[Any]]]:
@@ -356,4 +353,4 @@ def _holds_a_table(rows: list[NumberedRow], expect: str | None) -> bool:
     first_rows = [row for _, row in rows[:ROWS_TO_FIND_THE_HEADER]]
     if expect:
         return any(match_column(expect, row) for row in first_rows)
-    return any(_count_filled(row) > 1 for row in first_rows)
+    return any(count_filled(row) > 1 for row in first_rows)

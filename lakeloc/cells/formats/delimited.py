@@ -21,6 +21,7 @@ from lakeloc.cells.formats.gene_names import recognised_fraction
 from lakeloc.cells.formats.sparse_text import parse_sparse_counts
 from lakeloc.cells.store.matrices import Entries, Transposed
 from lakeloc.errors import InputError, short_list
+from lakeloc.tabular.layout import MAYBE_THOUSANDS
 
 CHARACTERS_AT_ONCE = 8_000_000
 RECOGNISED_AS_GENES = 0.25  # up to 16% of plate-well names are also genes, and 53% or more of real gene lists
@@ -46,6 +47,9 @@ def read_delimited(path: Path, scratch: Path, genes_in: str | None) -> Expressio
     var = row_table if genes_in == "rows" else column_table
     obs = column_table if genes_in == "rows" else row_table
 
+    first_names = row_table.index
+    if layout.trailing and first_names.nunique() < 0.9 * len(first_names) and all(map(is_number, first_names)):
+        raise InputError(f"its first column holds values ({short_list(first_names, 3)}). Move the names there.")
     for name in (row_names[-1][0], layout.header[-1]):
         if name.casefold() in TOTALS:
             raise InputError(f"its last row or column, {name}, is neither a gene nor a cell. Remove it.")
@@ -81,6 +85,7 @@ def _detect_orientation(row_names: list[list[str]], header: list[str]) -> str:
 def _read_entries(path: Path, layout: TextLayout, row_names: list[list[str]]) -> Iterator[Entries]:
     """Yields the columns, rows and values of the non-zeros in batches, and fills `row_names` on the way."""
     names_pattern = _names_pattern(layout)
+    marks = _DecimalMarks(layout.delimiter)
     batch: list[NumberedLine] = []
 
     def flush() -> Entries:
@@ -100,11 +105,46 @@ def _read_entries(path: Path, layout: TextLayout, row_names: list[list[str]]) ->
         names = [(quoted or bare).strip() for quoted, bare in zip(groups[::2], groups[1::2], strict=True)]
         values, annotations = _split_off_annotations(line[match.end() :], layout)
         row_names.append(names + annotations)
+        marks.observe(number, values)
         batch.append((number, values))
         if len(batch) * len(line) > CHARACTERS_AT_ONCE:
             yield flush()
     if batch:
         yield flush()
+    marks.refuse_if_in_doubt()
+
+
+class _DecimalMarks:
+    """Tells whether a file's commas mark decimals: `0,5` anywhere proves it, and `12,345` does not.
+
+    Spreadsheets that write semicolons put points between thousands, so there the points need that proof too.
+    """
+
+    def __init__(self, delimiter: str) -> None:
+        self.delimiter = delimiter
+        self.unproven = [",", "."] if delimiter == ";" else [","]
+        self.first_doubts: dict[str, NumberedLine] = {}
+
+    def observe(self, number: int, values: str) -> None:
+        """Takes note of the marks in the values of one line."""
+        for mark in list(self.unproven):
+            if ('"' if mark == self.delimiter else mark) not in values:
+                continue
+            marked = [field for field in split_fields(values, self.delimiter) if mark in field]
+            if not all(map(MAYBE_THOUSANDS.fullmatch, marked)):
+                self.unproven.remove(mark)
+            elif marked:
+                self.first_doubts.setdefault(mark, (number, marked[0]))
+
+    def refuse_if_in_doubt(self) -> None:
+        """Refuses the file if every value with one of the marks could be read in two ways."""
+        for mark in self.unproven:
+            if mark in self.first_doubts:
+                number, value = self.first_doubts[mark]
+                raise InputError(
+                    f"line {number:,} holds {value}, in which {mark!r} may mark thousands or decimals. Save the file "
+                    "without separators of thousands, or with commas between values and points before decimals."
+                )
 
 
 def _names_pattern(layout: TextLayout) -> re.Pattern[str]:
@@ -115,19 +155,15 @@ def _names_pattern(layout: TextLayout) -> re.Pattern[str]:
 
 
 def _split_off_annotations(text: str, layout: TextLayout) -> tuple[str, list[str]]:
-    """Splits what follows a row's names into the text of its values, with decimal points, and its annotations."""
+    """Splits what follows a row's names into the text of its values, and its annotations."""
     annotations: list[str] = []
     if layout.trailing:
         fields = split_fields(text, layout.delimiter)
         n_values = len(layout.header)
         padded = fields[n_values:] + [""] * len(layout.trailing)
         annotations = padded[: len(layout.trailing)]
-        text = layout.delimiter.join(field.replace(",", ".") for field in fields[:n_values])
-
-    text = text.rstrip(f"{layout.delimiter} ")
-    if layout.delimiter != ",":
-        text = text.replace(",", ".")
-    return text, annotations
+        text = layout.delimiter.join(f'"{field}"' if "," in field else field for field in fields[:n_values])
+    return text.rstrip(f"{layout.delimiter} "), annotations
 
 
 def _parse_entries(batch: list[NumberedLine], layout: TextLayout) -> Entries:
@@ -154,6 +190,8 @@ def _parse_numbers(lines: list[str], layout: TextLayout) -> np.ndarray:
     """Parses lines of numbers into float32. Raises ValueError unless each has one for every name in the header."""
     if layout.delimiter == ",":  # a decimal comma can then only stand within quotes
         lines = [_unquote_numbers(line) if '"' in line else line for line in lines]
+    else:
+        lines = [line.replace(",", ".") for line in lines]
 
     count_characters = f"{digits}{layout.delimiter}".encode()
     has_only_counts = not any(line.encode().translate(None, count_characters) for line in lines)

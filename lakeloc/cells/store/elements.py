@@ -1,4 +1,7 @@
-"""AnnData's elements as the files of Zarr v3: the usual ones directly, and any other through anndata."""
+"""AnnData's elements as the files of Zarr v3: the usual ones directly, and any other through anndata.
+
+shards.py gives the measured reason.
+"""
 
 import warnings
 from collections.abc import Mapping

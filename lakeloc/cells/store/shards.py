@@ -1,6 +1,8 @@
 """Arrays as the files of Zarr v3. A vector is one shard: one object, so one request on S3.
 
-zarr's own writer spends 10 ms on each array, which is most of a small file's ingest. A test has it read these.
+Writing through anndata and zarr, which are slow to import and spend milliseconds on each array, makes `lakeloc
+annotate` take 20% more processor time on 2,142 cells, and 34% more on a small file of CELLxGENE's. A test has them
+read these files.
 """
 
 import json

@@ -55,8 +55,9 @@ def _peer_python(variable, name, *packages):
     """Returns the Python of a peer's own environment, which is made on first use."""
     home = Path(os.environ.get(variable, ROOT / ".tools" / name))
     if not (home / "bin/python").exists():
-        subprocess.run([sys.executable, "-m", "venv", home], check=True)
-        subprocess.run([home / "bin/pip", "install", "-q", *packages], check=True)
+        uv = sys.executable, "-m", "uv", "--quiet"
+        subprocess.run([*uv, "venv", "--python", sys.executable, home], check=True)
+        subprocess.run([*uv, "pip", "install", "--python", home / "bin/python", *packages], check=True)
     return home / "bin/python"
 
 

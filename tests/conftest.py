@@ -1,6 +1,8 @@
+import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import sys
 import uuid
@@ -15,7 +17,7 @@ import pytest
 import lakeloc.families  # noqa: F401  (a test may open a lake before it has run any command)
 from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
-from tests.servers import RayCluster, S3Server, free_port, s3_settings
+from tests.servers import S3Server, free_port, s3_settings
 from tests.simulated import simulated_islets
 from tests.support import Cli, blocks, released_lake
 
@@ -40,6 +42,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "data" in item.fixturenames:
             item.add_marker(pytest.mark.public_data)
+        if "s3_server" in item.fixturenames:
+            item.add_marker(pytest.mark.s3)
 
 
 @pytest.fixture(scope="session")
@@ -60,12 +64,13 @@ def baron(data):
 
 
 @pytest.fixture(scope="session")
-def census(data, tmp_path_factory):
+def census(data, built_once):
     """A small Census of the public studies: its folder, and its human datasets."""
     from tests import census_builder
 
     studies = census_builder.studies(data)
-    return census_builder.write_census(tmp_path_factory.mktemp("census") / "soma", studies), studies["homo_sapiens"]
+    folder = built_once("census", lambda folder: census_builder.write_census(folder / "soma", studies))
+    return folder / "soma", studies["homo_sapiens"]
 
 
 @pytest.fixture(scope="session")
@@ -74,19 +79,24 @@ def islets():
 
 
 @pytest.fixture(scope="session")
-def pancreas(islets, tmp_path_factory):
-    """A lake after the README's commands, on simulated cells."""
-    folder = tmp_path_factory.mktemp("pancreas")
-    islets.write_h5ad(folder / "reference.h5ad")
-    simulated_islets(700, seed=1).write_h5ad(folder / "atlas.h5ad")
-    commands = [
-        shlex.split(command)
-        for block in blocks("README.md", "sh")
-        for command in re.findall(r'^lakeloc ((?:"[^"]*"|[^"\n])*)', block, re.MULTILINE)
-    ]
-    cli = Cli(folder / "lake")
-    with chdir(folder), patch("lakeloc.cells.training.stage.FEWEST_STEPS", 400):  # these cells are easy
-        cli.printed = {command[0]: cli(*command).out for command in commands}
+def pancreas(islets, built_once, tmp_path_factory):
+    """This worker's copy of a lake after the README's commands, on simulated cells."""
+
+    def build(folder):
+        islets.write_h5ad(folder / "reference.h5ad")
+        simulated_islets(700, seed=1).write_h5ad(folder / "atlas.h5ad")
+        commands = [
+            shlex.split(command)
+            for block in blocks("README.md", "sh")
+            for command in re.findall(r'^lakeloc ((?:"[^"]*"|[^"\n])*)', block, re.MULTILINE)
+        ]
+        with chdir(folder), patch("lakeloc.cells.training.stage.FEWEST_STEPS", 400):  # these cells are easy
+            printed = {command[0]: Cli(folder / "lake")(*command).out for command in commands}
+        (folder / "printed.json").write_text(json.dumps(printed))
+
+    original = built_once("pancreas", build)
+    cli = Cli(shutil.copytree(original, tmp_path_factory.mktemp("pancreas") / "copy") / "lake")
+    cli.printed = json.loads((original / "printed.json").read_text())
     return cli
 
 
@@ -99,14 +109,14 @@ def exported(pancreas, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def synthetic(tmp_path_factory):
+def synthetic(built_once, tmp_path_factory):
     """A lake with the images of `lakeloc demo images`, and a model that tells only nucleus from vesicles."""
-    cli = Cli(tmp_path_factory.mktemp("synthetic") / "lake")
     proteins = ",".join(f"synthetic-{number:02}" for number in range(1, 41) if number % 8 in (2, 4))
     quick = {"d_steps": 30, "p_steps": 40, "view_size": 128, "batch_size": 8, "training_patch_size": 64}
     changes = [f"where=protein={proteins}", *(f"settings.{key}={value}" for key, value in quick.items())]
-    cli("demo", "images", "--engine=local", *(f"--set={change}" for change in changes))
-    return cli
+    demo = "demo", "images", "--engine=local", *(f"--set={change}" for change in changes)
+    original = built_once("synthetic", lambda folder: Cli(folder / "lake")(*demo))
+    return Cli(shutil.copytree(original / "lake", tmp_path_factory.mktemp("synthetic") / "lake"))
 
 
 @pytest.fixture
@@ -127,12 +137,6 @@ def s3_cli(s3_server):
     return Cli(f"s3://bucket/{uuid.uuid4().hex}")
 
 
-@pytest.fixture(params=["folder", "s3"])
+@pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.s3)])
 def lake(request):
     return Lake.at(request.getfixturevalue("cli" if request.param == "folder" else "s3_cli").root)
-
-
-@pytest.fixture(scope="module")
-def cluster(s3_server):
-    with RayCluster() as running:
-        yield running

@@ -15,8 +15,6 @@ from tests.servers import NO_CREDENTIALS
 from tests.simulated import simulated_islets
 from tests.support import finished, stored_cells
 
-pytestmark = pytest.mark.ray
-
 
 def published(s3_server, folder, bucket):
     s3_server.publish(bucket)
@@ -24,6 +22,7 @@ def published(s3_server, folder, bucket):
     return f"s3://{bucket}/soma"
 
 
+@pytest.mark.ray
 def test_train_census_on_ray_stores_the_cells_of_the_datasets_files(cli, census, s3_server, tmp_path):
     folder, datasets = census
     keys = [f"census={published(s3_server, folder, 'census')}", "tissue=pancreas", "settings.steps=100"]

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 from lakeloc.engine.ray import session
-from lakeloc.engine.ray.streaming import group_into_tasks
 from lakeloc.lake.models import StoredModel
 from tests.servers import silent_ray
 from tests.support import Cli, finished
@@ -49,6 +48,14 @@ int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def embedded_ray():
+    """The tests share the Ray that the first one starts. It would otherwise idle through all later files."""
+    yield
+    if "ray" in sys.modules:
+        sys.modules["ray"].shutdown()
+
+
 def test_both_engines_train_the_same_model_of_cells_and_give_the_same_labels(pancreas, tmp_path):
     clis = [Cli(tmp_path / engine) for engine in ENGINES]
     for cli, engine in zip(clis, ENGINES, strict=True):
@@ -58,14 +65,6 @@ def test_both_engines_train_the_same_model_of_cells_and_give_the_same_labels(pan
     assert session.session.embedded and here["cell_type"].equals(on_ray["cell_type"])
     assert np.allclose(here["confidence"], on_ray["confidence"], rtol=0, atol=1e-5)
     assert here["confidence"].nunique() > 100
-
-
-@pytest.mark.parametrize(("n_ranges", "cores"), [(1, 2), (7, 64), (140, 2), (14_000, 64)])
-def test_tasks_cover_the_ranges_in_order_and_leave_no_core_without_work(n_ranges, cores):
-    tasks = list(group_into_tasks(range(n_ranges), cores))
-    assert [own for task in tasks for own in task] == list(range(n_ranges))
-    assert [len(task) for task in tasks[-cores:]] == [1] * min(cores, n_ranges)
-    assert len(tasks) <= n_ranges / 8 + 8 * cores
 
 
 def test_both_engines_give_images_the_same_locations(synthetic, tmp_path):

@@ -12,8 +12,6 @@ from lakeloc.images.store.standard import StandardImage
 from lakeloc.lake.models import StoredModel
 from tests.support import Cli
 
-pytestmark = pytest.mark.ray
-
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):

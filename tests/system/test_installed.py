@@ -12,16 +12,11 @@ import pytest
 from tests.servers import require_namespaces
 from tests.support import ROOT, Cli
 
-pytestmark = pytest.mark.ray
-
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 
 
-@pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """Two folders: from a wheel, and from a git URL."""
-    folder = tmp_path_factory.mktemp("installed")
+def install(folder):
     shutil.copytree(ROOT, source := folder / "source", ignore=shutil.ignore_patterns(".*", "__pycache__", "docs"))
     shutil.rmtree(source / "lake", ignore_errors=True)
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -30,15 +25,20 @@ def installed(tmp_path_factory):
     subprocess.run([*PIP, "wheel", *OFFLINE, "-w", folder, source], check=True)
     for target, origin in (("wheel", next(folder.glob("*.whl"))), ("git", f"git+{source.as_uri()}")):
         subprocess.run([*PIP, "install", *OFFLINE, "--no-compile", "--target", folder / target, origin], check=True)
+
+
+@pytest.fixture(scope="module")
+def installed(built_once):
+    """Two folders: from a wheel, and from a git URL."""
+    folder = built_once("installed", install)
     return folder / "wheel", folder / "git"
 
 
 def as_a_user(package, folder, *command):
     """With none of the variables that keep the tests' own Ray quiet."""
-    environment = {
-        name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "GLOO_", "NCCL_", "AWS_"))
-    }
-    environment |= {"PYTHONPATH": str(package), "HOME": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
+    of_the_tests = "RAY_", "REPORTER_", "GLOO_", "NCCL_", "AWS_"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(of_the_tests)}
+    environment |= {"PYTHONPATH": str(package), "HOME": str(folder)}
     outcome = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
     return outcome
@@ -48,7 +48,7 @@ def test_the_wheel_and_the_git_url_give_one_package_with_its_jobs(installed, tmp
     contents = []
     for folder in installed:
         files = filter(Path.is_file, folder.glob("lakeloc/**/*.*"))
-        contents.append({path.relative_to(folder): path.read_bytes() for path in files})
+        contents.append({path.relative_to(folder): path.read_bytes() for path in files if path.suffix != ".pyc"})
     assert contents[0] == contents[1] and Path("lakeloc/reports/page.html") in contents[0]
     for package in installed:
         assert as_a_user(
@@ -58,6 +58,7 @@ def test_the_wheel_and_the_git_url_give_one_package_with_its_jobs(installed, tmp
         assert "raw/hcl" in outcome.stdout and "figshare" in outcome.stderr
 
 
+@pytest.mark.ray
 def test_the_demo_contacts_nothing_and_listens_on_loopback_only(installed, tmp_path):
     require_namespaces()
     if not shutil.which("strace"):

@@ -1,18 +1,15 @@
 """Things break in mid-job; each cell still ends up in the table once, with the label of an undisturbed run."""
 
-import io
 import json
-import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import torch
 import yaml
 
 import lakeloc
-from lakeloc.lake.models import StoredModel
+from tests.checkpoints import checkpoint_past
 from tests.support import Cli, finished, wait_until
 
 pytestmark = [pytest.mark.faults, pytest.mark.ray]
@@ -93,16 +90,6 @@ def test_the_s3_server_is_down_for_ten_seconds(cluster, in_parts, undisturbed, s
     check_table(in_parts, undisturbed)
 
 
-def in_work(cli, name):
-    """The content of a file in a run's work folder, if it is there."""
-    return next((cli.lake.read(path) for path in cli.lake.files("work") if path.endswith(name)), None)
-
-
-def checkpoint_past(cli, step):
-    saved = (content := in_work(cli, "checkpoint.pt")) and torch.load(io.BytesIO(content))
-    return saved and saved["position"]["step"] > step and saved
-
-
 def test_a_lost_worker_is_replaced_and_training_goes_on_from_the_checkpoint(cluster, staged):
     staged.ingest("inbox/z/islets.h5ad")
     settings = "--set=settings.steps=300", "--set=settings.checkpoint_seconds=0.5"
@@ -149,23 +136,3 @@ def test_jobs_stop_ends_a_job_and_is_recorded(cluster, staged):
     wait_until(lambda: finished(cluster.start(staged, "jobs", "status", job)).out == "STOPPED\n")
     assert staged.table("runs").query("kind == 'train'")["error"].item() == "interrupted"
     assert staged.lake.files("models") == []
-
-
-@pytest.mark.parametrize(("interruption", "engine"), [(signal.SIGINT, "ray"), (signal.SIGTERM, "local")])
-def test_training_stops_cleanly_and_resumes_from_its_checkpoint(cli, pancreas, interruption, engine):
-    reference = Path(pancreas.root).with_name("reference.h5ad")
-    train = "train", reference, "--model=m", "--set=settings.steps=300", "--set=settings.checkpoint_seconds=0.5"
-    job = cli.start(*train, "--engine", engine)
-    wait_until(lambda: checkpoint_past(cli, 50))
-    job.send_signal(interruption)
-    err = finished(job, status=130).err
-    assert "Interrupted" in err and "Traceback" not in err and cli.lake.files("models") == []
-    # Marks that do no harm, and that a training from the start would not have.
-    saved = checkpoint_past(cli, 50)
-    saved["weights"]["centre"] *= 2
-    saved["position"]["curves"][0]["value"] = 123.0
-    torch.save(saved, cli.lake.url(next(path for path in cli.lake.files("work") if path.endswith("checkpoint.pt"))))
-    assert "Resuming from the checkpoint" in cli(*train).err and cli.metric("accuracy", "test") > 0.95
-    losses = cli.table("curves").query("split == 'train'")
-    assert losses["step"].tolist() == list(range(30, 301, 30)) and losses["value"].iloc[0] == 123
-    assert torch.equal(StoredModel.open(cli.lake, "m").weights()["centre"], saved["weights"]["centre"])

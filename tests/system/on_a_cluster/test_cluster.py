@@ -1,19 +1,14 @@
 """Submitting to a real cluster of several nodes, with the lake on S3."""
 
-import base64
 import json
-import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import requests
 
-from lakeloc.engine.ray.submission import decode_job, entry_point
+from lakeloc.engine.ray.submission import entry_point
 from lakeloc.lake.datasets import Dataset
-from tests.servers import RayCluster, free_port
 from tests.support import column, finished
 
 pytestmark = pytest.mark.ray
@@ -69,16 +64,6 @@ def test_what_the_cluster_lacks_is_told_before_work_starts(cluster, s3_cli):
     assert "at most 2" in finished(too_many, status=2).err and s3_cli.table("runs").empty
 
 
-@pytest.mark.parametrize(
-    ("change", "cause"), [({"version": "0.0.1"}, "Install the same"), ({"probe": "absent"}, "cannot see the lake")]
-)
-def test_the_entry_point_checks_the_version_and_the_lake(cli, change, cause):
-    order = decode_job(entry_point(cli.root, '{"kind": "annotate-new"}').split()[-1]) | change
-    encoded = base64.urlsafe_b64encode(json.dumps(order).encode())
-    outcome = subprocess.run([sys.executable, "-m", "lakeloc.cli.entry", encoded], capture_output=True, text=True)
-    assert outcome.returncode == 2 and cause in outcome.stderr
-
-
 def test_a_cluster_without_lakeloc_is_told_to_install_it(cluster, cli):
     without_packages = entry_point(cli.root, "{}").replace("python", "python -I -S")
     job = requests.post(
@@ -87,19 +72,3 @@ def test_a_cluster_without_lakeloc_is_told_to_install_it(cluster, cli):
         headers={"Authorization": f"Bearer {cluster.token['RAY_AUTH_TOKEN']}"},
     ).json()["submission_id"]
     assert "does not have lakeloc" in finished(cluster.start(cli, "jobs", "logs", job, "--follow"), status=2).err
-
-
-def test_an_unreachable_cluster_is_named(cli):
-    address = f"http://127.0.0.1:{free_port()}"
-    assert (
-        f"{address} cannot be reached"
-        in finished(cli.start("submit", "annotate-new", RAY_ADDRESS=address), status=1).err
-    )
-
-
-def test_the_advice_for_a_cluster_without_tokens_works(cli):
-    with RayCluster("head", RAY_AUTH_MODE="disabled") as open_cluster:
-        refused = finished(open_cluster.start(cli, "jobs", "list"), status=2).err
-        name, value = re.search(r"without tokens, set (\w+)=(\w+)", refused).groups()
-        listed = finished(cli.start("jobs", "list", "--address", open_cluster.address, **{name: value})).out
-    assert listed.split()[:3] == ["id", "job", "status"]

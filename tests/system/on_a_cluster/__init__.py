@@ -1,0 +1,1 @@
+"""The tests that share one Ray cluster of several nodes."""

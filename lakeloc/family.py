@@ -63,6 +63,8 @@ class AnnotationInputs(Generic[Manifest, Card]):
     """Each row's split, or -1 for a row to leave out."""
     earlier: Predictions[Manifest] | None = None
     """The result of the same model and options on an earlier version, whose calls may be taken over."""
+    published_name: str = ""
+    """The name under which the model's results are published."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Outcome:
     table: pa.Table | None = None
     """The answer, if that is a table."""
     amended: str | None = None
-    """A new version of a dataset that has the same rows as the one before. Its results are then brought up to date."""
+    """The name of a dataset that the job has changed. Its results are then brought up to date."""
 
 
 class FamilyJob(Job):
@@ -110,6 +112,8 @@ class Family(ABC, Generic[IngestSpec, Manifest, Card]):
     options: Mapping[str, type[FamilyOptions]] = {}
     """The keys that the family adds to a shared kind of job, by that kind."""
     jobs: Sequence[type[FamilyJob | Train]] = ()
+    reuses_calls: bool = False
+    """Whether annotating a new version of a dataset computes only the rows that have changed."""
     choose_model: ChooseModel | None = None
     """The rule of `--model auto`, if models ship with the family."""
 
@@ -152,15 +156,6 @@ class Family(ABC, Generic[IngestSpec, Manifest, Card]):
     @abstractmethod
     def annotation(self, inputs: AnnotationInputs[Manifest, Card]) -> Annotation:
         """Checks a model against a dataset, and plans the work."""
-
-    def early_labeller(
-        self, lake: Lake, dataset: str, spec: Annotate, models: Sequence[StoredModel[Card]]
-    ) -> Callable[..., None] | None:
-        """Returns what the ingest before an annotation calls with each part, so that no data is read twice.
-
-        `models` has the job's model, or those that `auto` chooses from.
-        """
-        return None
 
     @abstractmethod
     def python_model(self, model: StoredModel[Card], device: str) -> "Model[Card]":

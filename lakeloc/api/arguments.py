@@ -8,18 +8,17 @@ import pandas as pd
 
 from lakeloc.cells.api import is_anndata
 from lakeloc.errors import InputError
-from lakeloc.families import family
 from lakeloc.lake.drafts import stamps
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow, digest
 from lakeloc.lake.versions import DATASET, find
-from lakeloc.pipelines import jobs
+from lakeloc.pipelines import jobs, refreshing
 from lakeloc.pipelines.ingest import ingest
 from lakeloc.pipelines.kinds import parse_spec
 from lakeloc.pipelines.naming import stored_name, typed_dataset, typed_model
 from lakeloc.pipelines.typed_keys import with_whole_paths
 from lakeloc.results.model import Location, Model
-from lakeloc.results.predictions import Predictions
+from lakeloc.results.predictions import Outdated, Predictions
 from lakeloc.spec import Job
 
 Table: TypeAlias = Location | pd.DataFrame
@@ -55,22 +54,29 @@ def table_path(lake: Lake, table: Table | None) -> str | None:
 def store_anndata(lake: Lake, adata: Any, name: str, title: str, **keys: Any) -> RunRow:
     """Ingests an AnnData under a name. `title` stands for it wherever a file's path would."""
     spec = job(lake, "ingest-cells", name=name, **keys).with_keys(sources=[title])
-    return ingest(lake, cast(Any, spec), in_memory=adata)
+    row = ingest(lake, cast(Any, spec), in_memory=adata)
+    refreshing.refresh_results(lake, name, spec)
+    return row
 
 
 def content_title(lake: Lake, adata: Any, **keys: Any) -> str:
-    """Returns a dataset's name for an AnnData, from a hash of its content and of how it is read."""
+    """Returns a dataset's name for an AnnData, from a hash of its cells. Its metadata and its scale play no part."""
+    from lakeloc.cells.ingest.in_memory import InMemorySource
+
     spec = job(lake, "ingest-cells", name="any", **keys).with_keys(sources=["adata"])
-    inputs = family("cells").ingestion(lake, cast(Any, spec), adata).inputs
-    return f"anndata-{digest(stamps(inputs), spec.result_options())[:10]}"
+    source = InMemorySource(lake, cast(Any, spec), adata)
+    # Format 3 named it after all its content, and that dataset may hold corrections.
+    former_name = f"anndata-{digest(stamps(source.inputs), spec.result_options())[:10]}"
+    if find(lake, DATASET, former_name):
+        return former_name
+    return f"anndata-{digest(source.hash_of_cells(), keys.get('where'))[:10]}"
 
 
 def dataset_or_path(lake: Lake, data: Any, **keys: Any) -> str:
     """Returns a dataset's name, or the whole path of files. An AnnData is stored first, under a name of its own."""
     if is_anndata(data):
         name = content_title(lake, data, **keys)
-        if not find(lake, DATASET, name):
-            store_anndata(lake, data, name, name, **keys)
+        store_anndata(lake, data, name, name, **keys)
         return name
     if not isinstance(data, str | os.PathLike):
         raise InputError(f"The data is a {type(data).__name__}. Give an AnnData, a path or a dataset's name.")
@@ -79,7 +85,10 @@ def dataset_or_path(lake: Lake, data: Any, **keys: Any) -> str:
 
 def stored_dataset(lake: Lake, dataset: Any) -> str:
     """Returns the stored dataset that a name, a path or an AnnData means. An AnnData need not be stored yet."""
-    return stored_name(lake, dataset_or_path(lake, dataset))
+    keys = {}
+    if is_anndata(dataset) and (stored := find(lake, DATASET, content_title(lake, dataset))):
+        keys = stored.manifest.origin_options or {}  # it is read as it was when it was annotated
+    return stored_name(lake, dataset_or_path(lake, dataset, **keys))
 
 
 def annotated_dataset(lake: Lake, dataset: Any, model: str) -> str:
@@ -88,6 +97,8 @@ def annotated_dataset(lake: Lake, dataset: Any, model: str) -> str:
     if is_anndata(dataset):
         try:
             Predictions.open(lake, name, model)
+        except Outdated:
+            pass
         except InputError:
             jobs.run(lake, job(lake, "annotate", dataset=name, model=model))
     return name
@@ -96,4 +107,4 @@ def annotated_dataset(lake: Lake, dataset: Any, model: str) -> str:
 def open_result(lake: Lake, dataset: Any, model: ModelArgument) -> Predictions[Any]:
     """Opens a model's current result on a dataset."""
     reference = model_reference(lake, model)
-    return Predictions.open(lake, annotated_dataset(lake, dataset, reference), reference)
+    return refreshing.open_result(lake, annotated_dataset(lake, dataset, reference), reference)

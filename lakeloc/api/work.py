@@ -7,7 +7,7 @@ import pandas as pd
 
 from lakeloc.api import arguments
 from lakeloc.api.arguments import ModelArgument, Table
-from lakeloc.cells.api import is_anndata
+from lakeloc.cells.api import is_anndata, joinable
 from lakeloc.errors import InputError
 from lakeloc.lake.names import is_path
 from lakeloc.lake.root import Lake
@@ -91,9 +91,9 @@ def annotate(
     keys |= {"to": to, "tissue": tissue, "vote_by": vote_by, "where": where}
     annotated = jobs.run(opened, arguments.job(opened, "annotate", dataset=dataset, model=reference, **keys)).runs[-1]
 
-    frame = _predictions_frame(Predictions.open(opened, annotated.dataset_reference, reference))
+    frame = _predictions_frame(Predictions.of_run(opened, annotated))
     frame.attrs = {"dataset": annotated.dataset, "model": annotated.model}
-    return frame
+    return joinable(frame, data) if is_anndata(data) else frame
 
 
 def _predictions_frame(predictions: Predictions[Any]) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from lakeloc.lake.root import Lake
 
 SOURCE = "raw/demo/pbmc68k_reduced.h5ad"
 QUERY = (
-    "SELECT true_type, count(*) AS cells, round(avg((cell_type = true_type)::int), 2) AS accuracy "
+    "SELECT true_type, count(*) AS cells, round(avg((best_guess = true_type)::int), 2) AS accuracy "
     "FROM cell_predictions WHERE dataset = 'demo-pbmc' AND model = 'demo-pbmc' AND split = 'test' "
     "GROUP BY ALL ORDER BY cells DESC, true_type"
 )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
 
 from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.celltypist import catalogue
@@ -51,7 +52,14 @@ def _choose_model(
 ) -> tuple[str, str]:
     from lakeloc.cells.annotating.choosing import best_model_for_dataset
 
-    return best_model_for_dataset(dataset, is_wanted, spec.options(CellAnnotateOptions), models)
+    model, reason = best_model_for_dataset(dataset, is_wanted, spec.options(CellAnnotateOptions), models)
+    return model.card.name, reason
+
+
+def _upgrader(lake: Lake, reference: str) -> Callable[[pa.Table], pa.Table]:
+    from lakeloc.cells.store.old_predictions import upgrader
+
+    return upgrader(lake, reference)
 
 
 class Cells(Family[IngestCells, CellManifest, CellCard]):
@@ -62,9 +70,10 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         manifest=CellManifest,
         card=CellCard,
         predictions=PREDICTIONS,
-        call_column="cell_type",
+        call_column="final_type",
         headline=("cell", None),
         quality_column="quality",
+        upgrader=_upgrader,
         other_tables=[MARKERS],
         views={"changed_cells": CHANGED_CELLS},
         ready_made=READY_MADE,
@@ -74,6 +83,7 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
     settings = ModelSettings(CellSettings, PRESETS, SHAPE, implied=implied_settings)
     options = {"annotate": CellAnnotateOptions, "compare": CellCompareOptions}
     jobs = (Relabel, Composition, Pseudobulk, TrainCensus)
+    reuses_calls = True
     choose_model = staticmethod(_choose_model)
 
     def recognises(self, files: Sequence[File]) -> bool:
@@ -127,13 +137,6 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         from lakeloc.cells.annotating.annotation import CellAnnotation
 
         return CellAnnotation(inputs)
-
-    def early_labeller(
-        self, lake: Lake, dataset: str, spec: Annotate, models: Sequence[StoredModel[CellCard]]
-    ) -> Callable[..., None] | None:
-        from lakeloc.cells.annotating.early import EarlyLabeller
-
-        return EarlyLabeller.of(lake, dataset, spec, models)
 
     def python_model(self, model: StoredModel[CellCard], device: str) -> "Model[CellCard]":
         from lakeloc.cells.api import CellModel

@@ -27,7 +27,7 @@ class Relabel(FamilyJob):
 
         row = relabel(lake, self, self.dataset, self.labels, self.label_column, self.by)
         line = f"Dataset {row.dataset_reference}: {row.n_rows:,} rows relabelled"
-        return Outcome([row], [line], amended=row.dataset_reference)
+        return Outcome([row], [line], amended=row.dataset)
 
     def dry_run(self, lake: Lake) -> Iterator[str]:
         from lakeloc.cells.ingest.relabelling import preview

@@ -12,13 +12,14 @@ from lakeloc.cli.options import Format
 from lakeloc.family import Outcome
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.parquet import read_parquet
+from lakeloc.lake.registry import formats_of
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
 from lakeloc.lake.tables import current_path
 from lakeloc.results.comparisons import effects_of_run
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import python_rows, write_csv
-from lakeloc.results.summaries import HEADLINES, headline, most_common_calls
+from lakeloc.results.summaries import HEADLINES, Answers, headline
 from lakeloc.spec import Annotate, AnnotateNew, Compare, Job, OnDataset
 
 SWEEP_METRICS_PRINTED = (*HEADLINES[:3], "n_scored")
@@ -103,17 +104,27 @@ def comparison_lines(effects: pa.Table) -> Iterator[str]:
         yield "(all): with every type under it. The column `includes` of the table `comparisons` lists them."
 
 
-def _annotation_summary(lake: Lake, row: RunRow) -> str:
+def _annotation_lines(lake: Lake, row: RunRow, *, with_table: bool) -> Iterator[str]:
     """Says how many rows an annotation labelled and left unknown, how many genes it found, and how it scored."""
-    facts = [f"{row.n_rows:,} rows", f"{row.unknown_fraction:.1%} unknown"]
+    predictions = Predictions.of_run(lake, row)
+    answers = Answers.of(predictions)
+    facts = [answers.total, f"{answers.unknown_fraction:.1%} unknown"]
     if row.genes_expected:
         facts.append(f"{row.genes_found:,} of {row.genes_expected:,} genes found")
-
-    metrics_path = current_path("metrics", str(row.dataset), str(row.model))
-    scores = headline(read_parquet(lake.url(metrics_path)))
-    if scores:
+    if scores := headline(predictions.read("metrics")):
         facts.append(scores)
-    return "; ".join(facts)
+    yield f"Annotated {row.dataset_reference} with {predictions.model_reference}: {'; '.join(facts)}"
+    if not with_table:
+        return
+
+    formats = formats_of(predictions.dataset.manifest.family)
+    header = formats.call_column, formats.name, "percent"
+    yield ""
+    yield from table_lines(pa.Table.from_pylist([dict(zip(header, line, strict=True)) for line in answers.commonest()]))
+    if answers.left_out:
+        reasons = ", ".join(f"{n:,} {reason}" for reason, n in answers.left_out.most_common())
+        yield ""
+        yield f"Percentages are of the {answers.total}. Of the {row.n_rows:,} barcodes, these are left out: {reasons}."
 
 
 def _sweep_lines(lake: Lake, row: RunRow) -> Iterator[str]:
@@ -136,7 +147,7 @@ def _run_lines(lake: Lake, row: RunRow) -> Iterator[str]:
         yield f"Model {model}: trained on {row.n_rows:,} rows of {dataset}"
         yield from StoredModel.open(lake, str(model)).card.remarks()
     elif row.kind == "annotate":
-        yield f"Annotated {dataset} with {model}: {_annotation_summary(lake, row)}"
+        yield from _annotation_lines(lake, row, with_table=False)
     elif row.kind == "sweep":
         yield from _sweep_lines(lake, row)
 
@@ -149,12 +160,10 @@ def outcome_lines(lake: Lake, spec: Job, outcome: Outcome) -> Iterator[str]:
         yield from table_lines(outcome.table)
     yield from outcome.lines
     for row in outcome.runs:
-        yield from _run_lines(lake, row)
+        if isinstance(spec, Annotate) and row is outcome.runs[-1]:
+            yield from _annotation_lines(lake, row, with_table=True)
+        else:
+            yield from _run_lines(lake, row)
 
     if isinstance(spec, OnDataset | Compare) and spec.to:
         yield f"Wrote {lake.resolve(spec.to)}"
-    if isinstance(spec, Annotate):
-        yield ""
-        annotation = outcome.runs[-1]
-        predictions = Predictions.open(lake, annotation.dataset_reference, str(annotation.model))
-        yield from table_lines(most_common_calls(predictions))

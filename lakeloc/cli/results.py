@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 def open_result(lake: str | None, dataset: str, model: str) -> "Predictions[Any]":
     """Opens a result by the names or paths that the user typed."""
     from lakeloc.lake.root import Lake
+    from lakeloc.pipelines import refreshing
     from lakeloc.pipelines.naming import stored_name, typed_model
-    from lakeloc.results.predictions import Predictions
 
     opened = Lake.at(lake)
-    return Predictions.open(opened, stored_name(opened, dataset), typed_model(opened, model))
+    return refreshing.open_result(opened, stored_name(opened, dataset), typed_model(opened, model))
 
 
 def _print_or_write_sheet(lake: "Lake", table: Any, to: str | None, output: Format) -> None:
@@ -42,7 +42,7 @@ def query(
 ) -> None:
     """Ask the lake's tables a question.
 
-    Example: lakeloc query "SELECT cell_type, count(*) FROM cell_predictions WHERE dataset = 'atlas' GROUP BY 1"
+    Example: lakeloc query "SELECT final_type, count(final_type) FROM cell_predictions GROUP BY 1"
     """
     from lakeloc.cli.printing import print_table
     from lakeloc.lake.root import Lake

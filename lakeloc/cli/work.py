@@ -8,6 +8,7 @@ from lakeloc.cli import options
 from lakeloc.cli.options import Hardware, HowToReadCells, HowToReadFiles, HowToRun, option, with_option_groups
 
 Append = Annotated[bool, Option("--append", help="Add these to the dataset's newest version.")]
+Fresh = Annotated[bool, Option("--fresh", help="Start anew, without the dataset's corrections and drops.")]
 Drop = Annotated[list[str] | None, option("COND", "Take the cells that meet this out of the newest version.")]
 
 
@@ -51,6 +52,7 @@ def ingest_cells(
     where: options.Where = None,
     append: Append = False,
     drop: Drop = None,
+    fresh: Fresh = False,
     reading: HowToReadCells,
     how: HowToRun,
 ) -> None:
@@ -58,7 +60,7 @@ def ingest_cells(
 
     Example: lakeloc ingest cells reference.h5ad --name reference --label-column cell_type
     """
-    keys = {"name": name, "sources": sources, "where": where, "append": append, "drop": drop}
+    keys = {"name": name, "sources": sources, "where": where, "append": append, "drop": drop, "fresh": fresh}
     _launch("ingest-cells", how, keys | vars(reading))
 
 

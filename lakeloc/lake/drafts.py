@@ -1,6 +1,6 @@
 """A version of a dataset in the making: built from steps whose receipts survive a crash."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
@@ -62,8 +62,6 @@ class Draft:
     work: str
     base: Dataset[Any] | None = None
     """The dataset that the new rows will be appended to."""
-    label_early: Callable[..., None] | None = None
-    """Is given each new part while its data is in memory, if an annotation follows."""
 
     def finished(self, step: str, kind: type[R]) -> R | None:
         """Returns the receipt that this attempt or an earlier one left for the step, if it is still valid."""
@@ -76,11 +74,6 @@ class Draft:
         """Stores the receipt of a finished step, and returns it."""
         self.lake.write(f"{self.work}/{step}.json", receipt.model_copy(update={"root": self.lake.root}).encoded())
         return receipt
-
-
-def early_calls_folder(dataset: str) -> str:
-    """Returns where an ingest leaves what the annotation that follows it would else read the data again for."""
-    return f"work/early-{dataset}"
 
 
 def refuse_stored_files(base: Dataset[Any], stored_already: list[str]) -> None:
@@ -102,10 +95,14 @@ class Ingestion(Protocol):
     def preview(self) -> tuple[list[str], dict[str, int], list[str]]:
         """Returns lines on what would be stored, the count of each label, and the warnings. Nothing is written."""
 
-    def append(self, base: Dataset[Any], new: DatasetManifest) -> DatasetManifest:
+    def append(self, base: Dataset[Any], new: DatasetManifest, folder: str) -> DatasetManifest:
         """Returns a dataset's manifest with the new parts at its end, and refuses a file that it has already."""
         refuse_stored_files(base, sorted(base.manifest.files_read() & new.files_read()))
         return new.concatenate([base.manifest, new]).model_copy(update={"warnings": new.warnings})
+
+    def replace(self, newest: Dataset[Any], new: DatasetManifest, folder: str) -> DatasetManifest:
+        """Returns the manifest of files that replace a dataset's, with whatever users have done to that dataset."""
+        return new
 
     def drop_rows(self, dataset: Dataset[Any], mask: np.ndarray, folder: str) -> DatasetManifest:
         """Returns a dataset's manifest less the rows that the mask marks. Rewritten parts go into the folder."""

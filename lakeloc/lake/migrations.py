@@ -1,11 +1,17 @@
 """Bringing a lake's tables up to this release's format, so that one glob reads old and new results alike."""
 
+import json
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
 from lakeloc import console
 from lakeloc.lake import parquet, storage
 from lakeloc.lake.formats import Record, check_format
-from lakeloc.lake.registry import all_tables
+from lakeloc.lake.registry import Upgrade, all_formats, all_tables
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import FORMAT_KEY, Table
+from lakeloc.lake.schemas import FOOTER_KEY, FORMAT_KEY, Table
 
 FORMATS = "tables/formats.json"
 
@@ -55,6 +61,26 @@ def _parquet_files(lake: Lake, table: Table) -> list[storage.File]:
     return [file for file in files if file.url.endswith(".parquet")]
 
 
+def upgrade_of(lake: Lake, table: Table, path: str, file: pq.ParquetFile) -> Upgrade:
+    """Returns the function that gives the rows of a table's file today's meaning. `conform` then adds empty columns."""
+    if int(file.schema_arrow.metadata[FORMAT_KEY]) < table.version:
+        for formats in all_formats():
+            if formats.predictions.name == table.name:
+                dataset = path.split("/")[2].removeprefix("dataset=")
+                version = json.loads(file.metadata.metadata[FOOTER_KEY])["dataset_version"]
+                return formats.upgrader(lake, f"{dataset}@v{version}")
+    return lambda rows: rows
+
+
+def read_upgraded(lake: Lake, table: Table, path: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """Yields the rows of a table's file in batches, as they are once upgraded. The file is not changed."""
+    with parquet.open_parquet(lake.url(path)) as file:
+        is_current = int(file.schema_arrow.metadata[FORMAT_KEY]) >= table.version
+        upgrade = upgrade_of(lake, table, path, file)
+        for batch in file.iter_batches(columns=columns if is_current else None):
+            yield table.conform(upgrade(pa.table(batch)), columns)
+
+
 class _Replaced(Exception):
     """Another job has published or removed the file in the meantime."""
 
@@ -66,12 +92,14 @@ def _upgrade_file(lake: Lake, table: Table, file: storage.File) -> None:
             if int(old.schema_arrow.metadata[FORMAT_KEY]) >= table.version:
                 return
             footer = {key: value for key, value in old.metadata.metadata.items() if key.startswith(b"lakeloc.")}
+            path = file.url.removeprefix(f"{lake.root}/")
+            upgrade = upgrade_of(lake, table, path, old)
             schema = table.schema.with_metadata(footer | table.schema.metadata)
 
-            with lake.replacing(file.url.removeprefix(f"{lake.root}/")) as draft:
+            with lake.replacing(path) as draft:
                 with parquet.writer(draft, schema) as writer:
                     for group in range(old.num_row_groups):
-                        writer.write_table(table.conform(old.read_row_group(group)))
+                        writer.write_table(table.conform(upgrade(old.read_row_group(group))))
                 stamps_now = [listed.stamp for listed in storage.files(file.url)]
                 if stamps_now != [file.stamp]:
                     raise _Replaced

@@ -94,10 +94,15 @@ def _distinct_values(manifests: Iterable[Manifest], field: str) -> list[str]:
     return list(dict.fromkeys(values))
 
 
+def with_origin_step(fields: dict[str, Any]) -> dict[str, Any]:
+    """Upgrades a dataset's manifest of format 3. A drop has cleared its steps, and its files are then read again."""
+    return {"origin_step": next(iter(fields.get("steps", [])), fields.get("fingerprint", ""))} | fields
+
+
 class DatasetManifest(Manifest):
     """A version of a dataset: its parts in order, and what they hold. Each family adds fields of its own."""
 
-    UPGRADES: ClassVar[Sequence[Upgrade]] = (with_defaults, with_defaults)
+    UPGRADES: ClassVar[Sequence[Upgrade]] = (with_defaults, with_defaults, with_origin_step)
 
     sources: list[str]
     inputs: list[str] | None = None
@@ -112,6 +117,10 @@ class DatasetManifest(Manifest):
     """The checksums of the labelled sources, by URL."""
     steps: list[str] = []
     """A hash of each ingest, drop or correction that led to it, so that a rerun of one changes nothing."""
+    origin_step: str = ""
+    """The hash of the ingest that later steps have built on. Repeating that ingest means this version."""
+    origin_options: dict[str, Any] | None = None
+    """That ingest's options, without its sources."""
     corrections: list[str] = []
     """The names of the tables that `relabel` has applied."""
     made_of: list[str] = []
@@ -166,6 +175,20 @@ class DatasetManifest(Manifest):
     def concatenated_family_fields(cls, manifests: Sequence[Self]) -> dict[str, Any]:
         """Returns the values of a family's own fields when manifests are concatenated."""
         return {}
+
+    @property
+    def has_edits(self) -> bool:
+        """Whether a user has corrected or dropped any of its rows."""
+        return bool(self.corrections)
+
+    @property
+    def first_sources(self) -> list[str]:
+        """Its sources, without those that were appended."""
+        return self.sources
+
+    def paths(self) -> set[str]:
+        """Returns every path in the lake that this version needs."""
+        return {path for part in self.parts for path in part.paths()}
 
     def origin(self) -> list[str]:
         """Returns the lines in `lakeloc show` on what was read."""

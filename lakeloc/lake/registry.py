@@ -6,11 +6,16 @@ The lake never imports a family. `lakeloc.families` hands each one's formats to 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
 
 from lakeloc.errors import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.formats import Record
 from lakeloc.lake.schemas import COMMON_RESULTS, RUNS, Table
+
+Upgrade = Callable[[pa.Table], pa.Table]
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,9 @@ class FamilyFormats:
     headline: tuple[str, str | None]
     """The level and the branch of the metrics that stand for a model."""
     quality_column: str | None = None
-    """A column that holds "ok", or else what is wrong with a row, whatever its call."""
+    """A column that says what is wrong with a row that has no answer, and so does not count."""
+    upgrader: Callable[[Any, str], Upgrade] = lambda lake, dataset: lambda rows: rows
+    """Returns the function that fills today's columns in older predictions of a dataset's version."""
     other_tables: Sequence[Table] = ()
     views: Mapping[str, str] = field(default_factory=dict)
     """SQL that `lakeloc query` knows by name."""

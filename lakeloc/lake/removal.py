@@ -139,8 +139,8 @@ def _part_paths(versions: Iterable[Version[Any]]) -> set[str]:
     """Returns the paths of all the versions' parts. A model has none."""
     paths: set[str] = set()
     for version in versions:
-        for part in getattr(version.manifest, "parts", ()):
-            paths |= part.paths()
+        if isinstance(version.manifest, DatasetManifest):
+            paths |= version.manifest.paths()
     return paths
 
 

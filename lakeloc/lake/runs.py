@@ -22,7 +22,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import RUNS
 from lakeloc.version import __version__
 
-REVISIONS = {"ingest-cells": 2, "ingest-images": 3, "annotate": 3, "compare": 3}
+REVISIONS = {"ingest-cells": 2, "ingest-images": 3, "annotate": 4, "compare": 3}
 """By kind of job, and 1 for the rest. A release that corrects a result raises it, so that reruns compute afresh."""
 
 

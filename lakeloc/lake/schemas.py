@@ -16,6 +16,7 @@ NUMBER_MAP = pa.map_(TEXT, FLOAT)
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 
 FORMAT_KEY = b"lakeloc.format_version"
+FOOTER_KEY = b"lakeloc.facts"
 PARTITIONS = pa.schema({"dataset": TEXT, "model": TEXT})
 
 

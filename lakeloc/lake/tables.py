@@ -14,10 +14,8 @@ from lakeloc.lake.records import Footer
 from lakeloc.lake.registry import result_tables
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow
-from lakeloc.lake.schemas import COMPARISONS, FORMAT_KEY
+from lakeloc.lake.schemas import COMPARISONS, FOOTER_KEY, FORMAT_KEY
 from lakeloc.version import __version__
-
-FOOTER_KEY = b"lakeloc.facts"
 
 
 def current_path(table: str, dataset: str, model: str) -> str:
@@ -107,9 +105,11 @@ class Publication:
             writer.add_key_value_metadata({FOOTER_KEY: footer.encoded()})
         return footer
 
-    def commit(self, main: str, footer: Footer, attempt: Attempt, **columns: Any) -> RunRow:
-        """Makes the run the current one, and ends the attempt."""
+    def commit(self, main: str, footer: Footer, attempt: Attempt, *, as_current: bool = True, **columns: Any) -> RunRow:
+        """Puts the run into history/, makes it the current one unless told not to, and ends the attempt."""
         to_history = [(self._staged_path(table), self.history_path(table)) for table in (*footer.tables, main)]
+        if not as_current:
+            return attempt.succeed(Commit(copies=to_history, leftovers=[attempt.work]), **columns)
         to_current = self._commit_making_current(main, footer)
         commit = Commit(copies=to_history + to_current.copies, removals=to_current.removals, leftovers=[attempt.work])
         row = attempt.succeed(commit, **columns)

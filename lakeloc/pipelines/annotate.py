@@ -58,7 +58,11 @@ def with_chosen_model(lake: Lake, spec: Annotate) -> Annotate:
 
 
 def plan_annotation(
-    spec: Annotate, dataset: Dataset[Any], model: StoredModel[Any], earlier: Predictions[Any] | None = None
+    spec: Annotate,
+    dataset: Dataset[Any],
+    model: StoredModel[Any],
+    earlier: Predictions[Any] | None = None,
+    published_name: str = "",
 ) -> tuple[Annotation, list[str]]:
     """Checks the model against the dataset before any work. Returns the planned work, and the warnings."""
     model.require_family(dataset.manifest.family, dataset)
@@ -66,12 +70,14 @@ def plan_annotation(
     splits = splits_of(dataset, model)
     is_wanted, warnings = conditions.rows_meeting(spec.where, dataset)
     splits[~is_wanted] = -1
-    annotation = family(model.card.family).annotation(AnnotationInputs(dataset, model, spec, splits, earlier))
+    annotation = family(model.card.family).annotation(
+        AnnotationInputs(dataset, model, spec, splits, earlier, published_name)
+    )
     return annotation, annotation.warnings + warnings
 
 
 def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None) -> RunRow:
-    """Computes a result or finds it finished, and makes it the current one."""
+    """Computes a result or finds it finished, and makes it the current one unless that is better."""
     names = {"dataset": spec.dataset.partition("@")[0], "model": spec.model.partition("@")[0]}
     with Attempt(lake, spec.kind, spec.as_json(), parent, **names) as attempt:
         dataset = Dataset.open(lake, spec.dataset)
@@ -88,7 +94,8 @@ def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None) -> RunRow:
         publication = _publication(attempt, dataset, model)
 
         current = _current_result(dataset, publication.model)
-        if current and spec.where and current.footer.run != attempt.run:
+        stays = "" if parent or not current else _why_it_stays(current, spec, dataset)
+        if current and spec.where and not stays and current.footer.run != attempt.run:
             _warn_if_smaller(attempt, spec, dataset, current)
         may_reuse = current and current.footer.recipe == recipe and not spec.force
 
@@ -107,9 +114,11 @@ def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None) -> RunRow:
                     raise
         attempt.warn(footer.warnings)
         _require_still_stored(dataset, model)
-        row = publication.commit(main_table, footer, attempt, **dict(footer.row))
+        row = publication.commit(main_table, footer, attempt, as_current=not stays, **dict(footer.row))
         _require_still_stored(dataset, model)
-    if spec.delta:
+    if stays:
+        console.say(f"The current result stays, since it {stays}. This one is in history, as the run {row.run}")
+    elif spec.delta:
         write_delta(Predictions.of_footer(lake, dataset.name, publication.model, footer), lake.resolve(spec.delta))
     return row
 
@@ -147,6 +156,14 @@ def _current_result(dataset: Dataset[Any], model_name: str) -> Predictions[Any] 
     return None
 
 
+def _why_it_stays(current: Predictions[Any], spec: Annotate, dataset: Dataset[Any]) -> str:
+    """Says why a job's result would be a poorer one than the current, or returns "" if it may replace that."""
+    if current.dataset.number > dataset.number:
+        return f"is of the later version {current.dataset}"
+    is_whole = current.footer.row.n_rows == current.dataset.manifest.n_rows
+    return f"has all rows of {current.dataset}" if spec.where and is_whole else ""
+
+
 def _warn_if_smaller(attempt: Attempt, spec: Annotate, dataset: Dataset[Any], current: Predictions[Any]) -> None:
     """Warns if --where replaces the current result with one of fewer rows."""
     is_wanted, _ = conditions.rows_meeting(spec.where, dataset)
@@ -167,7 +184,7 @@ def _compute(
     earlier: Predictions[Any] | None,
 ) -> Footer:
     """Predicts every row, and stages all the run's tables. Returns the footer of the main one."""
-    annotation, warnings = plan_annotation(spec, dataset, model, earlier)
+    annotation, warnings = plan_annotation(spec, dataset, model, earlier, publication.model)
     attempt.note(**dict(annotation.facts))
     attempt.warn(warnings)
     attempt.begin_work()

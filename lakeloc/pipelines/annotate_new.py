@@ -14,7 +14,7 @@ from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.inbox import Inbox, InboxItem, ItemState
 from lakeloc.pipelines.ingest import RemovedByUser, ingest
 from lakeloc.pipelines.naming import name_for
-from lakeloc.pipelines.one_pass import tidying_early_calls
+from lakeloc.pipelines.refreshing import refresh_results
 from lakeloc.spec import AUTO, Annotate, AnnotateNew, Ingest, Route
 
 
@@ -92,11 +92,11 @@ def _ingest_and_annotate(lake: Lake, spec: AnnotateNew, item: InboxItem, state: 
         keys["delta"] = route.delta or spec.delta
         labelling = Annotate(dataset=name, force=spec.force, **keys)
         reading = _ingest_job(spec, route, item.family, name, source)
-        ingested = ingest(lake, reading, attempt, from_inbox="unchanged" if state.done else "changed", then=labelling)
+        ingested = ingest(lake, reading, attempt, from_inbox="unchanged" if state.done else "changed")
         attempt.note(dataset_version=ingested.dataset_version)
 
-        with tidying_early_calls(lake, [ingested]):
-            annotated = annotate(lake, labelling.with_keys(dataset=ingested.dataset_reference), attempt)
+        annotated = annotate(lake, labelling.with_keys(dataset=ingested.dataset_reference), attempt)
+        refresh_results(lake, name, spec)
         attempt.succeed(model=annotated.model)
     return [ingested, annotated]
 

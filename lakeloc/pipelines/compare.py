@@ -14,6 +14,7 @@ from lakeloc.lake.schemas import COMPARED_SAMPLES, COMPARISONS, Table
 from lakeloc.lake.tables import Publication
 from lakeloc.pipelines.kinds import refuse_foreign_options
 from lakeloc.pipelines.naming import stored_name
+from lakeloc.pipelines.refreshing import open_result
 from lakeloc.pipelines.reporting import write_report
 from lakeloc.results.export import REPORT_SUFFIXES
 from lakeloc.results.outputs import check_output
@@ -52,16 +53,19 @@ def compare(lake: Lake, spec: Compare) -> RunRow:
 
 def check_comparison(lake: Lake, spec: Compare) -> None:
     """Refuses a comparison that the study's design cannot answer. Nothing is written."""
-    _test(_open_result(lake, spec), spec)
+    _test(_open_result(lake, spec, may_write=False), spec)
 
 
-def _open_result(lake: Lake, spec: Compare) -> Predictions[Any]:
+def _open_result(lake: Lake, spec: Compare, *, may_write: bool = True) -> Predictions[Any]:
     """Checks the job's target and options, and opens the annotation that it compares."""
     if spec.to:
         if not spec.to.lower().endswith(REPORT_SUFFIXES):
             raise InputError(f"{spec.to}: give --to a name that ends in .html. For the table, use --format csv.")
         check_output(lake, lake.resolve(spec.to))
-    predictions = Predictions.open(lake, stored_name(lake, spec.dataset), spec.model)
+    dataset = stored_name(lake, spec.dataset)
+    predictions = (
+        open_result(lake, dataset, spec.model, spec) if may_write else Predictions.open(lake, dataset, spec.model)
+    )
     refuse_foreign_options(spec, predictions.dataset)
     return predictions
 

@@ -15,7 +15,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow, digest
 from lakeloc.pipelines.inputs import ingest_of, jobs_on_each_input
 from lakeloc.pipelines.kinds import table_paths_of
-from lakeloc.pipelines.reporting import write_report
+from lakeloc.pipelines.reporting import write_report_of
 from lakeloc.results import delta
 from lakeloc.results.export import COMMON_WRITERS, REPORT_SUFFIXES, ExportOptions, Writer, export_model
 from lakeloc.results.outputs import check_output, writing_output
@@ -121,7 +121,7 @@ def _files_to_read(lake: Lake, reading: Ingest, target: str) -> list[str]:
         return []
 
 
-def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow, model: str) -> None:
+def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow) -> None:
     """Writes a finished job's result to its `to`, unless that very file is there already."""
     target = lake.resolve(to)
     receipt_path = f"seen/exports/{digest(target)}.json"
@@ -133,10 +133,11 @@ def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow, model
     if lake.read_record(receipt_path, ExportReceipt) == receipt_now():
         console.say(f"{target} is written already")
         return
+    predictions = Predictions.of_run(lake, annotated)
     if target.lower().endswith(REPORT_SUFFIXES):
-        write_report(lake, model, annotated.dataset_reference, target)
+        write_report_of(lake, predictions.model(), predictions, target)
     else:
-        export_predictions(Predictions.open(lake, annotated.dataset_reference, model), target, ExportOptions(copy_of))
+        export_predictions(predictions, target, ExportOptions(copy_of))
     lake.write(receipt_path, receipt_now().encoded())
 
 

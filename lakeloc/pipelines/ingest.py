@@ -19,8 +19,7 @@ from lakeloc.lake.records import DatasetManifest
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow, fingerprints
 from lakeloc.lake.versions import DATASET, Version, Versions, require
-from lakeloc.pipelines.one_pass import labelling_early
-from lakeloc.spec import Annotate, Ingest
+from lakeloc.spec import Ingest
 from lakeloc.tabular import conditions
 
 Arrival = Literal["changed", "unchanged"]
@@ -38,11 +37,10 @@ def ingest(
     *,
     from_inbox: Arrival | None = None,
     in_memory: object = None,
-    then: Annotate | None = None,
 ) -> RunRow:
     """Stores, appends or drops rows, unless that is done already.
 
-    Data `in_memory` is read in place of the sources. `then` is the annotation that follows, which starts on each part.
+    Data `in_memory` is read in place of the sources.
     """
     source = short_list(spec.sources or spec.tables()[:1])
     with Attempt(lake, spec.kind, spec.as_json(), parent, dataset=spec.name, source=source) as attempt:
@@ -57,11 +55,11 @@ def ingest(
         known = {version.manifest.fingerprint for version in change.versions.newest_first()}
         stored = (identity for identity in identities if fingerprints(spec.kind, *identity, *base_run)[0] in known)
         identity = next(stored, identities[0])
-        is_in_newest = (base or from_inbox) and change.base and _includes_change(change.base, spec, steps)
+        is_in_newest = change.base and _includes_change(change.base, spec, steps)
 
         # A file that was put back is the dataset's newest state again, though an older version has its cells.
-        is_put_back = from_inbox == "changed" and not is_in_newest and not known.isdisjoint(steps)
-        attempt.identify(*identity, *base_run, force=spec.force or is_put_back)
+        is_put_back = from_inbox != "unchanged" and not is_in_newest and not base and not known.isdisjoint(steps)
+        attempt.identify(*identity, *base_run, force=spec.force or spec.fresh or is_put_back)
         version = change.base if is_in_newest else change.versions.find_by_run(attempt)
 
         if version:
@@ -71,18 +69,27 @@ def ingest(
             raise RemovedByUser(f"{spec.name} was removed from the lake")
         else:
             draft = Draft(lake, change.versions.data_folder(attempt.id), attempt.work, base)
-            with labelling_early(draft, spec, then) as labelling_draft:
-                version = _make_version(attempt, spec, ingestion, change, labelling_draft, steps[0])
+            version = _make_version(attempt, spec, ingestion, change, draft, steps[0])
         manifest = version.manifest
         attempt.warn(manifest.warnings)
         return attempt.succeed(dataset_version=version.number, n_rows=manifest.n_rows, species=manifest.species)
 
 
-def is_newest_version(lake: Lake, spec: Ingest) -> bool:
-    """Whether this very ingest made the newest version of its dataset."""
+def reading_options(lake: Lake, spec: Ingest) -> dict[str, Any]:
+    """Returns the options by which an ingest reads its files, in the form that a manifest keeps."""
+    options = spec.result_options()
+    return relative(lake, {key: options[key] for key in options.keys() - {"name", "sources", "append"}})
+
+
+def is_origin_of_dataset(lake: Lake, spec: Ingest) -> bool:
+    """Whether the ingest's dataset, which has the same sources, was first read from them with the same options."""
     newest = Versions(lake, DATASET, spec.name).newest()
+    if not newest:
+        return False
+    if newest.manifest.origin_options is not None:
+        return newest.manifest.origin_options == reading_options(lake, spec)
     identities = _identities(lake, spec, family(spec.family).ingestion(lake, spec), newest)
-    return bool(newest and newest.manifest.fingerprint in _all_fingerprints(spec, identities))
+    return newest.manifest.origin_step in _all_fingerprints(spec, identities)
 
 
 def preview_drop(lake: Lake, spec: Ingest) -> str:
@@ -110,7 +117,9 @@ def _all_fingerprints(spec: Ingest, identities: list[list[Any]]) -> list[str]:
 
 
 def _check_drop(spec: Ingest) -> None:
-    """Refuses files beside --drop, unless they are appended."""
+    """Refuses files beside --drop, unless they are appended; and --fresh beside either."""
+    if spec.fresh and (spec.drop or spec.append):
+        raise InputError("--fresh starts a dataset anew, so it goes with neither --append nor --drop. Leave one out.")
     if spec.drop and (spec.sources or spec.tables()) and not spec.append:
         remedy = "Add --append, or filter them with --where."
         raise InputError(f"--drop changes a stored dataset, and takes no files. {remedy}")
@@ -126,8 +135,10 @@ def _version_to_change(lake: Lake, spec: Ingest, newest: Dataset[Any] | None) ->
 
 def _includes_change(base: Dataset[Any], spec: Ingest, steps: list[str]) -> bool:
     """Whether some files are in the dataset already, or a drop was the last thing that was done to it."""
-    if spec.force:
+    if spec.force or spec.fresh:
         return False
+    if not spec.drop and not spec.append:
+        return base.manifest.origin_step in steps
     made = base.manifest.steps
     return not set(steps).isdisjoint(made[-1:] if spec.drop else made)
 
@@ -155,12 +166,16 @@ def _make_version(
     base = draft.base
     try:
         with change.reading_base():
-            manifest = _build_manifest(spec, ingestion, draft)
-        if change.base and not base:
-            attempt.warn(_warnings_of_replacing(change.base, manifest))
+            manifest = read = _build_manifest(spec, ingestion, draft)
+            if change.base and not base and not spec.fresh:
+                manifest = ingestion.replace(change.base, read, draft.folder)
+                attempt.warn(_warnings_of_replacing(change.base, manifest))
+        uses_base = base is not None or manifest is not read
+        origin = {"origin_step": step, "origin_options": reading_options(lake, spec)}
+        manifest = manifest.model_copy(update={key: getattr(base.manifest, key) for key in origin} if base else origin)
         if not change.versions.find_by_run(attempt):  # an attempt beside this one tidies up when it has won
             attempt.require_work()
-        version = change.commit(manifest, attempt, step, uses_base=base is not None)
+        version = change.commit(manifest, attempt, step, uses_base=uses_base)
     except (InputError, ChangedMeanwhile):
         lake.tidy(draft.work, draft.folder)
         raise
@@ -182,7 +197,7 @@ def _build_manifest(spec: Ingest, ingestion: Ingestion, draft: Draft) -> Dataset
     new = ingestion.build(replace(draft, base=base), partial(map_on_cpus, spec))
     if new.labels:
         new = new.model_copy(update={"checksums": _source_checksums(ingestion.inputs, new)})
-    return ingestion.append(base, new) if base else new
+    return ingestion.append(base, new, draft.folder) if base else new
 
 
 def _source_checksums(inputs: list[storage.File], manifest: DatasetManifest) -> dict[str, str]:
@@ -195,15 +210,9 @@ def _source_checksums(inputs: list[storage.File], manifest: DatasetManifest) -> 
 
 
 def _warnings_of_replacing(newest: Dataset[Any], manifest: DatasetManifest) -> list[str]:
-    """Says what the newest version has, and the one that is about to replace it lacks."""
+    """Warns if the newest version is about to be replaced by one with fewer rows."""
     old = newest.manifest
-    warnings = []
-    if manifest.n_rows < old.n_rows:
-        cause = (
-            f"{manifest.n_rows:,} {old.family} are about to replace the {old.n_rows:,} of {newest} as {newest.name}."
-        )
-        warnings.append(f"{cause} To add to a dataset, use --append; `lakeloc rm` takes a version back.")
-    if old.corrections:
-        cause = f"the corrections of {newest} ({short_list(old.corrections)}) are not in the new version."
-        warnings.append(f"{cause} Run `lakeloc relabel` again.")
-    return warnings
+    if manifest.n_rows >= old.n_rows:
+        return []
+    cause = f"{manifest.n_rows:,} {old.family} are about to replace the {old.n_rows:,} of {newest} as {newest.name}."
+    return [f"{cause} To add to a dataset, use --append; `lakeloc rm` takes a version back."]

@@ -7,16 +7,17 @@ from lakeloc import console
 from lakeloc.errors import InputError, short_list
 from lakeloc.families import families, family
 from lakeloc.lake import storage
+from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.drafts import MissingDownload, require_files
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.names import is_path
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
 from lakeloc.lake.versions import DATASET, find
-from lakeloc.pipelines.ingest import ingest, is_newest_version
-from lakeloc.pipelines.naming import name_for
+from lakeloc.pipelines.ingest import ingest, is_origin_of_dataset
+from lakeloc.pipelines.naming import datasets_from, name_for
 from lakeloc.pipelines.references import jobs_on_each_reference, join
-from lakeloc.spec import Annotate, Ingest, OnDataset, Train
+from lakeloc.spec import Ingest, OnDataset, Train
 
 Spec = TypeVar("Spec", bound=OnDataset)
 
@@ -60,8 +61,14 @@ def _name_after_sources(lake: Lake, reading: Ingest, claim: bool) -> str:
         require_files(sources, reading.if_missing)  # a mistyped path must not take the name
 
     def is_same(name: str) -> bool:
-        return is_newest_version(lake, reading.with_keys(name=name))
+        return is_origin_of_dataset(lake, reading.with_keys(name=name))
 
+    # Files that a user has stored under a name, and then corrected, mean that study.
+    if not find(lake, DATASET, name_for(lake, sources, claim=False, is_same=is_same)):
+        for name in datasets_from(lake, sources[0]):
+            manifest = Dataset.open(lake, name).manifest
+            if manifest.has_edits and manifest.first_sources == sources and is_same(name):
+                return name
     return name_for(lake, sources, claim=claim, is_same=is_same)
 
 
@@ -97,7 +104,7 @@ def ingest_first(lake: Lake, spec: Spec) -> tuple[list[RunRow], Spec]:
     if not reading:
         return [], spec
     try:
-        row = ingest(lake, reading, then=spec if isinstance(spec, Annotate) else None)
+        row = ingest(lake, reading)
     except MissingDownload:
         if not find(lake, DATASET, reading.name):
             raise

@@ -1,10 +1,7 @@
 """From a spec to the pipeline that runs it."""
 
-from lakeloc import console
-from lakeloc.errors import InputError
 from lakeloc.family import FamilyJob, Outcome
 from lakeloc.lake import compaction, storage
-from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
 from lakeloc.pipelines.annotate import annotate
@@ -13,13 +10,12 @@ from lakeloc.pipelines.compare import compare
 from lakeloc.pipelines.exporting import check_target, export_result
 from lakeloc.pipelines.ingest import ingest
 from lakeloc.pipelines.inputs import ingest_first, ingest_of, jobs_on_each_input
-from lakeloc.pipelines.kinds import parse_spec, table_paths_of
+from lakeloc.pipelines.kinds import table_paths_of
 from lakeloc.pipelines.naming import stored_name
-from lakeloc.pipelines.one_pass import tidying_early_calls
+from lakeloc.pipelines.refreshing import open_result, refresh_results
 from lakeloc.pipelines.sweep import sweep
 from lakeloc.pipelines.train import train
 from lakeloc.results import delta
-from lakeloc.results.predictions import Predictions, current_results
 from lakeloc.spec import Annotate, AnnotateNew, Compare, Ingest, Job, OnDataset, Sweep, Train
 
 
@@ -35,7 +31,9 @@ def run(lake: Lake, spec: Job) -> Outcome:
 def _run(lake: Lake, spec: Job) -> Outcome:
     match spec:
         case Ingest():
-            return Outcome([ingest(lake, spec)])
+            row = ingest(lake, spec)
+            refresh_results(lake, spec.name, spec)
+            return Outcome([row])
         case Train() | Annotate():
             return Outcome(_from_files_to_result(lake, spec))
         case AnnotateNew():
@@ -65,47 +63,23 @@ def _from_files_to_result(lake: Lake, spec: Train | Annotate) -> list[RunRow]:
     if spec.to:
         check_target(lake, spec, spec.to)
     ingested, on_stored = ingest_first(lake, spec)
-    if isinstance(on_stored, Train):
-        rows = train(lake, on_stored)
-    else:
-        with tidying_early_calls(lake, ingested):
-            rows = [annotate(lake, on_stored)]
+    rows = train(lake, on_stored) if isinstance(on_stored, Train) else [annotate(lake, on_stored)]
+    for row in ingested:
+        refresh_results(lake, str(row.dataset), spec)
     if spec.to:
-        annotated = rows[-1]
-        model = f"{annotated.model}@v{annotated.model_version}" if annotated.model_version else on_stored.model
-        export_result(lake, spec, spec.to, annotated, model)
+        export_result(lake, spec, spec.to, rows[-1])
     return ingested + rows
 
 
 def _run_family_job(lake: Lake, spec: FamilyJob) -> Outcome:
-    """Runs a family's own job, and refreshes the results of a dataset that it has amended."""
-    outcome = spec.with_keys(dataset=stored_name(lake, spec.dataset)).run(lake)
+    """Runs a family's own job on a result that is up to date, and refreshes the results of a dataset that it amends."""
+    dataset = stored_name(lake, spec.dataset)
+    if model := getattr(spec, "model", None):
+        open_result(lake, dataset, model, spec)
+    outcome = spec.with_keys(dataset=dataset).run(lake)
     if not outcome.amended:
         return outcome
-    dataset = Dataset.open(lake, outcome.amended)
-    outdated = [result for result in current_results(dataset) if result.dataset.number < dataset.number]
-    refreshed = filter(None, (_refresh(result, dataset, spec) for result in outdated))
-    return Outcome([*outcome.runs, *refreshed], outcome.lines, outcome.table)
-
-
-def _refresh(result: Predictions, dataset: Dataset, cause: Job) -> RunRow | None:
-    """Annotates an amended dataset as its result on an earlier version was, so that the result has the amendment."""
-    lake = dataset.lake
-    try:
-        model = result.model()
-        if not result.options():
-            raise InputError("an earlier release has made it.")
-        if not model.has_weights:
-            raise InputError("its model is gone, or has been replaced.")
-        keys = result.options() | {"dataset": str(dataset), "model": str(model), "ingest": None, "to": None}
-        keys |= {"force": False, "engine": cause.engine, "workers": cause.workers, "device": cause.device}
-        spec = parse_spec(keys, "its job")
-        assert isinstance(spec, Annotate)
-        return annotate(lake, spec)
-    except InputError as error:
-        command = f"lakeloc annotate {dataset.name} --model {result.publication.model}"
-        console.warn(f"the result of {result.model_reference} does not have this change yet: {error} Run `{command}`.")
-        return None
+    return Outcome([*outcome.runs, *refresh_results(lake, outcome.amended, spec)], outcome.lines, outcome.table)
 
 
 def required_paths(lake: Lake, spec: Job | None) -> list[str]:

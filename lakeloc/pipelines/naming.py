@@ -102,6 +102,12 @@ def typed_dataset(lake: Lake, text: str) -> str:
     return os.path.abspath(text) if not is_stored and os.path.exists(text) else text
 
 
+def datasets_from(lake: Lake, url: str) -> list[str]:
+    """Lists the datasets whose first source is at an address."""
+    entries = catalogue.entries_of(lake, DATASET)
+    return [name for name, entry in entries.items() if is_same_address(lake, entry.origin, url)]
+
+
 def stored_name(lake: Lake, typed: str) -> str:
     """Returns the dataset that a user means: by its name, or by the path that it was read from."""
     dataset = typed_dataset(lake, typed)
@@ -112,8 +118,7 @@ def stored_name(lake: Lake, typed: str) -> str:
     if Versions(lake, DATASET, name_by_a_job).newest():
         return name_by_a_job
 
-    entries = catalogue.entries_of(lake, DATASET)
-    names = [name for name, entry in entries.items() if is_same_address(lake, entry.origin, url)]
+    names = datasets_from(lake, url)
     if len(names) != 1:
         cause = f"Several datasets were read from {url}: {short_list(names)}" if names else f"No dataset is from {url}"
         raise InputError(f"{cause}. Give a dataset's name; `lakeloc ls` lists them.")

@@ -13,7 +13,7 @@ from lakeloc.results import tables
 from lakeloc.results.comparisons import PublishedComparison, current_comparison
 from lakeloc.results.overview import training_scores
 from lakeloc.results.predictions import Predictions
-from lakeloc.results.summaries import headline, main_scores
+from lakeloc.results.summaries import Answers, headline, main_scores
 from lakeloc.version import __version__
 
 LIMMA = (
@@ -106,11 +106,12 @@ def methods_paragraph(predictions: Predictions[Any], model: StoredModel[Any], fa
 
     conditions = predictions.options().get("where")
     selection = f" with {' and '.join(conditions)}" if conditions else ""
+    answers = Answers.of(predictions)
     phrases = [
-        f"{footer.row.n_rows:,} {manifest.family}{selection} were labelled with lakeloc {version},",
+        f"{answers.total}{selection} were labelled with lakeloc {version},",
         f"using {family_text.method}.",
         *_training_phrases(model, training_scores(lake, model)),
-        f"{footer.row.unknown_fraction:.1%} of the {manifest.family} were left unknown.",
+        f"{answers.unknown_fraction:.1%} of the {answers.noun} were left unknown.",
         *family_text.sentences,
     ]
     if manifest.run != model.card.dataset.run:

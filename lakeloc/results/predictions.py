@@ -12,15 +12,17 @@ from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.lake import auto_choices
 from lakeloc.lake.datasets import Dataset, M, match_column
+from lakeloc.lake.migrations import read_upgraded
 from lakeloc.lake.model_copies import model_of_result
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.names import split_reference
-from lakeloc.lake.parquet import open_parquet, read_parquet
+from lakeloc.lake.parquet import read_parquet
 from lakeloc.lake.records import DatasetManifest, Footer
 from lakeloc.lake.registry import formats_of, result_tables
 from lakeloc.lake.root import Lake
+from lakeloc.lake.runs import RunRow
 from lakeloc.lake.schemas import Table
-from lakeloc.lake.tables import Publication, current_path, read_footer
+from lakeloc.lake.tables import Publication, current_path, history_path, read_footer
 from lakeloc.results.finding import find_result
 from lakeloc.tabular.conditions import Condition, check_conditions, parse, row_mask
 from lakeloc.version import __version__
@@ -28,6 +30,16 @@ from lakeloc.version import __version__
 OWN_PREFIX = "lakeloc_"
 RESULT = "the result's "
 """Starts the column of a condition that is on the predictions, and not on the metadata."""
+
+
+class Outdated(InputError):
+    """A result is behind its dataset."""
+
+    def __init__(self, result: "Predictions[Any]", newest: Dataset[Any]) -> None:
+        cause = f"The result of {result.model_reference} is of {result.dataset}, and the dataset is {newest} now."
+        super().__init__(f"{cause} To read it as it was, write {result.dataset}.")
+        self.result = result
+        self.newest = newest
 
 
 @dataclass(frozen=True)
@@ -56,11 +68,19 @@ class Predictions(Generic[M]):
 
         predictions = Predictions.of_footer(lake, name, *found)
         if predictions.dataset.number != asked_for.number:
-            cause = (
-                f"this result is of {predictions.dataset}, and the dataset has changed since: it is {asked_for} now."
-            )
-            console.warn(f"{cause} `lakeloc annotate {name} --model {model}` refreshes it.")
+            raise Outdated(predictions, asked_for)
         return predictions
+
+    @staticmethod
+    def of_run(lake: Lake, row: RunRow) -> "Predictions[DatasetManifest]":
+        """Opens the result of an annotation, whether or not it is the current one."""
+        dataset = Dataset.open(lake, row.dataset_reference)
+        table = formats_of(dataset.manifest.family).predictions
+        footer = read_footer(lake, history_path(table.name, dataset.name, str(row.model), row.run))
+        if not footer:
+            raise InputError(f"The result of {row.model} on {dataset} has been removed meanwhile.")
+        publication = Publication(lake, row.run, dataset.name, dataset.number, str(row.model), footer.model_version)
+        return Predictions(dataset, table, publication, footer)
 
     @staticmethod
     def of_footer(lake: Lake, dataset: str, model: str, footer: Footer) -> "Predictions[DatasetManifest]":
@@ -110,17 +130,14 @@ class Predictions(Generic[M]):
 
     def read(self, table: str | None = None, columns: Sequence[str] | None = None) -> pa.Table:
         """Reads the predictions whole, or another table of the same run."""
-        wanted = result_tables()[table] if table else self.table
-        rows = read_parquet(self.dataset.lake.url(self.publication.history_path(wanted.name)), columns)
-        return wanted.conform(rows, columns)
+        if not table:
+            return pa.concat_tables(self.batches(columns))
+        rows = read_parquet(self.dataset.lake.url(self.publication.history_path(table)), columns)
+        return result_tables()[table].conform(rows, columns)
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-        """Yields the predictions in batches. A column that an older format lacks is null."""
-        url = self.dataset.lake.url(self.publication.history_path(self.table.name))
-        with open_parquet(url) as file:
-            present = columns and [name for name in columns if name in file.schema_arrow.names]
-            for batch in file.iter_batches(columns=present):
-                yield self.table.conform(pa.table(batch), columns)
+        """Yields the predictions in batches, in today's format."""
+        return read_upgraded(self.dataset.lake, self.table, self.publication.history_path(self.table.name), columns)
 
     def conditions(self, where: Sequence[str]) -> list[Condition]:
         """Parses conditions on the metadata or on the result's own columns, which get the prefix of the exports.
@@ -175,3 +192,13 @@ def current_results(dataset: Dataset[M]) -> Iterator[Predictions[DatasetManifest
         footer = read_footer(lake, current_path(table, dataset.name, model))
         if footer:
             yield Predictions.of_footer(lake, dataset.name, model, footer)
+
+
+def first_model(dataset: Dataset[M]) -> str | None:
+    """Returns the name of the model with the oldest result on any version of a dataset, if there is one."""
+    table = formats_of(dataset.manifest.family).predictions.name
+    results = []
+    for path in dataset.lake.files(f"history/{table}/dataset={dataset.name}"):
+        if footer := read_footer(dataset.lake, path):
+            results.append((footer.created_at or "", path.split("/")[-2].removeprefix("model=")))
+    return min(results)[1] if results else None

@@ -1,21 +1,21 @@
 """A result in brief: its main scores, and its most common calls."""
 
 from collections import Counter
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.lake.registry import FamilyFormats, all_formats, formats_of
+from lakeloc.lake.registry import all_formats, formats_of
 from lakeloc.results.predictions import Predictions
 
 SPLITS_HELD_OUT_FIRST = ("test", "validation", "all", "train")
 HEADLINES = ("accuracy", "macro_f1", "subset_accuracy", "label_f1")
 LINEAR_PREFIX = "linear_"
 """Starts the metrics that a network's linear path gets without the rest of it."""
-UNKNOWN = "(unknown)"
-EMPTY = "(empty)"
+UNKNOWN = "unknown"
 MOST_CALLS_LISTED = 15
 
 
@@ -52,37 +52,57 @@ def headline(metrics: pa.Table) -> str:
     return f"{scores} on {coverage(main)}{beside}"
 
 
-def _count_calls(predictions: Predictions[Any], formats: FamilyFormats) -> Counter[str]:
-    """Counts the rows with each call. Several labels make one call, and rows with none count as UNKNOWN or EMPTY."""
-    counts = Counter[str]()
-    quality_columns = [formats.quality_column] if formats.quality_column else []
-    for rows in predictions.batches([formats.call_column, "is_unknown", *quality_columns]):
-        calls = rows[formats.call_column]
-        if pa.types.is_list(calls.type):
-            calls = pa.array(["; ".join(sorted(labels)) or None for labels in calls.to_pylist()], pa.string())
-        answers = pc.if_else(rows["is_unknown"], UNKNOWN, calls)
-        answers = pc.if_else(calls.is_null(), EMPTY, answers)
-        for column in quality_columns:
-            is_good = pc.equal(rows[column], "ok").fill_null(True)
-            answers = pc.if_else(is_good, answers, pc.binary_join_element_wise("(", rows[column], ")", ""))
-        for entry in pc.value_counts(answers).to_pylist():
-            counts[entry["values"]] += entry["counts"]
-    return counts
+@dataclass(frozen=True)
+class Answers:
+    """How often a result gives each answer, and how many of its rows do not count."""
+
+    counts: Counter[str]
+    left_out: Counter[str]
+    """By the reason."""
+    noun: str
+    """What the rows that count are called."""
+
+    @classmethod
+    def of(cls, predictions: Predictions[Any]) -> "Answers":
+        """Counts a result's rows. Several labels make one answer."""
+        formats = formats_of(predictions.dataset.manifest.family)
+        counts = Counter[str]()
+        left_out = Counter[str]()
+        for rows in predictions.batches([formats.call_column, formats.quality_column or "is_unknown"]):
+            calls = rows[formats.call_column]
+            if pa.types.is_list(calls.type):
+                calls = pa.array(["; ".join(sorted(labels)) or None for labels in calls.to_pylist()], pa.string())
+            if formats.quality_column:
+                left_out += _value_counts(rows[formats.quality_column].filter(calls.is_null()).fill_null("ok"))
+            else:
+                calls = pc.if_else(rows["is_unknown"], UNKNOWN, calls.fill_null(UNKNOWN))
+            counts += _value_counts(calls.drop_null())
+
+        if "ok" in left_out:
+            left_out["with none of the model's genes"] = left_out.pop("ok")
+        return cls(counts, left_out, f"good {formats.name}" if left_out else formats.name)
+
+    @property
+    def total(self) -> str:
+        """The denominator of every share, in words."""
+        return f"{self.counts.total():,} {self.noun}"
+
+    @property
+    def unknown_fraction(self) -> float:
+        return self.counts[UNKNOWN] / max(1, self.counts.total())
+
+    def commonest(self) -> list[tuple[str, int, Decimal]]:
+        """Returns the answers with their numbers and percentages, in a list that fits a screen."""
+        known = ((name, n) for name, n in self.counts.items() if name != UNKNOWN)
+        listed = sorted(known, key=lambda item: (-item[1], item[0]))
+        if len(listed) > MOST_CALLS_LISTED:
+            rest = listed[MOST_CALLS_LISTED - 1 :]
+            listed = listed[: MOST_CALLS_LISTED - 1]
+            listed.append((f"({len(rest):,} others)", sum(n for _, n in rest)))
+        if self.counts[UNKNOWN]:
+            listed.append((UNKNOWN, self.counts[UNKNOWN]))
+        return [(name, n, Decimal(f"{100 * n / self.counts.total():.1f}")) for name, n in listed]
 
 
-def most_common_calls(predictions: Predictions[Any]) -> pa.Table:
-    """Returns how often each answer was given, in a table that fits a screen."""
-    formats = formats_of(predictions.dataset.manifest.family)
-    counts = _count_calls(predictions, formats)
-    total = counts.total()
-    no_answer = [(name, counts.pop(name)) for name in (UNKNOWN, "(doublet)", "(low quality)", EMPTY) if name in counts]
-
-    listed = sorted(counts.items(), key=lambda item: (-item[1], item[0]))
-    if len(listed) > MOST_CALLS_LISTED:
-        rest = listed[MOST_CALLS_LISTED - 1 :]
-        listed = listed[: MOST_CALLS_LISTED - 1]
-        listed.append((f"({len(rest):,} others)", sum(n for _, n in rest)))
-
-    names, sizes = zip(*listed, *no_answer, strict=True)
-    percent = [Decimal(f"{100 * n / total:.1f}") for n in sizes]
-    return pa.table({formats.call_column: names, formats.name: sizes, "percent": percent})
+def _value_counts(values: pa.Array | pa.ChunkedArray) -> Counter[str]:
+    return Counter({entry["values"]: entry["counts"] for entry in pc.value_counts(values).to_pylist()})

@@ -1,6 +1,7 @@
 """The published tables, for reading: as Arrow datasets, and in SQL."""
 
 import re
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -10,11 +11,11 @@ from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 from lakeloc.errors import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.compaction import read_runs
-from lakeloc.lake.migrations import stored_formats
+from lakeloc.lake.migrations import read_upgraded, stored_formats
 from lakeloc.lake.names import is_name
 from lakeloc.lake.registry import all_formats, all_tables, result_tables
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import PARTITIONS, RUNS
+from lakeloc.lake.schemas import PARTITIONS, RUNS, Table
 from lakeloc.results.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def open_table(
     tables = result_tables() if history else all_tables()
     if name not in tables:
         raise InputError(f"There is no table {name!r}. Use one of: {', '.join(tables)}.")
-    stored_formats(lake)  # refuses the lake of a later release
+    table = tables[name]
+    is_upgraded = stored_formats(lake).get(name, 1) >= table.version  # refuses the lake of a later release
 
     if name == RUNS.name:
         return ds.dataset(read_runs(lake))
@@ -44,6 +46,8 @@ def open_table(
         paths = snapshot.paths[name]
     else:
         paths = [path for path in lake.files(folder) if path.endswith(".parquet")]
+    if paths and not is_upgraded:
+        return ds.dataset([rows for path in paths for rows in _upgraded_rows(lake, table, path)], table.with_partitions)
     if storage.is_s3(lake.root):
         filesystem = PyFileSystem(FSSpecHandler(storage.filesystem(lake.root)))
     else:
@@ -52,11 +56,20 @@ def open_table(
     partitioning = ds.partitioning(PARTITIONS, flavor="hive")
     return ds.FileSystemDataset.from_paths(
         [lake.url(path).removeprefix("s3://") for path in paths],
-        tables[name].with_partitions,
+        table.with_partitions,
         ds.ParquetFileFormat(page_checksum_verification=True),
         filesystem,
         partitions=[partitioning.parse(path) for path in paths],
     )
+
+
+def _upgraded_rows(lake: Lake, table: Table, path: str) -> Iterator[pa.Table]:
+    """Reads a file of a lake that no job has upgraded yet, with the columns that its path gives."""
+    yield table.with_partitions.empty_table()
+    for rows in read_upgraded(lake, table, path):
+        for key, _, value in (folder.partition("=") for folder in path.split("/")[2:4]):
+            rows = rows.append_column(key, pa.repeat(value, rows.num_rows))
+        yield rows
 
 
 def read(lake: Lake, name: str, *, history: bool = False, **equal_to: Any) -> pa.Table:

@@ -174,8 +174,10 @@ class Ingest(Job):
     if_missing: str | None = None
     append: bool = False
     drop: Texts = []
+    fresh: bool = False
+    """Start the dataset anew, without its corrections, its drops and the files that were appended."""
 
-    NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ("if_missing",)
+    NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ("if_missing", "fresh")
 
     @property
     def family(self) -> str:

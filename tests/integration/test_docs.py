@@ -112,19 +112,18 @@ def growing_study(data, tmp_path, monkeypatch):
 
 
 def check_the_grown_study(adata, differences, paragraph, cluster):
-    is_regulatory = adata.obs["leiden"] == cluster
+    is_regulatory = (adata.obs["leiden"] == cluster) & (adata.obs["lakeloc_quality"] == "ok")
     assert set(adata.obs["sample"]) == {"s1", "s3", "s4", "s5", "s6", "s7"}
     assert (adata.obs["lakeloc_final_type"] == "regulatory T cell").equals(is_regulatory)
     surest = differences.iloc[0]
     assert surest["label"] == "regulatory T cell" and surest["effect"] > 1 and surest["fdr"] < 0.05
-    n_counted = (is_regulatory & (adata.obs["lakeloc_quality"] == "ok")).sum()
-    assert f"{n_counted} corrected cells were counted by their corrections" in " ".join(paragraph.split())
+    assert f"{is_regulatory.sum()} corrected cells were counted by their corrections" in " ".join(paragraph.split())
 
 
 def test_a_growing_study_in_the_shell(cli, growing_study):
     label, grow, check, correct, compare = blocks("docs/living-study.md", "sh")
     typed(cli, label)
-    assert all("rows keep the calls" in said.err for said in typed(cli, grow)[1::2])
+    assert sum("rows keep the calls" in said.err for said in typed(cli, grow)) == 2
     typed(cli, check)
     sheet = pd.read_csv("review.csv", dtype=str)
     sheet.loc[sheet["leiden"] == growing_study, "new_label"] = "regulatory T cell"

@@ -46,7 +46,7 @@ def test_the_final_type_is_the_correction_or_else_the_call(cli, corrected):
     assert len(changed) == corrected > 0
     assert set(changed["final_type"]) == {"delta"}
     assert "gamma" in set(changed["cell_type"])
-    others = cells[~cells["is_corrected"] & ~cells["is_unknown"]]
+    others = cells[~cells["is_corrected"]]
     assert others["final_type"].equals(others["cell_type"])
 
 
@@ -137,10 +137,10 @@ def test_each_figure_of_the_methods_is_that_of_the_table(cli, exported, tmp_path
     text = methods_of(cli)
     cells = cli.table("cell_predictions")
 
-    assert text.startswith("330 cells were labelled")
     good_cells = cells[cells["quality"] == "ok"]
-    assert f"{good_cells['is_unknown'].mean():.1%} of the cells were left unknown" in text
-    assert f"accuracy {(cells['cell_type'] == cells['true_type']).mean():.3f}" in text.partition("own labels")[2]
+    assert re.match(rf"{len(good_cells)} (good )?cells were labelled", text)
+    assert re.search(rf"{good_cells['is_unknown'].mean():.1%} of the (good )?cells were left unknown", text)
+    assert f"accuracy {(cells['best_guess'] == cells['true_type']).mean():.3f}" in text.partition("own labels")[2]
     threshold = float(re.search(r"confidence of its call was under (0\.\d+)", text)[1])
     is_clear = (cells["confidence"] - threshold).abs() > 0.005
     assert cells["is_unknown"].any()

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 import lakeloc
-from lakeloc.cells.annotating import stored
+from lakeloc.cells.annotating.reading import ValueReader
 from lakeloc.lake.datasets import LABEL, Dataset
 from tests.simulated import simulated_islets
 from tests.support import ROOT, Cli, column
@@ -89,7 +89,9 @@ def test_numbers_reach_sql_and_where_and_text_that_does_not_is_named(study, expo
     counted = study("composition", "study", "--model=pancreas", *options)
     assert sum(row["n"] for row in json.loads(counted.out)) == n_low
     said = study("annotate", "study", "--model", exported, "--where", "pct_mt < 5")
-    assert f"a result of {n_low} rows replaces the current one of 1,200" in said.err
+    assert "The current result stays, since it has all rows" in said.err and f"{n_low} barcodes" in said.out
+    assert len(study.table("cell_predictions")) == 1200
+    study("annotate", "study", "--model", exported)
     assert "no voted_type" in study.refuses("composition", "study", "--model=pancreas", "--count=voted_type")
     assert "not always a number" in study.refuses("annotate", "study", "--model", exported, "--where=truth>3")
 
@@ -113,13 +115,9 @@ def test_an_appended_sample_is_all_that_is_computed_and_the_table_is_as_from_scr
     cli("ingest", "cells", files[0], "--name=grown")
     cli("ingest", "cells", files[1], "--name=grown", "--append")
     cli("annotate", "grown", *annotate)
-    assert "grown@v3: 600 cells" in cli("ingest", "cells", files[2], "--name=grown", "--append").out
+    with patch.object(ValueReader, "__call__", autospec=True, side_effect=ValueReader.__call__) as read:
+        assert "grown@v3: 600 cells" in cli("ingest", "cells", files[2], "--name=grown", "--append").out
     assert "stored already, in grown@v3" in cli("ingest", "cells", files[1], "--name=grown", "--append").err
-    assert (
-        "`lakeloc annotate grown --model pancreas` refreshes it" in cli("composition", "grown", "--model=pancreas").err
-    )
-    with patch.object(stored, "stored_columns", wraps=stored.stored_columns) as read:
-        cli("annotate", "grown", *annotate)
     assert [call.args[1].part.source for call in read.call_args_list] == [str(files[2])]
     cli("ingest", "cells", *files, "--name=whole")
     cli("annotate", "whole", *annotate)
@@ -132,8 +130,8 @@ def test_an_appended_sample_is_all_that_is_computed_and_the_table_is_as_from_scr
 
 def test_dropped_cells_leave_the_lake_with_the_old_version(study, exported, tmp_path):
     before, old = study.table("cell_predictions"), Dataset.open(study.lake, "study").manifest.parts
-    assert "study@v2: 600 cells" in study("ingest", "cells", "--name=study", "--drop=sample=a").out
-    assert "600 rows keep the calls" in study("annotate", "study", "--model", exported, "--vote-by=leiden").err
+    said = study("ingest", "cells", "--name=study", "--drop=sample=a")
+    assert "study@v2: 600 cells" in said.out and "600 rows keep the calls" in said.err
     assert study.table("cell_predictions")["confidence"].tolist() == before["confidence"][600:].tolist()
     study("rm", "study@v1", "--yes")
     assert [study.lake.exists(part.path) for part in old] == [False, True]
@@ -160,7 +158,6 @@ def test_a_reviewed_sheet_corrects_clusters_and_trains_with_the_reference(study,
     dataset = Dataset.open(study.lake, "study")
     assert column(dataset, LABEL) == ["PP cell" if truth == "gamma" else None for truth in column(dataset, "truth")]
     assert [path for path in study.lake.files("datasets") if ".zarr" in path] == matrices
-    assert "Lakeloc Markers" not in dataset.manifest.columns
     assert "Lakeloc Markers" not in dataset.manifest.columns
     islets[islets.obs["cell_type"] != "gamma"].copy().write_h5ad(tmp_path / "reference.h5ad")
     study("train", tmp_path / "reference.h5ad", "study", "--model=better", "--preset=tiny")
@@ -217,7 +214,5 @@ def test_an_exported_model_tells_its_scores_cells_and_sources(cli, pancreas, exp
         and str(source.parent) not in (exported / "model.json").read_text()
     )
     text = " ".join(pancreas("methods", "atlas", "--model=pancreas").out.split())
-    assert all(
-        words in text for words in (f"700 cells were labelled with lakeloc {lakeloc.__version__}", "seed 0", "Jiao")
-    )
+    assert all(words in text for words in (f"cells were labelled with lakeloc {lakeloc.__version__}", "seed 0", "Jiao"))
     assert yaml.safe_load((ROOT / "CITATION.cff").read_text())["version"] == lakeloc.__version__

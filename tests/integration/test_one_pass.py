@@ -1,17 +1,20 @@
-"""From a file to labels with no value read twice, and with no step that only the driver can do."""
+"""From a file to labels by one path, and with no step that only the driver can do."""
 
 import shutil
 from unittest.mock import patch
 
 import anndata
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
 
+import lakeloc
 from lakeloc.cells.ingest.ingestion import CellIngestion
 from lakeloc.cells.results import onto
+from lakeloc.cells.store import parts
 from tests.support import Cli, column
 
 OF_THE_RUN = ["run", "dataset", "source"]
@@ -22,17 +25,32 @@ def as_text(table):
 
 
 @pytest.mark.parametrize("model", ["human-atlas", "auto"])
-def test_one_pass_gives_the_table_of_two_and_leaves_no_work(cli, baron, tmp_path, monkeypatch, model):
-    monkeypatch.setattr("lakeloc.cells.annotating.early.VALUES_WORTH_A_GUESS", 0)
-    baron[::2].copy().write_h5ad(source := tmp_path / "baron.h5ad")
-    cli.ingest(source, "--set=part_cells=600", name="stored")
-    cli("annotate", "stored", "--model", model, "--no-quality")
-    with patch("lakeloc.cells.annotating.stored.stored_columns", side_effect=AssertionError("read twice")):
-        cli("annotate", source, "--model", model, "--no-quality", "--set=ingest.part_cells=600")
-    assert as_text(cli.table("cell_predictions", dataset="baron")).equals(
-        as_text(cli.table("cell_predictions", dataset="stored"))
-    )
+def test_a_file_the_lake_a_link_and_a_notebook_give_the_same_rows(cli, baron, tmp_path, model):
+    adata = baron[::3].copy()
+    adata.obs["sample"] = np.resize(["a", "a", "b"], adata.n_obs)
+    adata.write_h5ad(source := tmp_path / "baron.h5ad")
+    cli.ingest(source, "--set=part_cells=100", name="stored")
+    cli.ingest(source, "--link", name="linked")
+    for dataset in ("stored", "linked", source):
+        cli("annotate", dataset, "--model", model)
+    from_file = cli.table("cell_predictions", dataset="baron")
+    assert (from_file["quality"] == "doublet").any()
+    for dataset in ("stored", "linked"):
+        assert as_text(cli.table("cell_predictions", dataset=dataset)).equals(as_text(from_file))
+
+    predicted = lakeloc.load_model(model, lake=tmp_path / "no-lake").predict(adata, progress=False)
+    same = ["final_type", "cell_type", "best_guess", "broad_type", "quality", "doublet_score", "confidence"]
+    pd.testing.assert_frame_equal(predicted[same].reset_index(drop=True), from_file[same])
     assert cli.lake.files("work") == []
+
+
+def test_a_task_reads_its_samples_once(cli, islets, exported, tmp_path):
+    islets.write_h5ad(source := tmp_path / "cells.h5ad")
+    cli.ingest(source, "--set=part_cells=400")
+    with patch("lakeloc.cells.store.parts._read_vectors", wraps=parts._read_vectors) as read:
+        cli("annotate", "cells", "--model", exported)
+    assert read.call_count == 3
+    assert cli.table("cell_predictions")["doublet_score"].notna().all()
 
 
 def test_a_table_of_many_pieces_is_one_file_that_other_tools_read(cli, islets, exported, tmp_path):

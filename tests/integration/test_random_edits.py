@@ -5,6 +5,7 @@ import random
 import shutil
 from dataclasses import dataclass
 from itertools import count
+from typing import NamedTuple
 
 import pandas as pd
 import pytest
@@ -28,37 +29,50 @@ def cells_of(donor):
     return {f"{donor}{number}": None for number in range(CELLS_OF_A_DONOR)}
 
 
+class State(NamedTuple):
+    """The donors that a study has, and those whose first cell has ever been corrected."""
+
+    donors: tuple = ()
+    corrected: frozenset = frozenset()
+
+    @property
+    def cells(self):
+        """Each cell's correction, in order."""
+        cells = {cell: None for donor in self.donors for cell in cells_of(donor)}
+        return cells | {f"{donor}0": "corrected" for donor in self.donors if donor in self.corrected}
+
+
 @dataclass(frozen=True)
 class Command:
     verb: str
     donor: str = "a"
 
-    def expected(self, cells):
-        """Returns the study after this command has succeeded, as a dict of each cell's correction."""
-        first_cell = f"{self.donor}0"
+    def expected(self, state):
+        """Returns the study's state after this command has succeeded."""
+        donors, corrected = state
         match self.verb:
             case "ingest":
-                return cells_of(self.donor)
+                return State((self.donor,))
             case "append":
-                return cells if first_cell in cells else cells | cells_of(self.donor)
+                return State(tuple(dict.fromkeys([*donors, self.donor])), corrected)
             case "drop":
-                return {cell: label for cell, label in cells.items() if not cell.startswith(self.donor)}
+                return State(tuple(donor for donor in donors if donor != self.donor), corrected)
             case "relabel":
-                return cells | {first_cell: "corrected"}
+                return State(donors, corrected | {self.donor})
             case "rm":
-                return {}
-        return cells
+                return State()
+        return state
 
-    def must_succeed(self, cells):
+    def must_succeed(self, state):
         """Whether the command has no reason to fail, if it runs alone."""
-        has_donor = f"{self.donor}0" in cells
+        has_donor = self.donor in state.donors
         reasons = {
             "append": not has_donor,
-            "drop": has_donor and len(cells) > CELLS_OF_A_DONOR,
+            "drop": has_donor and len(state.donors) > 1,
             "relabel": has_donor,
-            "annotate": bool(cells),
+            "annotate": bool(state.donors),
             "export": False,
-            "rm": bool(cells),
+            "rm": bool(state.donors),
         }
         return reasons.get(self.verb, True)
 
@@ -76,7 +90,7 @@ class Study:
         lake = {"lake": self.root}
         file = self.inputs / f"{command.donor}.h5ad"
         calls = {
-            "ingest": lambda: lakeloc.ingest(file, name="study", **lake),
+            "ingest": lambda: lakeloc.ingest(file, name="study", fresh=True, **lake),
             "append": lambda: lakeloc.ingest(file, name="study", append=True, **lake),
             "drop": lambda: lakeloc.ingest(name="study", drop=f"donor={command.donor}", **lake),
             "relabel": lambda: lakeloc.relabel("study", file.with_suffix(".csv"), **lake),
@@ -133,30 +147,30 @@ def study(exported, tmp_path):
 
 
 def run_in_turn(study, commands):
-    """Runs commands one after another, and returns the cells that the study should then have."""
-    cells = {}
+    """Runs commands one after another, and returns the state that the study should then have."""
+    state = State()
     for number, command in enumerate(commands):
         if study.run(command):
-            cells = command.expected(cells)
+            state = command.expected(state)
         else:
-            assert not command.must_succeed(cells), commands[: number + 1]
-        assert list(study.cells().items()) == list(cells.items()), commands[: number + 1]
+            assert not command.must_succeed(state), commands[: number + 1]
+        assert list(study.cells().items()) == list(state.cells.items()), commands[: number + 1]
     study.check_results()
-    return cells
+    return state
 
 
-def possible_outcomes(cells, succeeded):
+def possible_outcomes(state, succeeded):
     """Lists what the study may hold after the commands that succeeded, in either order."""
     outcomes = []
     for order in (succeeded, succeeded[::-1]):
-        outcome = cells
+        outcome = state
         for command in order:
             outcome = command.expected(outcome)
-        outcomes.append(outcome)
+        outcomes.append(outcome.cells)
     return outcomes
 
 
-def interleave(study, cells, outer, inner):
+def interleave(study, state, outer, inner):
     """Runs `inner` before each write of `outer` in turn, always from the lake as it is now."""
     start = f"{study.root}-start"
     shutil.copytree(study.root, start)
@@ -169,7 +183,7 @@ def interleave(study, cells, outer, inner):
         if not inner_results:
             return
         succeeded = [command for command, is_done in ((inner, inner_results[0]), (outer, outer_succeeded)) if is_done]
-        assert study.cells() in possible_outcomes(cells, succeeded), (n_writes, outer, inner, succeeded)
+        assert study.cells() in possible_outcomes(state, succeeded), (n_writes, outer, inner, succeeded)
         study.check_results()
 
 
@@ -181,8 +195,8 @@ def random_command(rng, verbs=VERBS):
 def test_each_command_of_a_random_sequence_takes_effect_or_fails(study, seed):
     rng = random.Random(seed)
     commands = [random_command(rng, (*VERBS, "append", "append", "relabel")) for _ in range(20)]
-    cells = run_in_turn(study, [*commands, Command("append", "a"), Command("append", "b"), Command("annotate")])
-    interleave(study, cells, random_command(rng, VERBS[:5]), random_command(rng))
+    state = run_in_turn(study, [*commands, Command("append", "a"), Command("append", "b"), Command("annotate")])
+    interleave(study, state, random_command(rng, VERBS[:5]), random_command(rng))
 
 
 @pytest.mark.parametrize(
@@ -198,5 +212,5 @@ def test_each_command_of_a_random_sequence_takes_effect_or_fails(study, seed):
     ],
 )
 def test_two_commands_at_once_lose_nothing(study, before, outer, inner):
-    cells = run_in_turn(study, [Command(*text.split()) for text in before.split(",")])
-    interleave(study, cells, Command(*outer.split()), Command(*inner.split()))
+    state = run_in_turn(study, [Command(*text.split()) for text in before.split(",")])
+    interleave(study, state, Command(*outer.split()), Command(*inner.split()))

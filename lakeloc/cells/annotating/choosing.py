@@ -36,14 +36,13 @@ def best_model_for_dataset(
     is_wanted: np.ndarray,
     options: CellAnnotateOptions,
     models: Sequence[StoredModel[CellCard]],
-) -> tuple[str, str]:
-    """Returns the name of the model that fits the wanted rows of a stored dataset best, and the reason."""
+) -> tuple[StoredModel[CellCard], str]:
+    """Returns the model that fits the wanted rows of a stored dataset best, and the reason."""
     lake = dataset.lake
     stated = StatedTissues.of_dataset(dataset, is_wanted, options)
     gene_map = read_map(lake.resolve(options.gene_map)) if options.gene_map else {}
     sample = sample_dataset(dataset, is_wanted, gene_map, options.quality)
-    model, reason = best_model(sample, models, stated.table, stated.origin, str(dataset))
-    return model.card.name, reason
+    return best_model(sample, models, stated.table, stated.origin, str(dataset))
 
 
 def best_model(
@@ -52,8 +51,6 @@ def best_model(
     table: TissueTable,
     stated: Origin,
     query: str,
-    *,
-    is_quiet: bool = False,
 ) -> tuple[StoredModel[CellCard], str]:
     """Returns the model that fits a sample best, and a sentence that says why. `query` names the cells in errors."""
     species = _species_of(sample, query)
@@ -80,8 +77,7 @@ def best_model(
         if model.card.tissue and not _may_be_from(model.card.tissue, origin, survey.card, calls):
             continue
         if objection := _objection(model, Survey.of(model, sample), survey.card, calls, table, origin):
-            if not is_quiet:
-                console.say(f"{model} is passed over: {objection}")
+            console.say(f"{model} is passed over: {objection}")
             continue
         reason = f"it has learned {model.card.tissue or 'the whole body'} from the Census, and explains them as well"
         return model, f"The cells are {species}, and {model} is chosen: {reason} as {whole_body} does"

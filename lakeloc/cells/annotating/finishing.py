@@ -1,71 +1,76 @@
-"""The columns that a part gets only once all parts are predicted: votes, the types of doublets, and lineages."""
+"""The pieces of the table: the tasks' rows in the dataset's order, with the columns that need all tasks' calls."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.annotating.predictor import with_resolved
+from lakeloc.cells.annotating.batches import Batch
 from lakeloc.cells.annotating.voting import ClusterVotes
-from lakeloc.cells.store.records import CORRECTION
+from lakeloc.cells.store.parts import with_columns
+from lakeloc.engine.tasks import PARTS_IN_A_PIECE
 from lakeloc.lake.parquet import read_parquet
 from lakeloc.lake.schemas import TEXTS
 
 
-def with_final_types(rows: pa.Table) -> pa.Table:
-    """Adds `final_type`, which is a cell's correction or else its call, and `is_corrected`."""
-    rows = rows.append_column("final_type", pc.coalesce(rows[CORRECTION], rows["cell_type"]))
-    return rows.append_column("is_corrected", rows[CORRECTION].is_valid())
+def plan_pieces(
+    batches: Sequence[Batch], urls: Sequence[str], lineages: dict[str, list[str]], votes: ClusterVotes | None
+) -> Iterator[Callable[[], pa.Table]]:
+    """Yields the function that makes each piece. `urls` has the batches' files, in the order of their first rows."""
+    starts, stops = np.array([batch.span for batch in batches]).T
+
+    def batches_within(start: int, stop: int) -> np.ndarray:
+        return np.flatnonzero((starts < stop) & (stops > start))
+
+    bounds = [*starts[::PARTS_IN_A_PIECE], stops.max()]
+    for start, stop in pairwise(bounds):
+        own = batches_within(start, stop)
+        with_parents = np.unique(np.concatenate([own, *(batches_within(*batches[number].reach) for number in own)]))
+        own_urls = [urls[number] for number in own]
+        parent_urls = [urls[number] for number in with_parents]
+        yield partial(_finish_piece, own_urls, start, stop, parent_urls, lineages, votes)
 
 
-@dataclass(frozen=True)
-class Doublets:
-    """What is known of the doublets in a range of a dataset's rows."""
-
-    first_row: int
-    scores: np.ndarray
-    rows: np.ndarray
-    parents: np.ndarray
-    """For each of `rows`, some pairs of rows that it could be made of."""
-    parts_of_parents: Sequence[str]
-    named: pa.Table
-    """The rows and the types of the doublets that an earlier result has named."""
-
-    def add_columns(self, calls: pa.Table) -> pa.Table:
-        """Returns some predictions with `doublet_score` and `doublet_types`."""
-        scores = self.scores[calls["row"].to_numpy() - self.first_row].astype(float).round(3)
-        named = pa.concat_tables([self.named, pa.table([self.rows, self._types()], schema=self.named.schema)])
-        types = named["doublet_types"].take(pc.index_in(calls["row"], named["row"]))
-        calls = calls.append_column("doublet_score", pa.array(scores, from_pandas=True))
-        return calls.append_column("doublet_types", types)
-
-    def _types(self) -> pa.Array:
-        """Returns for each doublet the two types that its likely parents were called."""
-        wanted = pa.array(np.unique(self.parents), pa.int64())
-        type_of_row: dict[int, str | None] = {}
-        for url in self.parts_of_parents:
-            calls = read_parquet(url, ["row", "cell_type"])
-            calls = calls.filter(pc.is_in(calls["row"], wanted))
-            type_of_row.update(zip(calls["row"].to_pylist(), calls["cell_type"].to_pylist(), strict=True))
-
-        types = []
-        for parents in self.parents.tolist():
-            pairs = Counter(tuple(sorted(type_of_row[row] or "" for row in pair)) for pair in parents)
-            likeliest = max(pairs, key=lambda pair: (all(pair), len(set(pair)), pairs[pair]))
-            types.append([name for name in likeliest if name])
-        return pa.array(types, TEXTS)
-
-
-def finished_rows(
-    urls: Sequence[str], nodes: pa.Table, votes: ClusterVotes | None, doublets: Doublets | None
+def _finish_piece(
+    urls: Sequence[str],
+    start: int,
+    stop: int,
+    parent_urls: Sequence[str],
+    lineages: dict[str, list[str]],
+    votes: ClusterVotes | None,
 ) -> pa.Table:
-    """Reads some parts, and returns their rows as the table has them."""
-    rows = pa.concat_tables(map(read_parquet, urls), promote_options="default")
-    if doublets:
-        rows = doublets.add_columns(rows)
-    if votes:
-        rows = votes.voted(rows)
-    return with_final_types(with_resolved(rows, nodes))
+    """Returns a range of the table's rows."""
+    rows = pa.concat_tables(map(read_parquet, urls), promote_options="permissive")
+    numbers = rows["row"].to_numpy()
+    if numbers[0] != start or numbers[-1] >= stop or (np.diff(numbers) < 0).any():  # a file that mixes its samples
+        rows = rows.filter((start <= numbers) & (numbers < stop)).sort_by("row")
+
+    of_types = pa.array(lineages.values(), TEXTS)
+    columns = {
+        "doublet_types": _doublet_types(rows, parent_urls),
+        "lineage": of_types.take(pc.index_in(rows["resolved_type"], pa.array(lineages, pa.string()))),
+    }
+    rows = with_columns(rows, columns)
+    return votes.voted(rows) if votes else rows
+
+
+def _doublet_types(rows: pa.Table, parent_urls: Sequence[str]) -> pa.ChunkedArray:
+    """Returns for each doublet the two types that its likely parents were called, unless it has them already."""
+    known = rows["doublet_types"].cast(TEXTS) if "doublet_types" in rows.column_names else pa.nulls(len(rows), TEXTS)
+    doublets = rows.select(["row", "parents"]).filter(pc.greater(pc.list_value_length(rows["parents"]), 0))
+    if not doublets.num_rows:
+        return known
+
+    calls = pa.concat_tables(read_parquet(url, ["row", "best_guess"]) for url in parent_urls)
+    parents = pc.list_flatten(doublets["parents"])
+    names = calls["best_guess"].take(pc.index_in(parents, calls["row"])).fill_null("").to_numpy()
+    types = []
+    for of_doublet in names.reshape(doublets.num_rows, -1, 2).tolist():
+        pairs = Counter(tuple(sorted(pair)) for pair in of_doublet)
+        likeliest = max(pairs, key=lambda pair: (all(pair), len(set(pair)), pairs[pair]))
+        types.append([name for name in likeliest if name])
+    return pc.coalesce(known, pa.array(types, TEXTS).take(pc.index_in(rows["row"], doublets["row"])))

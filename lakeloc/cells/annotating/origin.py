@@ -1,6 +1,6 @@
 """Settling which tissue a query is from: as the user says, as its metadata says, or as its cells show."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,13 +30,6 @@ class StatedTissues:
     """Whether that column names a tissue for every cell."""
 
     @classmethod
-    def in_values(cls, table: TissueTable, column: str, values: Iterable[str | None]) -> "StatedTissues":
-        """Finds the tissues that the distinct values of a column name."""
-        tissues = {table.names.find(value) for value in values}
-        named = tuple(sorted(tissue for tissue in tissues if tissue))
-        return cls(table, None, column, named, None not in tissues) if named else cls(table)
-
-    @classmethod
     def of_dataset(
         cls, dataset: Dataset[CellManifest], is_wanted: np.ndarray, options: CellAnnotateOptions
     ) -> "StatedTissues":
@@ -48,7 +41,9 @@ class StatedTissues:
         if not column:
             return cls(table)
         values = dataset.categories([column])[column].filter(is_wanted).unique()
-        return cls.in_values(table, column, values.to_pylist())
+        tissues = {table.names.find(value) for value in values.to_pylist()}
+        named = tuple(sorted(tissue for tissue in tissues if tissue))
+        return cls(table, None, column, named, None not in tissues) if named else cls(table)
 
     @property
     def origin(self) -> Origin:

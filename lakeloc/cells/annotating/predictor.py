@@ -1,4 +1,4 @@
-"""A trained scTransSort at work, in a job and in a notebook alike."""
+"""A trained model of cells at work: from a block of values to each cell's best guess."""
 
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -11,44 +11,30 @@ import pyarrow.compute as pc
 from lakeloc.cells.annotating.tissue import Origin, TissueFilter
 from lakeloc.cells.model.in_numpy import NumpyNetwork
 from lakeloc.cells.store.blocks import MEASURED, VALUES, measured_genes, sparse_matrix
-from lakeloc.cells.store.records import RESOLVED, CellCard
+from lakeloc.cells.store.records import CellCard
 from lakeloc.cells.taxonomy.cell_types import TissueTable
-from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.lake.models import StoredModel
 
-NODE = "node"
-"""The column with the position of each cell's resolved type among the model's nodes."""
 STATED_TISSUE = "stated_tissue"
 """The column with the text in which a dataset states each cell's tissue."""
 PROBABILITIES = "probabilities"
-"""The column that a block has in place of its values, if the model was applied to those while they were ingested."""
+"""The column with a list of each type's probability."""
 LINEAR_TYPE = "linear_type"
 """The column with the calls of the linear path alone."""
 CALLS = (
-    "cell_type",
-    "cell_type_id",
+    "best_guess",
+    "best_guess_id",
     "confidence",
     "is_unknown",
     "second_type",
     "second_confidence",
+    "resolved_type",
+    "resolved_type_id",
     "resolved_confidence",
 )
+CELLS_AT_ONCE = 8192
 VALUES_AT_ONCE_ON_A_CPU = 1 << 19  # so many stay in a processor's cache
 VALUES_AT_ONCE_ON_A_GPU = 1 << 24
-
-
-def resolved_columns(tree: TypeTree) -> pa.Table:
-    """Returns the name, id and lineage of each node that a cell can be resolved to."""
-    columns = {name: RESOLVED[name] for name in ("resolved_type", "resolved_type_id", "lineage")}
-    nodes = [(node.name, node.id, node.lineage) for node in tree.nodes]
-    return pa.table(list(zip(*nodes, strict=True)), schema=pa.schema(columns))
-
-
-def with_resolved(rows: pa.Table, nodes: pa.Table) -> pa.Table:
-    """Replaces each row's node by its names. That comes late, since a lineage is ten times the size of the rest."""
-    resolved = nodes.take(rows[NODE])
-    rows = rows.drop_columns(NODE)
-    return pa.table(rows.columns + resolved.columns, rows.column_names + resolved.column_names)
 
 
 @dataclass(frozen=True)
@@ -61,6 +47,7 @@ class PredictorOptions:
     origin: Origin = field(default_factory=Origin)
     """Of the cells whose tissue the block does not state."""
     with_linear_calls: bool = False
+    with_probabilities: bool = False
 
 
 class CellPredictor:
@@ -74,6 +61,8 @@ class CellPredictor:
         self.calibration = card.calibration
         self.types = pa.array(card.labels, pa.string())
         self.type_ids = pa.array(map(card.label_ids.get, card.labels), pa.string())
+        self.node_names = pa.array([node.name for node in self.tree.nodes], pa.string())
+        self.node_ids = pa.array([node.id for node in self.tree.nodes], pa.string())
         self.network = _load_network(model, device)
         values_at_once = VALUES_AT_ONCE_ON_A_CPU if device == "cpu" else VALUES_AT_ONCE_ON_A_GPU
         self.batch_size = options.batch_size or max(1, values_at_once // len(card.genes))
@@ -87,8 +76,6 @@ class CellPredictor:
 
     def unfiltered_probabilities(self, block: pa.Table) -> np.ndarray:
         """Returns cells × types, whatever the tissue. A cell with none of the model's genes has NaN."""
-        if PROBABILITIES in block.column_names:
-            return np.array(block[PROBABILITIES].combine_chunks().flatten()).reshape(block.num_rows, -1)
         values = sparse_matrix(block)
         measured = measured_genes(block)
         temperature = self.calibration.temperature(measured.mean())
@@ -133,27 +120,31 @@ class CellPredictor:
         if "quality" in block.column_names:
             is_no_cell = is_empty | pc.equal(block["quality"], "empty").fill_null(False).to_numpy()
         is_unresolved = is_no_cell | (calls.node < 0)
+        node = pa.array(calls.node, mask=is_unresolved)
 
-        inputs = {VALUES, f"{VALUES}_genes", MEASURED, PROBABILITIES, STATED_TISSUE}
+        inputs = {VALUES, f"{VALUES}_genes", MEASURED, STATED_TISSUE}
         columns = {name: block[name] for name in block.column_names if name not in inputs}
         columns |= {
-            "cell_type": self.types.take(best),
-            "cell_type_id": self.type_ids.take(best),
+            "best_guess": self.types.take(best),
+            "best_guess_id": self.type_ids.take(best),
             "confidence": pa.array(calls.confidence.astype(float), mask=is_empty),
             "is_unknown": pa.array(is_no_cell | calls.is_unknown),
             "second_type": self.types.take(second),
             "second_confidence": pa.array(calls.second_confidence.astype(float), mask=is_empty),
-            NODE: pa.array(calls.node, mask=is_unresolved),
+            "resolved_type": self.node_names.take(node),
+            "resolved_type_id": self.node_ids.take(node),
             "resolved_confidence": pa.array(calls.node_confidence.astype(float), mask=is_unresolved),
         }
         if self.linear_path:
-            columns[LINEAR_TYPE] = self.linear_path(block)["cell_type"]
+            columns[LINEAR_TYPE] = self.linear_path(block)["best_guess"]
+        if self.options.with_probabilities:
+            columns[PROBABILITIES] = pa.FixedSizeListArray.from_arrays(probabilities.ravel(), len(self.types))
         return pa.table(columns)
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        if NODE in block.column_names:  # its calls were taken over from an earlier result
-            return block
-        return self.rows(block, self.probabilities(block))
+        """Returns a block's rows. A raw sample has millions of barcodes, so it takes some thousands at a time."""
+        slices = (block.slice(start, CELLS_AT_ONCE) for start in range(0, block.num_rows, CELLS_AT_ONCE))
+        return pa.concat_tables(self.rows(cells, self.probabilities(cells)) for cells in slices)
 
 
 def _load_network(model: StoredModel[CellCard], device: str) -> Any:

@@ -1,48 +1,64 @@
-"""Which parts of a dataset can keep the calls that an earlier version got."""
+"""The calls of an earlier version of a dataset, for the parts that a later one shares."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import accumulate
 
-import numpy as np
+import pyarrow as pa
 
-from lakeloc.cells.store.records import CellManifest
+from lakeloc.cells.annotating.origin import SettledTissue
+from lakeloc.cells.annotating.predictor import CALLS
+from lakeloc.cells.store.records import QUALITY, QUALITY_LIMITS_NOTE, TISSUE_NOTE, CellManifest, CellPart
+from lakeloc.lake.datasets import PartRows
+from lakeloc.lake.parquet import read_range
+from lakeloc.results.predictions import Predictions
 
 
-def _part_starts(manifest: CellManifest) -> dict[str, int]:
-    """Returns the row at which each part starts, by its path."""
-    starts = accumulate((part.n_rows for part in manifest.parts), initial=0)
-    return {part.path: start for part, start in zip(manifest.parts, starts, strict=False)}
+@dataclass(frozen=True)
+class EarlierCalls:
+    """A published result of the same model and options, on a version that shares some parts."""
 
+    url: str
+    first_rows: Mapping[str, int]
+    """The row at which each shared part started then, by its path."""
+    quality_limits: str | None
+    """What could not be judged then, if that is all about cells which are still there."""
 
-def reusable_parts(now: CellManifest, earlier: CellManifest, whole_files_only: bool) -> dict[str, int]:
-    """Returns the earlier first row of each part that both versions have.
+    @classmethod
+    def of(
+        cls, earlier: Predictions[CellManifest], now: CellManifest, tissue: SettledTissue, judges_quality: bool
+    ) -> "EarlierCalls | None":
+        """Finds the parts whose calls still hold. Returns None if the cells now have other tissues."""
+        then = earlier.dataset.manifest
+        notes = earlier.footer.notes
+        if notes.get(TISSUE_NOTE, "") != tissue.sentence or any(tissue.column in part.amended for part in now.parts):
+            return None
 
-    Quality is judged by sample, so with it a file counts only if it has kept all its cells and their samples.
-    """
-    starts_then = _part_starts(earlier)
-    shared = {part.path: starts_then[part.path] for part in now.parts if part.path in starts_then}
-    if not whole_files_only:
-        return shared
-    files_now = _parts_of_files(now)
-    files_then = _parts_of_files(earlier)
-    unchanged = [part.path for part in now.parts if files_now[part.source] == files_then[part.source]]
-    return {path: shared[path] for path in unchanged}
+        starts = accumulate((part.n_rows for part in then.parts), initial=0)
+        first_rows = {part.path: start for part, start in zip(then.parts, starts, strict=False)}
+        shared = [part for part in now.parts if part.path in first_rows]
+        if judges_quality:  # it is judged by sample, so a file must have kept all its cells and their samples
+            files_now = _parts_of_files(now)
+            files_then = _parts_of_files(then)
+            shared = [part for part in shared if files_now[part.source] == files_then[part.source]]
+
+        url = earlier.dataset.lake.url(earlier.publication.history_path(earlier.table.name))
+        limits = notes.get(QUALITY_LIMITS_NOTE) if len(shared) == len(then.parts) else None
+        return cls(url, {part.path: first_rows[part.path] for part in shared}, limits)
+
+    def read(self, chosen: PartRows[CellPart]) -> dict[str, pa.ChunkedArray]:
+        """Returns the calls and the quality that a whole part got then."""
+        first = self.first_rows[chosen.part.path]
+        columns = [*CALLS, *QUALITY]
+        calls = read_range(self.url, "row", first, first + chosen.part.n_rows, columns)
+        return {name: calls[name] for name in columns}
 
 
 def _parts_of_files(manifest: CellManifest) -> dict[str, list[tuple[str, ...]]]:
     """Returns each file's parts, with the index of any whose samples were corrected."""
     parts: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for part in manifest.parts:
-        has_new_samples = manifest.sample_column in part.amended
+        has_new_samples = manifest.run_column in part.amended
         parts[part.source].append((part.path, part.index) if has_new_samples else (part.path,))
     return parts
-
-
-def rows_now(now: CellManifest, earlier: CellManifest, reused: dict[str, int]) -> np.ndarray:
-    """Returns the row that each row of the earlier version is now, or -1 if its part is not reused."""
-    rows = np.full(earlier.n_rows, -1, np.int64)
-    starts = _part_starts(now)
-    for part in now.parts:
-        if part.path in reused:
-            rows[reused[part.path] :][: part.n_rows] = starts[part.path] + np.arange(part.n_rows)
-    return rows

@@ -1,13 +1,11 @@
 """A sample of real cells, from which a model is chosen and a tissue is inferred."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.ingest.one_file import FileReader
 from lakeloc.cells.quality.samples import good_cells
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.blocks import model_columns
@@ -74,18 +72,4 @@ def sample_dataset(
             cells = store.read_cells(lake, chosen.part, chosen.rows[rows])
             species = species_of_source[chosen.part.source]
             sample.append(SampledCells(cells, genes.renamed(gene_map) if gene_map else genes, species))
-    return sample
-
-
-def sample_files(files: Iterable[FileReader]) -> list[SampledCells]:
-    """Returns a sample of the cells of files that are not in the lake, read evenly across each."""
-    sample = []
-    for file in files:
-        spans = file.spans()
-        blocks = [block for position in _spread_out(len(spans)) for block in file.read(*spans[position])[0]]
-        voters = choose_voters([np.diff(block.cells.matrix.indptr) for block in blocks])
-        for block, rows in zip(blocks, voters, strict=True):
-            if len(rows):
-                cells = store.Cells(block.cells.matrix[rows], block.cells.log_base)
-                sample.append(SampledCells(cells, file.genes_of(block), file.features.species))
     return sample

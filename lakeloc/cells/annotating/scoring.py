@@ -40,9 +40,9 @@ class Scorer:
     def add(self, sums: pa.Table) -> None:
         """Adds the tally of one part."""
         labelled = sums.filter(sums[SCORED_TYPE].is_valid())
-        by_call = labelled.group_by(["split", SCORED_TYPE, "cell_type", "bin"], use_threads=False)
+        by_call = labelled.group_by(["split", SCORED_TYPE, "best_guess", "bin"], use_threads=False)
         for row in by_call.aggregate([("n", "sum"), ("confidence_sum", "sum")]).to_pylist():
-            truth, call = self.same.pair(row[SCORED_TYPE], row["cell_type"])
+            truth, call = self.same.pair(row[SCORED_TYPE], row["best_guess"])
             self.confusions[row["split"]][truth, call] += row["n_sum"]
             if self._is_scored(row["split"], truth):
                 n_right = row["n_sum"] if truth == call else 0

@@ -25,9 +25,8 @@ class ClusterVotes:
         self.counts = Counter[tuple[str, str]]()
 
     def add(self, rows: pa.Table) -> None:
-        """Counts some calls. Each row stands for one cell, or for as many as its column `n` says."""
-        n = rows["n"] if "n" in rows.column_names else pa.repeat(1, rows.num_rows)
-        votes = pa.table({CLUSTER: joined_names(rows, self.cluster_columns), "cell_type": rows["cell_type"], "n": n})
+        """Counts a tally, whose rows each stand for `n` cells. A flagged cell votes for unknown."""
+        votes = rows.select(["cell_type", "n"]).append_column(CLUSTER, joined_names(rows, self.cluster_columns))
         for row in votes.group_by([CLUSTER, "cell_type"]).aggregate([("n", "sum")]).drop_null().to_pylist():
             self.counts[row[CLUSTER], row["cell_type"]] += row["n_sum"]
 
@@ -39,7 +38,7 @@ class ClusterVotes:
         return pa.array(winners, pa.string()), pa.array(winners.values(), pa.string())
 
     def voted(self, rows: pa.Table) -> pa.Table:
-        """Returns the rows with the column `voted_type`."""
+        """Returns the rows with the column `voted_type`, which is null for a barcode that is no good cell."""
         clusters, types = self._winners
         positions = pc.index_in(joined_names(rows, self.cluster_columns), clusters)
-        return rows.append_column("voted_type", types.take(positions))
+        return rows.append_column("voted_type", pc.if_else(rows["cell_type"].is_valid(), types.take(positions), None))

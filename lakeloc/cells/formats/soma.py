@@ -12,7 +12,7 @@ import pyarrow as pa
 from scipy import sparse
 
 from lakeloc.cells.formats.expression import Expression, MatrixFile, Slot, check_size
-from lakeloc.cells.store.records import SAMPLE
+from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.errors import InputError, StorageError, require_extra, short_list
 from lakeloc.lake import storage
 

@@ -8,27 +8,27 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakeloc.cells.ingest import study
 from lakeloc.cells.ingest.automatic_clusters import AUTO_CLUSTER, clusters_in_sheet
 from lakeloc.cells.ingest.label_names import clean_label, find_label_column
-from lakeloc.cells.ingest.tally import Tally, with_tallies
-from lakeloc.cells.store import parts as store
-from lakeloc.cells.store.labels import UNKNOWN, label_origins
+from lakeloc.cells.store.labels import UNKNOWN
 from lakeloc.cells.store.records import (
     CELL_ID,
-    CORRECTED_LABEL,
+    CORRECTED_BY_NAME,
     CORRECTION,
-    ONTOLOGY_ID,
-    SAMPLE_COLUMNS,
+    REVIEWED_MODEL,
     CellManifest,
-    CellPart,
 )
+from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import LABEL, Dataset, column_key, match_column, require_column
+from lakeloc.lake.datasets import Dataset, column_key, match_column, require_column
 from lakeloc.lake.storage import basename
 from lakeloc.results.spreadsheet import FORMULA_STARTS
 from lakeloc.tabular.sheets import collapse_whitespace, read_sheet
 
 ID_COLUMNS = ("cell", "cell_id", "barcode", "barcodes", "cell_name", "index", "obs_names", "unnamed_0")
+MODEL_COLUMN = "lakeloc_model"
+"""The column of a sheet to review that names the model whose calls it shows."""
 KEY_SEPARATOR = "\x1f"
 
 
@@ -45,15 +45,15 @@ class Corrections:
         other_columns = [name for name in columns if name != self.label_column]
 
         keys = self._find_key_columns(by, other_columns)
-        is_by_cell = self._names_single_cells(keys)
-        if is_by_cell:
-            sample_column = self.sheet.find_column(*SAMPLE_COLUMNS)
+        self.is_by_cell = self._names_single_cells(keys)
+        if self.is_by_cell:
+            sample_column = self.sheet.find_column(*RUN_COLUMNS)
             if sample_column and dataset.manifest.sample_column:
                 keys.append(sample_column)
 
         self.metadata_columns = [name for name in other_columns if name not in keys and not name.startswith("unnamed_")]
         self.rows = self._rows_with_changes(keys)
-        self.row_of_cell = self._join(keys, is_by_cell)
+        self.row_of_cell = self._join(keys, self.is_by_cell)
         self.n_rows = int((self.row_of_cell >= 0).sum())
 
     def __str__(self) -> str:
@@ -160,72 +160,30 @@ class Corrections:
         )
 
     def new_version(self, folder: str) -> CellManifest:
-        """Writes a corrected index for each part into the folder, and returns the manifest that uses them."""
-        lake = self.dataset.lake
-        manifest = self.dataset.manifest
-        parts = []
-        tallies: dict[str, Tally] = {}
-        start = 0
-        for number, part in enumerate(manifest.parts):
-            index = store.read_whole_index(lake, part)
-            index = store.with_columns(index, label_origins(lake, part, index))
-            changed = self._corrected_columns(index, self.row_of_cell[start : start + part.n_rows])
-            index = store.with_columns(index, changed)
-
-            path = f"{folder}/index-{number:06}.parquet"
-            index_checksum = store.write_table(lake, path, index)
-            parts.append(_with_new_index(part, path, index_checksum, list(changed)))
-            tallies.setdefault(part.source, Tally()).add(index)
-            start += part.n_rows
-
-        new_table_columns = [self._name_in_dataset(column) for column in self.metadata_columns]
-        changes = {
-            "parts": parts,
-            "folders": [*manifest.folders, folder],
-            "table_columns": [*manifest.table_columns, *new_table_columns],
+        """Writes the corrected indexes and the study's edits into the folder, and returns the manifest with them."""
+        manifest = study.correct(self.dataset, self._changes(), self.row_of_cell, folder)
+        fields = {
             "inputs": sorted({*manifest.users_files(), self.sheet.url}),
             "corrections": [*manifest.corrections, basename(self.sheet.url)],
         }
-        corrected = with_tallies(manifest.model_copy(update=changes), tallies)
-        replaced = [label for label in manifest.all_labels() if label not in corrected.labels]
-        return corrected.model_copy(update={"replaced_labels": replaced})
+        return manifest.model_copy(update=fields)
 
-    def _name_in_dataset(self, column: str) -> str:
-        """Returns the dataset's spelling of one of the table's columns, or the table's if the column is new."""
-        return match_column(column, self.dataset.manifest.columns) or column
-
-    def _corrected_columns(self, index: pa.Table, row_of_cell: np.ndarray) -> dict[str, pa.ChunkedArray]:
-        """Returns the columns of a part's index that the table changes. An empty field leaves what was there."""
-        positions = pa.array(row_of_cell, mask=row_of_cell < 0)
-        changed = {}
+    def _changes(self) -> pa.Table:
+        """Returns what each of the table's rows sets. An empty field leaves what was there."""
+        changes = {}
         for column in self.metadata_columns:
-            name = self._name_in_dataset(column)
-            new_values = pa.array(self.rows[column], pa.string()).take(positions)
-            old_values = index[name] if name in index.column_names else pa.nulls(len(index), pa.string())
-            changed[name] = pc.coalesce(new_values, old_values)
+            name = match_column(column, self.dataset.manifest.columns) or column
+            changes[name] = pa.array(self.rows[column], pa.string())
 
         if self.label_column:
-            given_labels = self.rows[self.label_column]
-            is_given = pa.array(given_labels, pa.string()).take(positions).is_valid()
-            cleaned_labels = map(clean_label, given_labels.map(_unescape_formula))
-            new_labels = pa.array(cleaned_labels, pa.string()).take(positions)
-            changed[LABEL] = pc.if_else(is_given, new_labels, index[LABEL])
-            changed[CORRECTED_LABEL] = changed[LABEL]
-            changed[CORRECTION] = pc.if_else(is_given, new_labels.fill_null(UNKNOWN), index[CORRECTION])
-            changed[ONTOLOGY_ID] = pc.if_else(is_given, None, index[ONTOLOGY_ID])
-        return changed
-
-
-def _with_new_index(part: CellPart, path: str, index_checksum: dict[str, int], changed_columns: list[str]) -> CellPart:
-    """Returns a part's record with another index, in which these columns differ from the part's `obs`."""
-    checksums = {name: value for name, value in part.checksums.items() if name != part.index}
-    if checksums:  # a part that has none stays without
-        checksums |= index_checksum
-
-    metadata_columns = [name for name in changed_columns if not name.startswith("lakeloc:")]
-    amended = list(dict.fromkeys([*part.amended, *metadata_columns]))
-    changes = {"index": path, "amended": amended, "checksums": checksums, "has_corrections": True}
-    return part.model_copy(update=changes)
+            given = self.rows[self.label_column]
+            is_given = given.notna().to_numpy()
+            labels = pa.array(map(clean_label, given.map(_unescape_formula)), pa.string())
+            models = pa.array(self.rows.get(MODEL_COLUMN, [None] * len(given)), pa.string())
+            changes[CORRECTION] = pc.if_else(is_given, labels.fill_null(UNKNOWN), None)
+            changes[REVIEWED_MODEL] = pc.if_else(is_given, models.fill_null(""), None)
+            changes[CORRECTED_BY_NAME] = pc.if_else(is_given & self.is_by_cell, "true", None)
+        return pa.table(changes)
 
 
 def _unescape_formula(text: str | None) -> str | None:

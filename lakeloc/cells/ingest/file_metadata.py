@@ -13,7 +13,8 @@ from lakeloc.cells.ingest.cell_tables import CellTable
 from lakeloc.cells.ingest.joined_labels import JoinedLabels
 from lakeloc.cells.ingest.label_names import R_MISSING, clean_label, find_label_column, find_ontology_column
 from lakeloc.cells.ingest.options import IngestCells
-from lakeloc.cells.store.records import CELL_ID, EMPTY, ONTOLOGY_ID, SAMPLE_COLUMNS
+from lakeloc.cells.store.records import CELL_ID, EMPTY, ONTOLOGY_ID
+from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.cells.taxonomy.ontology import ANY_CELL
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.datasets import LABEL, match_column, require_column
@@ -139,7 +140,7 @@ class FileMetadata:
         if self.pipeline_table:
             added.update(self.pipeline_table.rows.columns)
         added.discard(self.label_column)
-        return [name for name in self.columns if name in added and not match_column(name, SAMPLE_COLUMNS)]
+        return [name for name in self.columns if name in added and not match_column(name, RUN_COLUMNS)]
 
     def _clean_labels(self, texts: pa.Array) -> pa.Array:
         """Returns a column of labels cleaned, each distinct one once. An atlas's labels also lose their tissue."""

@@ -1,7 +1,6 @@
 """An AnnData in the caller's own process, which is then read by the same rules as a file."""
 
 import hashlib
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, partial
 from typing import Any
@@ -23,17 +22,14 @@ CELLS_HASHED_AT_ONCE = 4096
 
 
 class InMemorySource:
-    """An AnnData in memory, as the one source of an ingest.
+    """An AnnData in memory, as the one source of an ingest."""
 
-    With `columns`, only those of its `obs` are read. Otherwise all of them are, and its embeddings.
-    """
-
-    def __init__(self, lake: Lake, spec: IngestCells, adata: Any, columns: Sequence[str] | None = None) -> None:
+    def __init__(self, lake: Lake, spec: IngestCells, adata: Any) -> None:
         self.lake = lake
         self.spec = spec
         self.names = spec.sources
         with errors_naming(self.names[0]):
-            self.expression = _as_expression(adata, columns)
+            self.expression = _as_expression(adata)
 
     @cached_property
     def inputs(self) -> list[File]:
@@ -44,6 +40,17 @@ class InMemorySource:
         content_hash = _hash_content(self.expression, slot)
         tables = require_files(map(self.lake.resolve, self.spec.tables()))
         return [File(name, self.expression.n_cells, content_hash, 0), *tables]
+
+    def hash_of_cells(self) -> str:
+        """Returns a hash of the cells' names and of which genes each has, which normalising them leaves as it is."""
+        n_cells = self.expression.n_cells
+        with errors_naming(self.names[0]):
+            matrix = choose_matrix(self.expression, self.spec).slot.open()
+        digest = hashlib.sha256("\n".join(self.expression.obs(0, n_cells).index).encode())
+        for start in range(0, n_cells, CELLS_HASHED_AT_ONCE):
+            rows = matrix.rows(start, min(start + CELLS_HASHED_AT_ONCE, n_cells))
+            digest.update(np.diff(rows.indptr).astype(np.int64).data)
+        return digest.hexdigest()
 
     def matrices(self) -> AbstractContextManager[list[MatrixFile]]:
         return nullcontext([MatrixFile(self.names[0], "", one_of_many=self.spec.append)])
@@ -67,21 +74,19 @@ def _hash_content(expression: Expression, slot: Slot) -> str:
     return digest.hexdigest()
 
 
-def _as_expression(adata: Any, columns: Sequence[str] | None) -> Expression:
-    """Returns an AnnData in the form that the readers of files give, with only these columns if any are named."""
+def _as_expression(adata: Any) -> Expression:
+    """Returns an AnnData in the form that the readers of files give."""
     check_size(*adata.shape)
     slots = _slots_of(adata)
     if not slots:
         raise InputError("it has no expression matrix in X, raw.X or a layer. Add the counts.")
 
-    obs: pd.DataFrame = adata.obs if columns is None else adata.obs[list(columns)]
-    obs = obs.rename(index=str)
+    obs: pd.DataFrame = adata.obs.rename(index=str)
 
     embeddings = {}
-    if columns is None:
-        for name, array in adata.obsm.items():
-            if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
-                embeddings[name] = array
+    for name, array in adata.obsm.items():
+        if isinstance(array, np.ndarray) and array.dtype.kind in "fiu":
+            embeddings[name] = array
 
     def obsm(start: int, stop: int) -> dict[str, np.ndarray]:
         return {name: np.asarray(array[start:stop]) for name, array in embeddings.items()}

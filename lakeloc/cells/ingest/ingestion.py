@@ -13,9 +13,8 @@ from lakeloc import console
 from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.cells.formats.opening import HDF5_SUFFIXES
 from lakeloc.cells.formats.soma import SomaCells
-from lakeloc.cells.ingest import samples
+from lakeloc.cells.ingest import samples, study
 from lakeloc.cells.ingest.census.sources import SomaSource
-from lakeloc.cells.ingest.dropping import drop_cells
 from lakeloc.cells.ingest.label_names import warn_of_similar_labels
 from lakeloc.cells.ingest.labels import ambiguous_id
 from lakeloc.cells.ingest.one_file import FileReader, GeneMap, spans_of
@@ -60,11 +59,11 @@ class CellIngestion(Ingestion):
         """Returns lines on what would be stored, the count of each label, and the warnings. Nothing is written."""
         if isinstance(self.sources, SomaSource):  # reading its cells could take hours
             return self.sources.preview()
-        items = []
         receipts = []
-        for file in self.readers():
-            items.append(file.item)
-            receipts.append(store_spans(file, "", None))
+        with self._matrices(None) as items:
+            for item in items:
+                with self._open_reader(item) as file:
+                    receipts.append(store_spans(file, "", None))
         _refuse_shared_rows(items, receipts)
         manifest = _build_manifest(self.spec, self.sources.names, receipts)
         lines = [str(file) for file in manifest.files]
@@ -87,19 +86,16 @@ class CellIngestion(Ingestion):
         manifest = _build_manifest(self.spec, self.sources.names, receipts)
         return manifest.model_copy(update={"inputs": sorted({_outer_path(file.url) for file in self.inputs})})
 
-    def append(self, base: Dataset[CellManifest], new: DatasetManifest) -> CellManifest:
+    def append(self, base: Dataset[CellManifest], new: DatasetManifest, folder: str) -> CellManifest:
         assert isinstance(new, CellManifest)
-        return samples.append(base, new)
+        return study.append(base, new, folder)
+
+    def replace(self, newest: Dataset[CellManifest], new: DatasetManifest, folder: str) -> CellManifest:
+        assert isinstance(new, CellManifest)
+        return study.read_again(newest, new, folder)
 
     def drop_rows(self, dataset: Dataset[CellManifest], mask: np.ndarray, folder: str) -> CellManifest:
-        return drop_cells(dataset, mask, folder)
-
-    def readers(self) -> Iterator[FileReader]:
-        """Yields an open reader for each file in turn, for a caller that stores nothing."""
-        with self._matrices(None) as items:
-            for item in items:
-                with self._open_reader(item) as file:
-                    yield file
+        return study.drop(dataset, mask, folder)
 
     @contextmanager
     def _matrices(self, base: Dataset[CellManifest] | None) -> Iterator[list[MatrixFile]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.cells.ingest.cell_ids import SPELLINGS, barcode_in, match_ids, sample_prefix
-from lakeloc.cells.store.records import SAMPLE_COLUMNS
+from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.datasets import column_key
 from lakeloc.tabular.sheets import read_sheet
@@ -27,7 +27,7 @@ class LabelTable:
         """For each row, whether a cell of any file so far has been joined to it."""
 
         self.id_column: str | None = None
-        self.sample_column = self.sheet.find_column(*SAMPLE_COLUMNS)
+        self.sample_column = self.sheet.find_column(*RUN_COLUMNS)
         if is_published:
             self.id_column = self.sheet.find_column("Cell.name", "Cell_id")
             self.sample_column = self.sample_column or self.sheet.find_column("Batch")
@@ -110,7 +110,7 @@ class LabelTable:
 
     def _rows_of_sample(self, sample: str | None) -> np.ndarray:
         """Returns the rows that a column of samples gives to this sample. There are none without such a column."""
-        column = self.sheet.find_column(*SAMPLE_COLUMNS)
+        column = self.sheet.find_column(*RUN_COLUMNS)
         if not sample or not column:
             return np.zeros(0, int)
         sample_keys = self.rows[column].fillna("").map(column_key)

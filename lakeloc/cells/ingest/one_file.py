@@ -23,13 +23,12 @@ from lakeloc.cells.store import links
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.matrices import Transposed
 from lakeloc.cells.store.metrics import compute_metrics
-from lakeloc.cells.store.records import METRICS, FileFacts, Link
+from lakeloc.cells.store.records import FILE_ROW, METRICS, FileFacts, Link
 from lakeloc.errors import InputError
 from lakeloc.lake.datasets import COMPUTED, require_column
 from lakeloc.tabular import conditions
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.sheets import warn_if_map_unused
-from lakeloc.tabular.text import as_text
 
 ENTRIES_PER_PART = 16_000_000
 CELLS_TO_FIND_PADDING = 600
@@ -143,6 +142,8 @@ class FileReader:
         index = store.with_columns(index, metrics)
         computed = {name: metrics[COMPUTED + name].cast(pa.string()) for name in METRICS if name not in self.columns}
         with_computed = store.with_columns(index, computed) if self.where else index
+        if len(groups) > 1:
+            index = index.append_column(FILE_ROW, [np.arange(start, stop)])
         is_kept = conditions.row_mask(self.where, with_computed)
         blocks = []
         for group_rows, measured in groups:
@@ -163,14 +164,6 @@ class FileReader:
             )
             blocks.append(block)
         return blocks, with_computed
-
-    def distinct_values(self, column: str) -> set[str | None]:
-        """Returns the values that a metadata column has, as text, without reading the matrix."""
-        values = set()
-        with errors_naming(self.item.name):
-            for start, stop in self.spans():
-                values.update(as_text(self.metadata.read_obs(start, stop)[column]).unique().to_pylist())
-        return values
 
     def genes_of(self, block: Block) -> Genes:
         """Returns the genes that a block was measured on."""

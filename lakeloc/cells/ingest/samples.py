@@ -11,8 +11,8 @@ import numpy as np
 from lakeloc import console
 from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.cells.store.parts import genes_per_cell, read_cells
-from lakeloc.cells.store.records import SAMPLE, SAMPLE_COLUMNS, CellManifest, CellPart
-from lakeloc.cells.store.sample_names import unique_sample_names
+from lakeloc.cells.store.records import CellManifest, CellPart
+from lakeloc.cells.store.sample_names import RUN_COLUMNS, SAMPLE, sample_columns, unique_sample_names
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset, match_column, read_index
 from lakeloc.lake.drafts import refuse_stored_files
@@ -35,8 +35,8 @@ def _samples_of(dataset: Dataset[CellManifest]) -> set[str]:
     """Returns the names that a dataset's samples have, in its manifest and in its column of samples."""
     manifest = dataset.manifest
     names = {file.sample for file in manifest.files}
-    if manifest.sample_column:
-        names.update(dataset.categories([manifest.sample_column]).column(0).unique().drop_null().to_pylist())
+    if manifest.run_column:
+        names.update(dataset.categories([manifest.run_column]).column(0).unique().drop_null().to_pylist())
     return names
 
 
@@ -85,7 +85,7 @@ def _copies(base: Dataset[CellManifest], new: CellManifest) -> dict[str, str]:
     return copies
 
 
-def _refuse_repeated_files(base: Dataset[CellManifest], new: CellManifest) -> None:
+def refuse_repeated_files(base: Dataset[CellManifest], new: CellManifest) -> None:
     """Refuses a file that the dataset has already: by this path or another, or as a copy."""
     source_of_path = {real_path(source): source for source in base.manifest.files_read()}
     copies = _copies(base, new)
@@ -98,18 +98,17 @@ def _refuse_repeated_files(base: Dataset[CellManifest], new: CellManifest) -> No
 
 def append(base: Dataset[CellManifest], new: CellManifest) -> CellManifest:
     """Returns a dataset's manifest with more files, in which every cell has a sample in every column of samples."""
-    _refuse_repeated_files(base, new)
     old = base.manifest
-    columns = [column for name in SAMPLE_COLUMNS if (column := match_column(name, [*old.columns, *new.columns]))]
-    if old.sample_column and not match_column(SAMPLE, old.columns):
-        old = _with_own_samples(base.lake, old, old.sample_column, columns[0])
+    columns = sample_columns([*old.columns, *new.columns], RUN_COLUMNS)
+    if old.run_column and not match_column(SAMPLE, old.columns):
+        old = _with_own_samples(base.lake, old, old.run_column, columns[0])
 
     filled = []
     for manifest in (old, new):
         for column in columns:
             manifest = manifest.with_constant(column, manifest.sample_of)
         filled.append(manifest)
-    return CellManifest.concatenate(filled).model_copy(update={"warnings": new.warnings})
+    return CellManifest.concatenate(filled).model_copy(update={"appended": [*old.appended, *sorted(new.files_read())]})
 
 
 def _with_own_samples(lake: Lake, manifest: CellManifest, own_column: str, column: str) -> CellManifest:

@@ -141,7 +141,7 @@ def _store_block(draft: Draft, stem: str, file: FileReader, block: Block, gene_f
     checksums |= store.write_table(draft.lake, index_path, block.stored_index)
     checksums |= gene_files[panel]
 
-    part = CellPart(
+    return CellPart(
         n_rows=len(block.rows),
         path=path,
         index=index_path,
@@ -154,6 +154,3 @@ def _store_block(draft: Draft, stem: str, file: FileReader, block: Block, gene_f
         has_metrics=True,
         link=block.link,
     )
-    if draft.label_early:
-        draft.label_early(part, block.cells, genes, file.features.species)
-    return part

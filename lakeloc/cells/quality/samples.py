@@ -1,26 +1,39 @@
-"""The samples of a stored dataset, and the tasks that judge them."""
+"""The samples of a stored dataset, and the verdicts on their barcodes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy import sparse
 
 from lakeloc.cells.quality.barcodes import Barcodes
-from lakeloc.cells.quality.verdicts import DOUBLET, OK, judge
+from lakeloc.cells.quality.verdicts import DOUBLET, OK, Verdicts, judge
 from lakeloc.cells.store.coordinates import is_spatial
 from lakeloc.cells.store.metrics import METRIC_COLUMNS, read_metrics
-from lakeloc.cells.store.parts import read_cells
+from lakeloc.cells.store.parts import Cells, read_cells
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.lake.datasets import Dataset, PartRows, dataset_rows, split_by_part
 from lakeloc.lake.root import Lake
 from lakeloc.tabular.text import factorize
 
 CELLS_IN_A_TASK = 20_000
-VALUES_IN_MEMORY = 48_000_000
+VALUES_IN_MEMORY = 64_000_000
+LABEL = pa.dictionary(pa.int32(), pa.string())
+VERDICTS = pa.schema(
+    {
+        "row": pa.int64(),
+        "quality_code": pa.int8(),
+        "doublet_score": pa.float32(),
+        "parents": pa.list_(pa.int64()),  # pairs of rows that a doublet could be made of, end to end
+        "judged_sample": LABEL,  # this and the remarks, a line each, stand in the first row of a sample
+        "remarks": LABEL,
+    }
+)
+"""The table of verdicts. A barcode that is ok and has no doublet score needs no row."""
 
 
 @dataclass(frozen=True)
@@ -37,24 +50,29 @@ class Sample:
         """The dataset's row of each of the sample's barcodes."""
         return dataset_rows(self.pieces)
 
+    def __len__(self) -> int:
+        return sum(len(piece.rows) for piece in self.pieces)
+
+
+def can_be_judged(manifest: CellManifest, parts: Iterable[CellPart]) -> list[bool]:
+    """Marks the parts that hold whole samples. Mean profiles do not, and neither do so many cells of each type."""
+    drawn = {file.source for file in manifest.files if file.census and file.census.is_sample}
+    return [not part.profiles and part.source not in drawn for part in parts]
+
 
 def samples_among(dataset: Dataset[CellManifest], chosen_rows: Sequence[PartRows[CellPart]]) -> list[Sample]:
-    """Groups some rows by file, and within a file by the column of samples.
-
-    Mean profiles are no barcodes, and so many cells of each type are no sample.
-    """
+    """Groups the rows that can be judged by file, and within a file by the column that tells its runs apart."""
     manifest = dataset.manifest
     files = {file.source: file for file in manifest.files}
     pieces = defaultdict(list)
-    for chosen in chosen_rows:
+    for chosen, is_judged in zip(chosen_rows, can_be_judged(manifest, (c.part for c in chosen_rows)), strict=True):
         part = chosen.part
-        census = files[part.source].census
-        if part.profiles or (census and census.is_sample):
+        if not is_judged:
             continue
         codes = np.full(len(chosen.rows), -1)
         names: list[str] = []
-        if manifest.sample_column:
-            codes, names = factorize(chosen.index(dataset.lake, [manifest.sample_column]).column(0))
+        if manifest.run_column:
+            codes, names = factorize(chosen.index(dataset.lake, [manifest.run_column]).column(0))
         for code in np.unique(codes):
             name = names[code] if code >= 0 else files[part.source].sample
             pieces[part.source, part.gene_list, name].append(chosen.subset(codes == code))
@@ -66,53 +84,34 @@ def samples_among(dataset: Dataset[CellManifest], chosen_rows: Sequence[PartRows
     return samples
 
 
+def merge_pieces(pieces: Iterable[PartRows[CellPart]]) -> list[PartRows[CellPart]]:
+    """Joins the pieces that lie in the same part, and returns all rows in the dataset's order."""
+    of_part = defaultdict(list)
+    for piece in pieces:
+        of_part[piece.first_row].append(piece)
+
+    merged = []
+    for _, (first, *others) in sorted(of_part.items()):
+        if others:
+            rows = np.concatenate([piece.rows for piece in (first, *others)])
+            codes = np.concatenate([piece.codes for piece in (first, *others)])
+            order = np.argsort(rows)
+            first = replace(first, rows=rows[order], codes=codes[order])
+        merged.append(first)
+    return merged
+
+
 def tasks_of(samples: Sequence[Sample]) -> list[list[Sample]]:
     """Lets small samples share a task. Where a file mixes its samples, that also spares reading it once for each."""
     tasks: list[list[Sample]] = []
     n_cells = CELLS_IN_A_TASK
     for sample in samples:
-        size = sum(len(piece.rows) for piece in sample.pieces)
-        if n_cells + size > CELLS_IN_A_TASK:
+        if n_cells + len(sample) > CELLS_IN_A_TASK:
             tasks.append([])
             n_cells = 0
         tasks[-1].append(sample)
-        n_cells += size
+        n_cells += len(sample)
     return tasks
-
-
-class _TaskCounts:
-    """The counts of a task's samples. They are read when first needed, and kept if they fit into memory."""
-
-    def __init__(self, lake: Lake, samples: Sequence[Sample], n_values: float) -> None:
-        self.lake = lake
-        self.samples = samples
-        self.fits = n_values <= VALUES_IN_MEMORY
-
-    @cached_property
-    def _of_pieces(self) -> dict[tuple[str, str], sparse.csr_matrix]:
-        """The counts of each sample in each part, by the part's path and the sample's name."""
-        pieces_of_part = defaultdict(list)
-        for sample in self.samples:
-            for piece in sample.pieces:
-                pieces_of_part[piece.part.path].append((sample.name, piece))
-
-        counts = {}
-        for path, pieces in pieces_of_part.items():
-            part = pieces[0][1].part
-            whole = read_cells(self.lake, part, np.arange(part.n_rows)).matrix
-            for name, piece in pieces:
-                counts[path, name] = whole if len(piece.rows) == part.n_rows else whole[piece.rows]
-        return counts
-
-    def read(self, sample: Sample, positions: np.ndarray) -> sparse.csr_matrix:
-        """Returns the counts of the sample's barcodes at these positions."""
-        blocks = []
-        for piece, in_piece in split_by_part(sample.pieces, positions):
-            if self.fits:
-                blocks.append(self._of_pieces[piece.part.path, sample.name][in_piece])
-            else:
-                blocks.append(read_cells(self.lake, piece.part, piece.rows[in_piece]).matrix)
-        return sparse.vstack(blocks, "csr", np.float32)
 
 
 def metrics_of(lake: Lake, sample: Sample) -> list[np.ndarray]:
@@ -121,31 +120,63 @@ def metrics_of(lake: Lake, sample: Sample) -> list[np.ndarray]:
     return [table[name].to_numpy() for name in METRIC_COLUMNS]
 
 
-def barcodes_of(lake: Lake, samples: Sequence[Sample]) -> Iterator[Barcodes]:
-    """Yields the barcodes of each of one task's samples."""
-    metrics = [metrics_of(lake, sample) for sample in samples]
-    counts = _TaskCounts(lake, samples, sum(n_genes.sum() for _, n_genes, _ in metrics))
-    for sample, (totals, n_genes, pct_mt) in zip(samples, metrics, strict=True):
-        genes_measured = sample.pieces[0].part.n_genes
-        yield Barcodes(totals, n_genes, pct_mt, genes_measured, partial(counts.read, sample), sample.is_spatial)
+class SampleJudge:
+    """Judges the samples of one task. It reads each part once, if their counts fit into memory."""
+
+    def __init__(self, lake: Lake, samples: Sequence[Sample]) -> None:
+        self.lake = lake
+        self.samples = samples
+        self.metrics = [metrics_of(lake, sample) for sample in samples]
+        self.fits = sum(n_genes.sum() for _, n_genes, _ in self.metrics) <= VALUES_IN_MEMORY
+        merged = merge_pieces(piece for sample in samples for piece in sample.pieces)
+        self.rows_of_part = {chosen.part.path: chosen.rows for chosen in merged}
+        self.cells_read: dict[str, Cells] = {}
+        """The task's cells in each part that has been read, by the part's path."""
+
+    def verdicts(self, *, with_doublets: bool = True) -> pa.Table:
+        """Returns the VERDICTS on all the samples."""
+        tables = [VERDICTS.empty_table()]
+        for sample, (totals, n_genes, pct_mt) in zip(self.samples, self.metrics, strict=True):
+            read = partial(self._read_counts, sample)
+            barcodes = Barcodes(totals, n_genes, pct_mt, sample.pieces[0].part.n_genes, read, sample.is_spatial)
+            tables.append(_as_table(sample, judge(barcodes, with_doublets=with_doublets)))
+        return pa.concat_tables(tables)
+
+    def _read_counts(self, sample: Sample, positions: np.ndarray) -> sparse.csr_matrix:
+        """Returns the counts of the sample's barcodes at these positions."""
+        blocks = []
+        for piece, in_piece in split_by_part(sample.pieces, positions):
+            part = piece.part
+            if not self.fits:
+                blocks.append(read_cells(self.lake, part, piece.rows[in_piece]).matrix)
+                continue
+            rows = self.rows_of_part[part.path]
+            if part.path not in self.cells_read:
+                self.cells_read[part.path] = read_cells(self.lake, part, rows)
+            blocks.append(self.cells_read[part.path].matrix[np.searchsorted(rows, piece.rows[in_piece])])
+        return sparse.vstack(blocks, "csr", np.float32)
 
 
-def judge_task(lake: Lake, samples: Sequence[Sample]) -> pa.Table:
-    """Returns a row for each sample, with lists of its verdicts. The parents of doublets are rows of the dataset."""
-    results = []
-    for sample, barcodes in zip(samples, barcodes_of(lake, samples), strict=True):
-        verdicts = judge(barcodes)
-        assert len(verdicts.parents) == np.sum(verdicts.qualities == DOUBLET)
-        lists = {
-            "qualities": verdicts.qualities,
-            "doublet_scores": verdicts.doublet_scores,
-            "parents": sample.rows[verdicts.parents].ravel(),
-            "remarks": pa.array(verdicts.remarks, pa.string()),
-        }
-        results.append(
-            pa.table({name: pa.ListArray.from_arrays([0, len(values)], values) for name, values in lists.items()})
-        )
-    return pa.concat_tables(results)
+def _as_table(sample: Sample, verdicts: Verdicts) -> pa.Table:
+    """Returns one sample's rows of VERDICTS."""
+    is_listed = (verdicts.qualities != OK) | ~np.isnan(verdicts.doublet_scores)
+    is_listed[0] = True
+    rows = sample.rows
+    qualities = verdicts.qualities[is_listed]
+
+    parents = rows[verdicts.parents]
+    n_parents = np.where(qualities == DOUBLET, np.prod(parents.shape[1:]), 0)
+    offsets = np.concatenate([[0], np.cumsum(n_parents)]).astype(np.int32)
+    in_first_row = pa.array(np.zeros(len(qualities), np.int32), mask=np.arange(len(qualities)) > 0)
+    columns = [
+        rows[is_listed],
+        qualities,
+        pa.array(verdicts.doublet_scores[is_listed], from_pandas=True),
+        pa.ListArray.from_arrays(offsets, parents.ravel()),
+        pa.DictionaryArray.from_arrays(in_first_row, [sample.name]),
+        pa.DictionaryArray.from_arrays(in_first_row, ["\n".join(verdicts.remarks)]),
+    ]
+    return pa.table(columns, schema=VERDICTS)
 
 
 def good_cells(dataset: Dataset[CellManifest], chosen_rows: Sequence[PartRows[CellPart]]) -> list[PartRows[CellPart]]:
@@ -153,10 +184,9 @@ def good_cells(dataset: Dataset[CellManifest], chosen_rows: Sequence[PartRows[Ce
 
     It serves the choices that are made from a sample before the work starts. The few doublets cannot sway those.
     """
-    bad_rows = [np.zeros(0, int)]
+    tables = [VERDICTS.empty_table()]
     for task in tasks_of(samples_among(dataset, chosen_rows)):
-        for sample, barcodes in zip(task, barcodes_of(dataset.lake, task), strict=True):
-            bad_rows.append(sample.rows[judge(barcodes, with_doublets=False).qualities != OK])
-    all_bad_rows = np.concatenate(bad_rows)
-    kept = [chosen.subset(~np.isin(dataset_rows([chosen]), all_bad_rows)) for chosen in chosen_rows]
+        tables.append(SampleJudge(dataset.lake, task).verdicts(with_doublets=False))
+    bad_rows = pa.concat_tables(tables).filter(pc.field("quality_code") != OK)["row"].to_numpy()
+    kept = [chosen.subset(~np.isin(dataset_rows([chosen]), bad_rows)) for chosen in chosen_rows]
     return [chosen for chosen in kept if len(chosen.rows)]

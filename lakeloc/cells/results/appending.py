@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from anndata.io import write_elem
 
 from lakeloc.cells.formats.anndata_file import LazyFrame
-from lakeloc.cells.results.metadata import with_joined_doublet_types
 from lakeloc.cells.store.elements import encoding
+from lakeloc.cells.store.frames import with_joined_doublet_types
 from lakeloc.cells.store.records import CELL_ID, CellManifest
 from lakeloc.lake.datasets import read_index
 from lakeloc.results.predictions import Predictions

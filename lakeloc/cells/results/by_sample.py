@@ -10,9 +10,9 @@ from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.results.composition import composition
 from lakeloc.cells.results.counting import TypeCounter
 from lakeloc.cells.store import parts as store
-from lakeloc.cells.store.labels import UNKNOWN, is_ok
+from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest
-from lakeloc.lake.datasets import match_column, rows_by_part
+from lakeloc.lake.datasets import rows_by_part
 from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.text import factorize
 
@@ -46,8 +46,8 @@ def _sequencing_depths(predictions: Predictions[CellManifest], column: str, gene
     """
     dataset = predictions.dataset
     sample_of_row, names = factorize(dataset.categories([column])[column])
-    annotated = predictions.read(columns=["row", "quality"])
-    annotated_rows = annotated["row"].filter(is_ok(annotated)).to_numpy()
+    annotated = predictions.read(columns=["row", "final_type"])
+    annotated_rows = annotated["row"].filter(is_good_cell(annotated)).to_numpy()
     is_annotated = dataset.codes(annotated_rows) == 0
     sources_of_counts = {file.source for file in dataset.manifest.files if file.values == "counts"}
 
@@ -88,18 +88,11 @@ def _outliers_by_reason(table: pd.DataFrame, proportions: pd.DataFrame) -> dict[
     }
 
 
-def _sample_column(manifest: CellManifest) -> str | None:
-    """Returns the column of samples, or else one of donors, if the predictions carry it."""
-    column = (
-        manifest.sample_column or match_column("donor", manifest.columns) or match_column("donor_id", manifest.columns)
-    )
-    return column if column in manifest.map_columns else None
-
-
 def samples_section(predictions: Predictions[CellManifest], genes: Genes) -> dict[str, Any] | None:
     """Returns the report's table of samples, or None if there is only one. Very many are summarised."""
-    column = _sample_column(predictions.dataset.manifest)
-    if not column:
+    manifest = predictions.dataset.manifest
+    column = manifest.sample_column
+    if not column or column not in manifest.map_columns:
         return None
     counts = composition(TypeCounter(predictions), [column]).to_pandas()
     counts = counts.set_axis(["sample", "type", "n", "share"], axis=1).dropna()

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from lakeloc.cells.annotating.clustering import Clusterer
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.results.clusters import Clusters
 from lakeloc.cells.store import parts as store
@@ -18,7 +20,6 @@ from lakeloc.reports import figures
 
 CELLS_ON_THE_MAP = 3000
 FEWEST_CELLS_FOR_TSNE = 100
-COMPONENTS = 30
 MOST_AUTOMATIC_CLUSTERS = 24
 MOST_VALUES_OF_A_CONDITION = 40
 MOST_COLUMNS = 30
@@ -56,19 +57,18 @@ class MappedCells:
         return np.sqrt(values / np.maximum(self.values.sum(1, keepdims=True), 1e-9))
 
     @cached_property
+    def _clusterer(self) -> Clusterer:
+        cells_in_a_cluster = 2 * np.sqrt(len(self.rows))
+        return Clusterer.fit(sparse.csr_matrix(self.values), cells_in_a_cluster, MOST_AUTOMATIC_CLUSTERS)
+
+    @cached_property
     def components(self) -> np.ndarray:
         """The principal components of the model's genes."""
-        from sklearn.decomposition import PCA
-
-        return PCA(min(COMPONENTS, *self.values.shape), random_state=0).fit_transform(self.roots(self.values))
+        return self._clusterer.components(sparse.csr_matrix(self.values))
 
     def automatic_clusters(self) -> Clusters:
-        """Groups these cells by k-means, for a dataset that has no clusters of its own."""
-        from sklearn.cluster import KMeans
-
-        n_distinct = len(np.unique(self.components, axis=0))
-        n_clusters = int(np.clip(np.sqrt(n_distinct / 4), 1, MOST_AUTOMATIC_CLUSTERS))
-        numbers = KMeans(n_clusters, n_init=3, random_state=0).fit_predict(self.components)
+        """Groups these cells, for a dataset that has no clusters of its own."""
+        numbers = self._clusterer(sparse.csr_matrix(self.values))
         return Clusters.of(pd.DataFrame({"cluster": [f"{number + 1:02}" for number in numbers]}), self.rows)
 
     def points(self) -> tuple[np.ndarray, str]:

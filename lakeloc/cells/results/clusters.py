@@ -7,10 +7,9 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.cells.ingest.automatic_clusters import AUTO_CLUSTER, cluster_name
-from lakeloc.cells.results.counting import CALL_COLUMNS, final_names
 from lakeloc.cells.results.gene_lists import GeneLists
 from lakeloc.cells.store.blocks import read_block
-from lakeloc.cells.store.labels import is_good_cell, is_ok
+from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.cells.training.profiles import Profiles, sums_by_type
 from lakeloc.evaluation.splits import capped_sample
@@ -50,7 +49,7 @@ class Clusters:
 
 def clusters_in_columns(predictions: Predictions[CellManifest], columns: list[str]) -> Clusters:
     """Returns the clusters that these columns of the metadata name together."""
-    calls = predictions.read(columns=["row", "cell_type", "quality"])
+    calls = predictions.read(columns=["row", "final_type"])
     rows = calls.filter(is_good_cell(calls))["row"]
     return Clusters.of(predictions.dataset.categories(columns).take(rows).to_pandas(), rows.to_numpy())
 
@@ -62,8 +61,7 @@ def usual_clusters(predictions: Predictions[CellManifest]) -> Clusters | None:
     job = predictions.options()
     voted_by = job.get("vote_by")
     if voted_by == AUTO and not match_column(AUTO, manifest.columns):
-        rows = predictions.read(columns=["row", "cell_type", "cluster", "quality"])
-        calls = rows.filter(is_ok(rows)).drop_columns("quality").drop_null().to_pandas()
+        calls = predictions.read(columns=["row", "final_type", "cluster"]).drop_null().to_pandas()
         if len(calls):  # format 2 did not keep them
             names = calls["cluster"].astype("category").map(lambda number: cluster_name(number, predictions.footer.run))
             return Clusters.of(pd.DataFrame({AUTO_CLUSTER: names}), calls["row"].to_numpy())
@@ -75,37 +73,31 @@ def usual_clusters(predictions: Predictions[CellManifest]) -> Clusters | None:
         return None
     columns = dataset.columns(named, "--by")
     # Cluster 0 of one file is seldom cluster 0 of the next, so the sample is a part of its name.
-    if len(manifest.files) > 1 and not job.get("shared_clusters") and manifest.sample_column:
-        columns = [manifest.sample_column, *columns]
+    if len(manifest.files) > 1 and not job.get("shared_clusters") and manifest.run_column:
+        columns = [manifest.run_column, *columns]
     return clusters_in_columns(predictions, list(dict.fromkeys(columns)))
 
 
 def summarise(predictions: Predictions[CellManifest], clusters: Clusters, cells_sampled: int) -> list[dict[str, Any]]:
     """Returns what there is to know of each cluster, in the order of their keys. Markers come from a sample."""
-    dataset = predictions.dataset
-    calls = predictions.read(columns=[*CALL_COLUMNS, "confidence"])
-    calls = calls.append_column("final_name", final_names(calls))
+    calls = predictions.read(columns=["row", "sample", "cell_type", "final_type", "is_corrected", "confidence"])
     cells = calls.to_pandas(strings_to_categorical=True).set_index("row").loc[clusters.rows]
-    sample_column = dataset.manifest.sample_column
-    if sample_column:
-        cells["sample"] = dataset.categories([sample_column])[sample_column].take(clusters.rows).to_pandas().array
-
     markers = _markers(predictions, clusters, cells_sampled)
     return [_summary(members) | {"markers": markers[number]} for number, members in cells.groupby(clusters.numbers)]
 
 
 def _summary(cells: pd.DataFrame) -> dict[str, Any]:
-    commonest = cells["cell_type"].value_counts().index[0]
-    confidence_in_commonest = cells["confidence"] * (cells["cell_type"] == commonest)
-    is_corrected = cells["is_corrected"].eq(True)
+    calls = cells["cell_type"].astype(object).fillna(UNKNOWN)  # a cell may count by its correction alone
+    commonest = calls.value_counts().index[0]
+    confidence_in_commonest = cells["confidence"] * (calls == commonest) * (commonest != UNKNOWN)
     return {
         "cells": len(cells),
         "type": commonest,
         "certainty": round(confidence_in_commonest.mean(), 2),
-        "unknown": round(cells["is_unknown"].mean(), 2),
-        "calls": _largest_shares(cells["cell_type"]),
-        "corrected_to": _largest_shares(cells["final_name"].where(is_corrected)),
-        "samples": _largest_shares(cells["sample"]) if "sample" in cells else "",
+        "unknown": round((calls == UNKNOWN).mean(), 2),
+        "calls": _largest_shares(calls),
+        "corrected_to": _largest_shares(cells["final_type"].where(cells["is_corrected"])),
+        "samples": _largest_shares(cells["sample"]),
     }
 
 

@@ -12,6 +12,7 @@ from lakeloc.cells.results.bad_cells import BadCells
 from lakeloc.cells.results.levels import OTHER, Level
 from lakeloc.cells.results.options import CountOptions
 from lakeloc.cells.store.labels import UNKNOWN, is_ok
+from lakeloc.cells.store.parts import with_columns
 from lakeloc.cells.store.records import CORRECTIONS_NOTE, QUALITY_NOTE, CellManifest
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.errors import InputError, short_list
@@ -20,7 +21,7 @@ from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
 
 NAME = "lakeloc:name"
 """The column in which `TypeCounter.named_cells` has each cell's name."""
-CALL_COLUMNS = ("row", "cell_type", "is_unknown", "final_type", "is_corrected", "quality")
+CALL_COLUMNS = ("row", "cell_type", "best_guess", "is_unknown", "final_type", "is_corrected", "quality")
 
 
 def group_columns(predictions: Predictions[CellManifest], names: Sequence[str], flag: str) -> list[str]:
@@ -34,14 +35,10 @@ def group_columns(predictions: Predictions[CellManifest], names: Sequence[str], 
     return columns
 
 
-def called_names(rows: pa.Table) -> pa.ChunkedArray:
-    """Returns each cell's call, or unknown if it is flagged."""
-    return pc.if_else(rows["is_unknown"], UNKNOWN, rows["cell_type"])
-
-
-def final_names(rows: pa.Table) -> pa.ChunkedArray:
-    """Returns each cell's correction, or else its call, or unknown. Rows from before format 3 have no corrections."""
-    return pc.if_else(rows["is_corrected"].fill_null(False), rows["final_type"], called_names(rows))
+def _as_if_good(rows: pa.Table) -> pa.Table:
+    """Returns predictions in which the barcodes that are no good cells have the types that they would have had."""
+    calls = pc.if_else(pc.and_(rows["is_unknown"], rows["best_guess"].is_valid()), UNKNOWN, rows["best_guess"])
+    return with_columns(rows, {"cell_type": calls, "final_type": pc.coalesce(rows["final_type"], calls)})
 
 
 def count_corrected(predictions: Predictions[CellManifest]) -> int:
@@ -96,10 +93,12 @@ class TypeCounter:
         on_quality = (condition.column == f"{RESULT}quality" for condition in self.predictions.conditions(where))
         keeps_bad_cells = self.keeps_bad_cells or any(on_quality)
         for rows in self.predictions.selected([*self.columns, *more_columns], where):
-            if not keeps_bad_cells:
-                self.left_out.add(rows)
-                rows = rows.filter(is_ok(rows))
-            cells = rows.filter(rows["cell_type"].is_valid())
+            if keeps_bad_cells:
+                rows = _as_if_good(rows)
+            else:
+                self.left_out.add(rows.filter(rows["final_type"].is_null()))
+                rows = rows.filter(pc.or_(is_ok(rows), rows["final_type"].is_valid()))
+            cells = rows.filter(rows["final_type"].is_valid())
             self.n_cells["empty"] += rows.num_rows - cells.num_rows
             self.n_cells["corrected"] += pc.sum(cells["is_corrected"], min_count=0).as_py()
             yield cells.append_column(NAME, self._names(cells))
@@ -111,8 +110,8 @@ class TypeCounter:
             return cells["resolved_type"].fill_null(UNKNOWN)
         if self.counted_column == "voted_type":
             self.n_cells["without a cluster"] += cells["voted_type"].null_count
-            return pc.coalesce(cells["voted_type"], called_names(cells))
-        return final_names(cells) if self.uses_corrections else called_names(cells)
+            return pc.coalesce(cells["voted_type"], cells["cell_type"], cells["final_type"])
+        return cells["final_type"] if self.uses_corrections else cells["cell_type"].fill_null(UNKNOWN)
 
     def _names_at_level(self, cells: pa.Table) -> pa.ChunkedArray:
         types = cells.group_by(["resolved_type", "resolved_type_id"]).aggregate([])

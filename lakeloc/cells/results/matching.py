@@ -5,17 +5,14 @@ import pandas as pd
 
 from lakeloc import console
 from lakeloc.cells.ingest.cell_ids import match_ids
-from lakeloc.cells.store.records import SAMPLE_COLUMNS
+from lakeloc.cells.store.sample_names import sample_columns
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import column_key, match_column
+from lakeloc.lake.datasets import column_key
 
 
 def _samples_in_obs(obs: pd.DataFrame, dataset_samples: np.ndarray) -> np.ndarray | None:
     """Returns each cell's sample, from the first likely column of `obs` that names any of the dataset's samples."""
-    for name in (*SAMPLE_COLUMNS, "batch", "library_id"):
-        column = match_column(name, obs.columns)
-        if not column:
-            continue
+    for column in sample_columns(obs.columns):
         samples = obs[column].astype(str).map(column_key).to_numpy()
         if set(samples) & set(dataset_samples):
             return samples

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lakeloc.cells.store import parts as store
+from lakeloc.cells.store.frames import as_obs_frame
 from lakeloc.cells.store.records import CELL_ID, CellManifest, CellPart
+from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.lake.datasets import Dataset, read_index
 from lakeloc.lake.root import Lake
 from lakeloc.results.predictions import Predictions
@@ -18,7 +19,7 @@ from lakeloc.tabular.text import infer_dtype
 
 def cell_names(dataset: Dataset[CellManifest]) -> pd.DataFrame:
     """Returns each cell's id, its sample and a unique name: the id, or `sample_id` as Seurat merges them."""
-    sample_column = dataset.manifest.sample_column or "sample"
+    sample_column = dataset.manifest.sample_column or SAMPLE
     indexes = (read_index(dataset.lake, part, [CELL_ID, sample_column]).to_pandas() for part in dataset.manifest.parts)
     cells = pd.concat(indexes, ignore_index=True).set_axis(["id", "sample"], axis=1)
 
@@ -37,7 +38,7 @@ def csv_rows(predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
     """
     dataset = predictions.dataset
     names = pa.array(cell_names(dataset)["name"])
-    metadata = dataset.categories([CELL_ID, *dataset.manifest.columns])
+    metadata = dataset.categories([CELL_ID, *(name for name in dataset.manifest.columns if name != SAMPLE)])
 
     for rows in predictions.with_partitions():
         batch_metadata = metadata.take(rows["row"]).drop_columns(CELL_ID)
@@ -49,20 +50,12 @@ def csv_rows(predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
         yield rows
 
 
-def with_joined_doublet_types(rows: pa.Table) -> pa.Table:
-    """Returns predictions with a doublet's two types as one text, since AnnData and R keep no lists in a column."""
-    return store.with_columns(rows, {"doublet_types": pc.binary_join(rows["doublet_types"], " + ")})
-
-
 def predictions_frame(predictions: Predictions[CellManifest]) -> pd.DataFrame:
     """Returns the predictions indexed by the cells' names, in a form that can be joined onto `obs` and saved."""
     left_out = ("obs", "obs_numbers", "lineage", "run", "dataset_version", "model_version")
     columns = [name for name in predictions.table.schema.names if name not in left_out]
-    frame = with_joined_doublet_types(predictions.read(columns=columns)).to_pandas()
-    names = cell_names(predictions.dataset)["name"].to_numpy()[frame["row"]]
-    # AnnData cannot save a text column that is all None.
-    empty = [name for name, column in frame.items() if column.dtype.kind == "O" and column.isna().all()]
-    return frame.astype(dict.fromkeys(empty, "category")).set_axis(names)
+    frame = as_obs_frame(predictions.read(columns=columns))
+    return frame.set_axis(cell_names(predictions.dataset)["name"].to_numpy()[frame["row"]])
 
 
 def with_later_columns(lake: Lake, part: CellPart, obs: pd.DataFrame) -> pd.DataFrame:

@@ -72,7 +72,7 @@ def _sentences(predictions: Predictions[CellManifest], card: CellCard) -> Iterat
     if of_cells := predictions.dataset.manifest.census:
         yield f"The labelled cells are from release {of_cells.release} of the CELLxGENE Census (CZI 2025)."
     if QUALITY_NOTE in footer.notes:
-        yield f"{footer.notes[QUALITY_NOTE]} The share of unknown cells is that among the others."
+        yield footer.notes[QUALITY_NOTE]
     if footer.unknown_below:
         yield _rule_of_unknown(footer.unknown_below, card)
     yield f"At least {footer.row.genes_found:,} of the model's {len(card.genes):,} genes were measured in each file."

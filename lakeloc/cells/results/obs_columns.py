@@ -7,34 +7,16 @@ import pandas as pd
 
 from lakeloc import console
 from lakeloc.cells.results.counting import count_corrected
-from lakeloc.cells.results.metadata import with_joined_doublet_types
+from lakeloc.cells.store.frames import EXPORTED, with_joined_doublet_types
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.results.predictions import Predictions
-
-COLUMNS = (
-    "cell_type",
-    "cell_type_id",
-    "confidence",
-    "is_unknown",
-    "second_type",
-    "second_confidence",
-    "voted_type",
-    "resolved_type",
-    "resolved_type_id",
-    "resolved_confidence",
-    "final_type",
-    "is_corrected",
-    "quality",
-    "doublet_score",
-    "doublet_types",
-)
 
 
 def free_prefix(obs: Container[str]) -> str:
     """Returns the first of lakeloc, lakeloc2, ... under which `obs` has no column of predictions yet."""
     prefix = "lakeloc"
     number = 1
-    while any(f"{prefix}_{name}" in obs for name in COLUMNS):
+    while any(f"{prefix}_{name}" in obs for name in EXPORTED):
         number += 1
         prefix = f"lakeloc{number}"
     return prefix
@@ -45,7 +27,7 @@ def add_predictions(
 ) -> tuple[str, pd.DataFrame]:
     """Returns the prefix of the new columns, and `obs` with them. `rows` has each cell's row in the dataset, or -1."""
     calls = (
-        with_joined_doublet_types(predictions.read(columns=["row", *COLUMNS]))
+        with_joined_doublet_types(predictions.read(columns=["row", *EXPORTED]))
         .to_pandas(strings_to_categorical=True)
         .set_index("row")
     )
@@ -60,11 +42,9 @@ def add_predictions(
 
 
 def say_where(predictions: Predictions[CellManifest], prefix: str, qualities: Iterable[str]) -> None:
-    """Tells the user which columns hold the labels and the quality."""
+    """Tells the user which column holds the labels, and which barcodes have none."""
     n_corrected = count_corrected(predictions)
-    if n_corrected:
-        console.say(f"The labels are in obs['{prefix}_final_type'], with the corrections of {n_corrected:,} cells")
-    else:
-        console.say(f"The labels are in obs['{prefix}_cell_type']")
+    corrections = f", with the corrections of {n_corrected:,} cells" if n_corrected else ""
+    console.say(f"The labels are in obs['{prefix}_final_type']{corrections}")
     if set(qualities) - {"ok"}:
-        console.say(f"The good cells are those for which obs['{prefix}_quality'] is ok")
+        console.say(f"Barcodes that are no good cells have none, and obs['{prefix}_quality'] says why")

@@ -14,7 +14,8 @@ from lakeloc.cells.results.appending import append_calls, distinct_calls, has_a_
 from lakeloc.cells.results.hdf5_output import write_h5ad, writing_hdf5
 from lakeloc.cells.results.matching import dataset_rows
 from lakeloc.cells.results.metadata import cell_names
-from lakeloc.cells.results.obs_columns import COLUMNS, add_predictions, free_prefix, say_where
+from lakeloc.cells.results.obs_columns import add_predictions, free_prefix, say_where
+from lakeloc.cells.store.frames import EXPORTED
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.errors import InputError
 from lakeloc.lake import storage
@@ -61,7 +62,7 @@ def write_onto(predictions: Predictions[CellManifest], user_file: str, path: Pat
 
 def _append_to_obs(obs: h5py.Group, predictions: Predictions[CellManifest]) -> str:
     """Adds the predictions to the file that they are of, and returns their prefix."""
-    distinct = distinct_calls(predictions, COLUMNS)
+    distinct = distinct_calls(predictions, EXPORTED)
     prefix = free_prefix(obs)
     qualities = distinct.get("quality")
     say_where(predictions, prefix, qualities.to_pylist() if qualities else [])

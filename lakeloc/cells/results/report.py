@@ -13,7 +13,7 @@ from lakeloc.cells.results import clusters
 from lakeloc.cells.results.by_sample import samples_section
 from lakeloc.cells.results.cell_map import MappedCells, map_data
 from lakeloc.cells.results.composition import composition
-from lakeloc.cells.results.counting import CALL_COLUMNS, TypeCounter, final_names
+from lakeloc.cells.results.counting import TypeCounter
 from lakeloc.cells.results.gene_lists import GeneLists
 from lakeloc.cells.results.quality_section import quality_section
 from lakeloc.cells.results.sections import section_pictures
@@ -115,10 +115,9 @@ class CellSections(FamilySections):
 
 def _read_calls(predictions: Predictions[CellManifest]) -> pd.DataFrame:
     """Returns each cell's final name, its confidence and its flag, by its row. Only good cells are listed."""
-    rows = predictions.read(columns=[*CALL_COLUMNS, "confidence"])
-    rows = rows.filter(is_good_cell(rows))
-    calls = rows.select(["row", "confidence", "is_unknown"]).append_column("name", final_names(rows))
-    return calls.to_pandas(strings_to_categorical=True).set_index("row")
+    rows = predictions.read(columns=["row", "final_type", "confidence", "is_unknown"])
+    calls = rows.filter(is_good_cell(rows)).rename_columns({"final_type": "name"})
+    return calls.to_pandas(strings_to_categorical=True).set_index("row").fillna({"confidence": 0})
 
 
 def _find_genes(dataset: Dataset[CellManifest], names: Sequence[str]) -> Genes:
@@ -158,15 +157,15 @@ def _calibration_chart(model: StoredModel[CellCard], predictions: Predictions[Ce
     sizes, confidence, n_right = np.zeros((3, BINS))
     scored = set(predictions.read("metrics", ["label"])["label"].to_pylist())
     same = SameType(model.card, predictions.dataset.manifest, {})
-    for batch in predictions.batches(["split", "cell_type", "true_type", "confidence", "is_corrected"]):
-        rows = batch.to_pandas().dropna(subset=["cell_type", "true_type"])
-        pairs = list(map(same.pair, rows["true_type"], rows["cell_type"]))
-        rows[["true_type", "cell_type"]] = np.array(pairs, object).reshape(-1, 2)
+    for batch in predictions.batches(["split", "best_guess", "true_type", "confidence", "is_corrected"]):
+        rows = batch.to_pandas().dropna(subset=["best_guess", "true_type"])
+        pairs = list(map(same.pair, rows["true_type"], rows["best_guess"]))
+        rows[["true_type", "best_guess"]] = np.array(pairs, object).reshape(-1, 2)
         rows = rows[(rows["split"] == split) & rows["true_type"].isin(scored) & rows["is_corrected"].ne(True)]
         bins = confidence_bin(rows["confidence"].to_numpy())
         sizes += np.bincount(bins, minlength=BINS)
         confidence += np.bincount(bins, rows["confidence"], BINS)
-        n_right += np.bincount(bins, rows["cell_type"] == rows["true_type"], BINS)
+        n_right += np.bincount(bins, rows["best_guess"] == rows["true_type"], BINS)
     filled = np.flatnonzero(sizes)
     if not len(filled):
         return None

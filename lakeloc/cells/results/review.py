@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from lakeloc.cells.ingest.corrections import MODEL_COLUMN
 from lakeloc.cells.results.clusters import MOST_CLUSTERS, clusters_in_columns, summarise, usual_clusters
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.errors import InputError, short_list
@@ -33,4 +34,5 @@ def review_sheet(predictions: Predictions[CellManifest], by: str | None) -> pa.T
     for key, summary in zip(clusters.keys.to_dict("records"), summaries, strict=True):
         sheet.append(key | {f"lakeloc_{name}": summary[name] for name in shown})
     table = pa.Table.from_pylist(sheet).sort_by("lakeloc_certainty")
+    table = table.append_column(MODEL_COLUMN, pa.repeat(predictions.publication.model, table.num_rows))
     return table.append_column("new_label", pa.nulls(table.num_rows, pa.string()))

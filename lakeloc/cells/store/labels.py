@@ -3,8 +3,9 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.store.records import CORRECTED_LABEL, CORRECTION, FILE_LABEL, CellPart
-from lakeloc.lake.datasets import LABEL, read_index
+from lakeloc.cells.store.records import CORRECTED_LABEL, CORRECTION, FILE_LABEL, CellManifest, CellPart
+from lakeloc.cells.store.sample_names import SAMPLE
+from lakeloc.lake.datasets import LABEL, Dataset, read_index
 from lakeloc.lake.parquet import read_parquet
 from lakeloc.lake.root import Lake
 
@@ -18,8 +19,14 @@ def is_ok(rows: pa.Table) -> pa.ChunkedArray:
 
 
 def is_good_cell(rows: pa.Table) -> pa.ChunkedArray:
-    """Marks the predictions that are `ok` and have a call."""
-    return pc.and_(is_ok(rows), rows["cell_type"].is_valid())
+    """Marks the predictions that count: those with a final type."""
+    return rows["final_type"].is_valid()
+
+
+def samples_of_part(dataset: Dataset[CellManifest], part: CellPart) -> pa.ChunkedArray:
+    """Returns the sample of each cell of a part."""
+    column = dataset.manifest.sample_column or SAMPLE
+    return read_index(dataset.lake, part, [column])[column].fill_null(dataset.manifest.sample_of(part))
 
 
 def label_origins(lake: Lake, part: CellPart, index: pa.Table | None = None) -> dict[str, pa.ChunkedArray]:

@@ -10,7 +10,7 @@ import numpy as np
 from lakeloc.cells.biology.gene_tables import SPECIES
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.settings import CellSettings
-from lakeloc.cells.store.sample_names import sample_name
+from lakeloc.cells.store.sample_names import RUN_COLUMNS, sample_columns, sample_name
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.errors import BrokenLink, short_list
@@ -18,7 +18,7 @@ from lakeloc.lake import storage
 from lakeloc.lake.checksums import checksum
 from lakeloc.lake.datasets import match_column
 from lakeloc.lake.formats import Fields, with_defaults
-from lakeloc.lake.records import DatasetManifest, ModelCard, Part, Source
+from lakeloc.lake.records import DatasetManifest, ModelCard, Part, Source, with_origin_step
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import digest
 from lakeloc.lake.schemas import BOOLEAN, FLOAT, INTEGER, NUMBER_MAP, TEXT, TEXT_MAP, TEXTS, result_table
@@ -33,6 +33,14 @@ CORRECTION = "lakeloc:correction"
 """The label that a user's table gave to a cell, or null."""
 FILE_LABEL = "lakeloc:file_label"
 """The label that a cell had before any correction."""
+CORRECTED_BY_NAME = "lakeloc:corrected_by_name"
+"""Not null if the correction named this very cell, and not its cluster."""
+REVIEWED_MODEL = "lakeloc:reviewed_model"
+"""The model whose calls were in view when the correction was made, if its table said so."""
+FILE_SAMPLE = "lakeloc:file_sample"
+"""The sample that a cell had before any correction."""
+FILE_ROW = "lakeloc:file_row"
+"""A cell's position in its file, where the ingest has grouped the cells by the genes that they have."""
 CORRECTED_LABEL = "corrected_label"
 """The column of the metadata that shows the labels as they are after the corrections."""
 
@@ -48,11 +56,10 @@ QUALITIES = ("ok", "empty", "low quality", "doublet")
 
 STUDY = "study"
 WHOLE_BODY = "all"
-SAMPLE = "sample"
-SAMPLE_COLUMNS = (SAMPLE, "sample_id", "orig.ident")
 RESOLVED = {"resolved_type": TEXT, "resolved_type_id": TEXT, "resolved_confidence": FLOAT, "lineage": TEXTS}
 FINAL = {"final_type": TEXT, "is_corrected": BOOLEAN, "cluster": TEXT}
 QUALITY = {"quality": TEXT, "doublet_score": FLOAT, "doublet_types": TEXTS}
+ANSWERS = {"sample": TEXT, "best_guess": TEXT, "best_guess_id": TEXT, "broad_type": TEXT}
 PREDICTIONS = result_table(
     "cell_predictions",
     row=INTEGER,
@@ -69,7 +76,7 @@ PREDICTIONS = result_table(
     true_type=TEXT,
     obs=TEXT_MAP,
 )
-PREDICTIONS = replace(PREDICTIONS, added=[RESOLVED | {"obs_numbers": NUMBER_MAP}, FINAL | QUALITY])
+PREDICTIONS = replace(PREDICTIONS, added=[RESOLVED | {"obs_numbers": NUMBER_MAP}, FINAL | QUALITY, ANSWERS])
 MARKERS = result_table("markers", label=TEXT, gene=TEXT, rank=INTEGER, score=FLOAT)
 
 
@@ -192,10 +199,21 @@ def _with_sample_names(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"files": [{"sample": sample_name(file["source"])} | file for file in fields.get("files", [])]}
 
 
+def _with_appended_files(fields: dict[str, Any]) -> dict[str, Any]:
+    """Upgrades a manifest of format 3. Each ingest has numbered its files from 0, in the names of their parts."""
+    number_of_file = {}
+    for part in fields.get("parts", []):
+        number_of_file[part["source"]] = basename(part.get("first_path") or part["path"])[: len("part-00000")]
+    numbers = list(number_of_file.values())
+    restarts = [position for position in range(1, len(numbers)) if numbers[position] <= numbers[position - 1]]
+    appended = list(number_of_file)[restarts[0] :] if restarts else []
+    return with_origin_step(fields) | {"edits": None, "appended": appended}
+
+
 class CellManifest(DatasetManifest):
     """The record of one version of a dataset of cells."""
 
-    UPGRADES = (with_defaults, _with_sample_names)
+    UPGRADES = (with_defaults, _with_sample_names, _with_appended_files)
 
     parts: Sequence[CellPart]
     files: list[FileFacts]
@@ -209,6 +227,10 @@ class CellManifest(DatasetManifest):
     """The columns that came from a sheet, and so are stored as text whatever they hold."""
     replaced_labels: list[str] = []
     """The files' labels that corrections have taken from all their cells. Calls are still scored against them."""
+    edits: str | None = ""
+    """The path of the study's corrections and drops, if it has any. Before format 4, only its versions had them."""
+    appended: list[str] = []
+    """The files that were appended. They stay when the first files are read again."""
 
     @classmethod
     def concatenated_family_fields(cls, manifests: Sequence[Self]) -> dict[str, Any]:
@@ -243,7 +265,11 @@ class CellManifest(DatasetManifest):
             source = moved_url(record.source, old_root, new_root)
             return record if source == record.source else record.model_copy(update={"source": source})
 
-        changes = {"parts": list(map(with_moved_source, self.parts)), "files": list(map(with_moved_source, self.files))}
+        changes: dict[str, Any] = {
+            "parts": list(map(with_moved_source, self.parts)),
+            "files": list(map(with_moved_source, self.files)),
+        }
+        changes["appended"] = [moved_url(url, old_root, new_root) for url in self.appended]
         return super().with_root(old_root, new_root).model_copy(update=changes)
 
     def with_constant(self, column: str, value_of: Callable[[Any], str]) -> Self:
@@ -253,8 +279,23 @@ class CellManifest(DatasetManifest):
     @property
     def sample_column(self) -> str | None:
         """The column that names each cell's sample, if there is one."""
-        matches = (match_column(name, self.columns) for name in SAMPLE_COLUMNS)
-        return next(filter(None, matches), None)
+        return next(iter(sample_columns(self.columns)), None)
+
+    @property
+    def run_column(self) -> str | None:
+        """The column that tells the runs of the instrument apart within a file, if there is one."""
+        return next(iter(sample_columns(self.columns, RUN_COLUMNS)), None)
+
+    @property
+    def has_edits(self) -> bool:
+        return bool(self.edits or self.corrections)
+
+    @property
+    def first_sources(self) -> list[str]:
+        return [url for url in self.sources if not any(f"{file}/".startswith(f"{url}/") for file in self.appended)]
+
+    def paths(self) -> set[str]:
+        return super().paths() | ({self.edits} if self.edits else set())
 
     @property
     def census(self) -> CensusOrigin | None:

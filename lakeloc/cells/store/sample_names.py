@@ -1,14 +1,26 @@
-"""The name of the sample in a file. It is derived here alone, once, and the dataset's manifest keeps it."""
+"""What names a cell's sample: a column of its file, or else the file's name, which the dataset's manifest keeps."""
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
 
+from lakeloc.lake.datasets import match_column
+
+SAMPLE = "sample"
+RUN_COLUMNS = (SAMPLE, "sample_id", "orig.ident")
+SAMPLE_COLUMNS = (*RUN_COLUMNS, "library_id", "donor", "donor_id", "batch")
+"""The names of a column of samples, best first. The later ones may be pooled in one run of the instrument."""
 MOST_FOLDERS_IN_A_NAME = 4
 PIPELINE_NAME = r"[._]?((sample_)?(filtered|raw)_\w+_bc_matri\w+|matrix|outs|count)(\..*)?$"
 """What a pipeline calls the same file or folder of every sample."""
 FORMAT_SUFFIXES = r"(\.(gz|bz2|xz|zst|tar|tgz|zip|zarr|h5ad|h5mu|h5|loom|rds|rda|rdata|mtx|csv|tsv|txt))+$"
+
+
+def sample_columns(columns: Iterable[str], names: Sequence[str] = SAMPLE_COLUMNS) -> list[str]:
+    """Returns those of a table's columns that can name its samples, best first."""
+    columns = list(columns)
+    return [column for name in names if (column := match_column(name, columns))]
 
 
 def _distinctive_parts(source: str, suffixes: str) -> list[str]:

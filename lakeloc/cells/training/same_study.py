@@ -53,8 +53,8 @@ class OtherCells:
         types = []
         for chosen in dataset.sample(MOST_CELLS, np.flatnonzero(is_candidate)):
             block = read_block(dataset.lake, genes, chosen)
-            calls = predictor(block).select(["cell_type", "is_unknown"]).to_pandas()
-            called = calls["cell_type"].map({name: number for number, name in enumerate(old.card.labels)})
+            calls = predictor(block).select(["best_guess", "is_unknown"]).to_pandas()
+            called = calls["best_guess"].map({name: number for number, name in enumerate(old.card.labels)})
             is_kept = (~calls["is_unknown"] & ~called.isin(np.flatnonzero(is_taught))).to_numpy()
             rows.append(dataset_rows([chosen])[is_kept])
             types.append(called[is_kept].to_numpy(int))

@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.formats.soma import JOIN_ID
-from lakeloc.cells.store.records import METRICS, SAMPLE, WHOLE_BODY
+from lakeloc.cells.store.records import METRICS, WHOLE_BODY
+from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.cells.taxonomy.tissues import TissueNames, standard_name
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.datasets import match_column, require_column

@@ -1,0 +1,105 @@
+"""How one model labels one dataset: which genes match, which tissue holds, and the step from a block to its rows."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from lakeloc.cells.annotating import compatibility
+from lakeloc.cells.annotating.options import CellAnnotateOptions
+from lakeloc.cells.annotating.origin import SettledTissue, StatedTissues, settle_tissue
+from lakeloc.cells.annotating.predictor import CellPredictor, PredictorOptions
+from lakeloc.cells.annotating.reading import ValueReader
+from lakeloc.cells.annotating.sampling import sample_dataset
+from lakeloc.cells.annotating.tissue import TissueFilter
+from lakeloc.cells.store.answers import with_answers
+from lakeloc.cells.store.parts import read_genes
+from lakeloc.cells.store.records import CellCard, CellManifest
+from lakeloc.cells.taxonomy import ontology
+from lakeloc.lake.datasets import Dataset, rows_by_part
+from lakeloc.lake.models import StoredModel
+from lakeloc.spec import Annotate
+from lakeloc.tabular.sheets import read_map, warn_if_map_unused
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """All that decides a cell's row, apart from the cell."""
+
+    model: StoredModel[CellCard]
+    values: ValueReader
+    tissue: SettledTissue
+    predictor_options: PredictorOptions
+    correction_ids: Mapping[str, str]
+    """The term of each of the dataset's corrections that has one."""
+    warnings: list[str]
+
+    @classmethod
+    def plan(
+        cls, dataset: Dataset[CellManifest], model: StoredModel[CellCard], spec: Annotate, is_wanted: np.ndarray
+    ) -> "Labelling":
+        """Checks a model against the wanted rows of a dataset, and finds their tissue."""
+        options = spec.options(CellAnnotateOptions)
+        manifest = dataset.manifest
+        card = model.card
+        gene_map = read_map(dataset.lake.resolve(options.gene_map)) if options.gene_map else {}
+        positions, warnings = _match_genes(dataset, model, spec, is_wanted, gene_map)
+        values = ValueReader(dataset.lake, positions, len(card.genes), per_10k=bool(card.imported_from))
+
+        stated = StatedTissues.of_dataset(dataset, is_wanted, options)
+        tissue = settle_tissue(model, stated, partial(sample_dataset, dataset, is_wanted, gene_map, options.quality))
+        if stated.given:
+            TissueFilter(card.tree, stated.table, stated.origin)  # refuses a model with no type of that tissue
+        predictor_options = PredictorOptions(spec.unknown_below, spec.batch_size, stated.table, tissue.origin)
+
+        correction_ids = {}
+        if any(part.has_corrections for part in manifest.parts):
+            correction_ids = ontology.ids_of(manifest.labels, manifest.ontology_ids | card.label_ids, card.labels)
+        return cls(model, values, tissue, predictor_options, correction_ids, warnings)
+
+    @property
+    def genes_found(self) -> set[int]:
+        """How many of the model's genes the files have."""
+        return set(map(compatibility.count_found, self.values.positions.values()))
+
+    def with_options(self, **changes: bool) -> "Labelling":
+        """Returns a copy whose predictor has other options."""
+        return replace(self, predictor_options=replace(self.predictor_options, **changes))  # type: ignore[arg-type]
+
+    def load(self, device: str) -> Callable[[pa.Table], pa.Table]:
+        """Loads the model, and returns the function that takes a block of judged cells to their rows."""
+        predict = CellPredictor(self.model, self.predictor_options, device)
+
+        def label(block: pa.Table) -> pa.Table:
+            has_earlier_calls = "best_guess" in block.column_names
+            return with_answers(block if has_earlier_calls else predict(block), self.correction_ids)
+
+        return label
+
+
+def _match_genes(
+    dataset: Dataset[CellManifest],
+    model: StoredModel[CellCard],
+    spec: Annotate,
+    is_wanted: np.ndarray,
+    gene_map: dict[str, str],
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Returns, for each list of genes that is read, the position of each gene among the model's; and the warnings."""
+    options = spec.options(CellAnnotateOptions)
+    species_of_source = {file.source: file.species for file in dataset.manifest.files}
+    wanted = rows_by_part(dataset.manifest.parts, is_wanted.astype(np.int8) - 1)
+
+    positions = {}
+    warnings = []
+    for gene_list, part in {chosen.part.gene_list: chosen.part for chosen in wanted}.items():
+        query = part.source if len(species_of_source) > 1 else str(dataset)
+        species = species_of_source[part.source]
+        genes = read_genes(dataset.lake, part)
+        renamed = genes.renamed(gene_map) if gene_map else genes
+        warnings += warn_if_map_unused(options.gene_map, gene_map, renamed != genes)
+        warnings += compatibility.check_species(model, query, species, spec.allow_other_species)
+        positions[gene_list], of_genes = compatibility.match_genes(model, query, renamed, species, options.min_genes)
+        warnings += of_genes
+    return positions, warnings

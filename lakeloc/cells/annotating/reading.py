@@ -1,0 +1,150 @@
+"""What a task reads of a batch: its cells on the model's genes, their quality, and the columns that are passed on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeloc.cells.annotating.batches import Batch
+from lakeloc.cells.annotating.predictor import STATED_TISSUE
+from lakeloc.cells.annotating.reusing import EarlierCalls
+from lakeloc.cells.annotating.scoring import SCORED_TYPE
+from lakeloc.cells.annotating.voting import CLUSTER, joined_names
+from lakeloc.cells.quality.samples import SampleJudge
+from lakeloc.cells.quality.verdicts import OK
+from lakeloc.cells.store.answers import WAS_REVIEWED
+from lakeloc.cells.store.blocks import cell_columns, stored_columns
+from lakeloc.cells.store.labels import label_origins
+from lakeloc.cells.store.parts import Cells, read_cells, read_whole_index, with_columns
+from lakeloc.cells.store.records import (
+    CELL_ID,
+    CORRECTED_BY_NAME,
+    CORRECTION,
+    FILE_LABEL,
+    QUALITIES,
+    REVIEWED_MODEL,
+    CellManifest,
+    CellPart,
+)
+from lakeloc.evaluation.splits import NAMES, OTHER
+from lakeloc.lake import storage
+from lakeloc.lake.datasets import COMPUTED, LABEL, Dataset, PartRows, dataset_rows, read_index
+from lakeloc.lake.root import Lake
+from lakeloc.lake.schemas import NUMBER_MAP
+from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP, are_numbers, as_map, as_numbers
+
+
+def number_columns(dataset: Dataset[CellManifest]) -> list[str]:
+    """Returns the metadata columns that hold numbers. Format 1 did not record them, so its first rows tell."""
+    manifest = dataset.manifest
+    if manifest.number_columns is not None:
+        return manifest.number_columns
+    first = read_whole_index(dataset.lake, manifest.parts[0])[:MOST_VALUES_IN_A_MAP]
+    return [name for name in manifest.columns if name in first.column_names and are_numbers(first[name].to_pylist())]
+
+
+@dataclass(frozen=True)
+class MetadataReader:
+    """Reads the columns that go from a part's index into its predictions."""
+
+    lake: Lake
+    obs: list[str]
+    numbers: list[str]
+    computed: list[str]
+    """The metrics that the files do not have themselves."""
+    sample_column: str | None
+    sample_of_source: Mapping[str, str]
+    cluster_columns: list[str]
+    tissue_column: str | None
+    model_name: str
+    is_first_model: bool
+    """Whether the study was first labelled with this model, which a correction that names none was then made to."""
+
+    def __call__(self, chosen: PartRows[CellPart]) -> dict[str, pa.Array]:
+        part = chosen.part
+        metrics = [COMPUTED + name for name in self.computed]
+        wanted = [CELL_ID, LABEL, CORRECTED_BY_NAME, REVIEWED_MODEL, *metrics, *self.obs, *self.cluster_columns]
+        wanted += filter(None, [self.sample_column, self.tissue_column])
+        whole_index = read_index(self.lake, part, wanted)
+        index = with_columns(whole_index, label_origins(self.lake, part, whole_index)).take(chosen.rows)
+
+        numbers = {name: as_numbers(index[name]) for name in self.numbers}
+        numbers |= {name: index[COMPUTED + name] for name in self.computed}
+        samples = index[self.sample_column] if self.sample_column else pa.nulls(index.num_rows, pa.string())
+        columns = {
+            "row": dataset_rows([chosen]),
+            "cell_id": index[CELL_ID],
+            "sample": samples.fill_null(self.sample_of_source[part.source]),
+            "source": pa.repeat(part.source, index.num_rows),
+            "split": pa.array(NAMES).take(chosen.codes),
+            "true_type": index[LABEL],
+            CORRECTION: index[CORRECTION],
+            CORRECTED_BY_NAME: index[CORRECTED_BY_NAME],
+            WAS_REVIEWED: pc.equal(index[REVIEWED_MODEL], self.model_name).fill_null(self.is_first_model),
+            # A correction was made with the calls in view, so it is a truth only for a model that was trained on such.
+            SCORED_TYPE: pc.if_else(chosen.codes == OTHER, index[FILE_LABEL], index[LABEL]),
+            "obs": as_map(index, self.obs),
+            "obs_numbers": as_map(pa.table({CELL_ID: index[CELL_ID]} | numbers), list(numbers), NUMBER_MAP),
+        }
+        if self.cluster_columns:
+            columns[CLUSTER] = joined_names(index, self.cluster_columns)
+        if self.tissue_column:
+            columns[STATED_TISSUE] = index[self.tissue_column].cast(pa.string())
+        return columns
+
+
+@dataclass(frozen=True)
+class ValueReader:
+    """Reads cells as a model takes them."""
+
+    lake: Lake
+    positions: Mapping[str, np.ndarray]
+    """Of each list's genes among the model's."""
+    n_genes: int
+    per_10k: bool
+
+    def __call__(self, chosen: PartRows[CellPart], cells: Cells | None = None) -> dict[str, pa.Array]:
+        """Returns the columns of values of some rows. `cells` has those rows, if they are read already."""
+        positions = self.positions[chosen.part.gene_list]
+        if not cells and not self.per_10k:
+            return stored_columns(self.lake, chosen, positions, self.n_genes)
+        cells = cells or read_cells(self.lake, chosen.part, chosen.rows)
+        return cell_columns(cells, positions, self.n_genes, per_10k=self.per_10k)
+
+
+@dataclass(frozen=True)
+class BatchReader:
+    """Reads a batch as one block, and judges its samples on the way."""
+
+    metadata: MetadataReader
+    values: ValueReader
+    judges_quality: bool
+    earlier: EarlierCalls | None
+
+    def __call__(self, batch: Batch) -> pa.Table:
+        lake = self.metadata.lake
+        judge = SampleJudge(lake, batch.samples)
+        verdicts = pa.concat_tables([judge.verdicts(), *batch.verdicts])
+
+        def read_content(chosen: PartRows[CellPart]) -> Mapping[str, pa.Array]:
+            if self.earlier and batch.is_labelled:
+                return self.earlier.read(chosen)
+            cells = judge.cells_read.pop(chosen.part.path, None)
+            is_whole = cells and cells.matrix.shape[0] == len(chosen.rows)
+            return self.values(chosen, cells if is_whole else None)
+
+        reads = [partial(read, chosen) for chosen in batch.pieces for read in (read_content, self.metadata)]
+        results = storage.call_concurrently(lake.root, *reads)
+        pairs = zip(results[::2], results[1::2], strict=True)
+        block = pa.concat_tables(pa.table(metadata | content) for content, metadata in pairs)
+
+        of_rows = verdicts.take(pc.index_in(block["row"], verdicts["row"]))
+        columns = {name: of_rows[name] for name in ("parents", "judged_sample", "remarks")}
+        if not batch.is_labelled:
+            qualities = pa.array(QUALITIES if self.judges_quality else [None], pa.string())
+            columns["quality"] = qualities.take(of_rows["quality_code"].fill_null(OK))
+            columns["doublet_score"] = pc.round(of_rows["doublet_score"].cast(pa.float64()), 3)
+        return with_columns(block, columns)

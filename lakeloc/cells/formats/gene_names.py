@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from lakeloc.cells.biology.gene_tables import ENSEMBL_ID, SPECIES, ensembl_id, key_of, known_keys, other_names
+from lakeloc.tabular.sampling import evenly_spaced
 
 TOKEN = re.compile(r"[^-_|:.;/ ()]+")
 NAMES_JUDGED = 2000
@@ -33,12 +34,6 @@ def _is_plain_gene_name(name: str) -> bool:
     return key_of(name) in known_keys() or bool(ENSEMBL_ID.match(name)) or is_known_symbol(name)
 
 
-def _subsample(names: Sequence[str]) -> Sequence[str]:
-    """Returns evenly spaced names, about NAMES_JUDGED of them."""
-    step = max(1, len(names) // NAMES_JUDGED)
-    return names[::step]
-
-
 def entrez_species(names: Sequence[str]) -> str | None:
     """Returns the species whose Entrez ids the names are, if they are such ids."""
     numbers = {int(name) for name in names if name.isascii() and name.isdigit() and len(name) < 12}
@@ -60,7 +55,7 @@ def recognised_fraction(names: Sequence[str]) -> float:
     """Returns the fraction of the names that are known genes, once their decoration is taken off."""
     if entrez_species(names):
         return 1
-    subsample = _subsample(names)
+    subsample = evenly_spaced(names, NAMES_JUDGED)
     n_recognised = sum(map(_is_plain_gene_name, strip_decoration(subsample).names))
     return n_recognised / max(1, len(subsample))
 
@@ -100,7 +95,7 @@ class _Decoration:
 
 def strip_decoration(names: Sequence[str]) -> StrippedNames:
     """Returns the genes in decorated names: `GRCh38-HLA-DRA` and `HLA-DRA|NM_019111.4|Reference_end` are `HLA-DRA`."""
-    decoration = _detect_decoration(_subsample(names))
+    decoration = _detect_decoration(evenly_spaced(names, NAMES_JUDGED))
     if decoration is None:
         return StrippedNames(list(names), [""] * len(names))
 

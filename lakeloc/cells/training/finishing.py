@@ -18,6 +18,7 @@ from lakeloc.contracts import Arrays
 from lakeloc.devices import on_device
 from lakeloc.evaluation.calibration import fit_temperature
 from lakeloc.evaluation.splits import rows_by_value
+from lakeloc.tabular.sampling import evenly_spaced
 
 CELLS_AT_ONCE = 128
 CELLS_TO_CALIBRATE = 2000
@@ -91,8 +92,7 @@ def markers(network: ScTransSort, pool: Pool, types: list[str], genes: list[str]
     slopes = {}
     for rows in rows_by_value(pool.labels):
         label = int(pool.labels[rows[0]])
-        step = -(-len(rows) // CELLS_TO_EXPLAIN)
-        values, measured = next(_dense(network, [pool.batch(rows[::step])]))
+        values, measured = next(_dense(network, [pool.batch(evenly_spaced(rows, CELLS_TO_EXPLAIN))]))
         x = network.inputs(values, measured).requires_grad_()
         logits = network.cascade(x)
         (gradient,) = torch.autograd.grad((logits[:, label] - logits.mean(1)).sum(), x)

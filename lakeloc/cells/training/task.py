@@ -35,6 +35,7 @@ from lakeloc.evaluation.plan import SplitPlan, TrainingInputs
 from lakeloc.evaluation.splits import TRAIN, VALIDATION
 from lakeloc.lake.datasets import PartRows
 from lakeloc.lake.records import Provenance
+from lakeloc.tabular.sampling import evenly_spaced
 
 GENES_PER_NEW_TYPE = 64
 CELLS_TO_JUDGE_A_PANEL = 200
@@ -118,7 +119,7 @@ class CellTask:
         coverage_of_list = {}
         if self.has_panels:
             smallest_first = sorted(sample, key=lambda chosen: len(chosen.rows))
-            largest_of_list = {chosen.part.gene_list: _thinned(chosen) for chosen in smallest_first}
+            largest_of_list = {chosen.part.gene_list: _rows_to_judge_a_panel(chosen) for chosen in smallest_first}
             blocks = dict(zip(largest_of_list, map_ranges(read, list(largest_of_list.values())), strict=True))
             coverage_of_list = coverages(blocks | old_blocks)
 
@@ -203,7 +204,7 @@ class CellTask:
         return OldTypeCheck(self.parent, Pool.of(blocks), origin).result(network, self.tree)
 
 
-def _thinned(chosen: PartRows[CellPart]) -> PartRows[CellPart]:
+def _rows_to_judge_a_panel(chosen: PartRows[CellPart]) -> PartRows[CellPart]:
     """Keeps as many of the rows as are needed to judge their panel."""
-    step = -(-len(chosen.rows) // CELLS_TO_JUDGE_A_PANEL)
-    return replace(chosen, rows=chosen.rows[::step], codes=chosen.codes[::step])
+    kept = evenly_spaced(np.arange(len(chosen.rows)), CELLS_TO_JUDGE_A_PANEL)
+    return replace(chosen, rows=chosen.rows[kept], codes=chosen.codes[kept])

@@ -36,6 +36,7 @@ from lakeloc.lake.models import StoredModel
 from lakeloc.lake.records import RunFacts
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Annotate
+from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import as_map
 
@@ -72,17 +73,11 @@ def _read_block(lake: Lake, meta_columns: list[str], part_rows: PartRows[ImagePa
     })  # fmt: skip
 
 
-def _evenly_spaced(items: Sequence[Any], most: int) -> list[Any]:
-    """Returns up to `most` of the items, spread evenly from the first to the last."""
-    positions = np.linspace(0, len(items) - 1, min(len(items), most)).astype(int)
-    return [items[position] for position in positions]
-
-
 def _calibration_images(lake: Lake, batches: Sequence[PartRows[ImagePart]]) -> list[StoredImage]:
     """Returns a few images from all over the dataset, on which int8 measures its ranges."""
-    sampled_batches = _evenly_spaced(batches, EXAMPLES_FOR_INT8)
+    sampled_batches = evenly_spaced(batches, EXAMPLES_FOR_INT8)
     images = [image for batch in sampled_batches for image in stored_images(lake, batch)]
-    return _evenly_spaced(images, EXAMPLES_FOR_INT8)
+    return evenly_spaced(images, EXAMPLES_FOR_INT8)
 
 
 def _load_predictor(

@@ -5,7 +5,7 @@ from PIL import Image
 from scipy import ndimage
 
 from lakeloc.images.store.normalising import glass_density
-from lakeloc.images.store.stain import DARK, DENSITY, LEAST_TISSUE, THINNEST_TISSUE
+from lakeloc.images.store.stain import DARK, DENSITY, LEAST_TISSUE, THINNEST_TISSUE, UNMIXING_WITHOUT_GREEN, dye_amounts
 
 # The values of the column `unknown_reason`.
 NO_TISSUE = "no tissue"
@@ -26,7 +26,6 @@ OFF_THE_PLANE = 0.068
 LEAST_SHARPNESS = 0.22
 LEAST_GRAIN = 0.065
 DARKEST_COUNTERSTAIN = 1.2  # an optical density, which only DAB exceeds
-HAEMATOXYLIN_IN_BLUE = 0.7  # of its density in red
 CLEARLY_ONE_DYE = 1.15  # the ratio of the optical densities in red and in blue
 
 # Where a dye's density in green lies, from 0 at its weaker colour to 1 at its stronger. Real DAB has 0.3 to 0.9.
@@ -50,7 +49,8 @@ def reason_from_colours(overview: Image.Image) -> str | None:
     if is_black.mean() > BLACK_FRACTION:
         return FLUORESCENCE if _has_pure_colours(pixels) else NOT_A_SLIDE
 
-    density = DENSITY.take(pixels) - glass_density(pixels)
+    glass = glass_density(pixels)
+    density = DENSITY.take(pixels) - glass
     is_tissue = density.mean(2) > THINNEST_TISSUE / 2
     if is_tissue.mean() < LEAST_TISSUE:
         return NO_TISSUE
@@ -68,7 +68,8 @@ def reason_from_colours(overview: Image.Image) -> str | None:
     if _has_each_others_hues(thick_tissue) or _has_only_brown_nuclei(density, is_tissue):
         is_sharp = sharpness(np.asarray(overview)) >= LEAST_SHARPNESS  # blur blends the counterstain away
         return SWAPPED if is_sharp else BLURRED
-    return BLURRED if _is_stain_smooth(density, is_tissue & ~is_saturated) else None
+    dab = dye_amounts(pixels, UNMIXING_WITHOUT_GREEN, glass)[..., 1]  # without the grain of the nuclei under it
+    return BLURRED if _is_stain_smooth(density, dab, is_tissue & ~is_saturated) else None
 
 
 def _is_brown(density: np.ndarray) -> np.ndarray:
@@ -108,15 +109,14 @@ def _has_only_brown_nuclei(density: np.ndarray, is_tissue: np.ndarray) -> bool:
     return sizes[sizes > LARGEST_SPOT * is_tissue.sum()].sum() < IN_LARGE_AREAS * is_dark.sum()
 
 
-def _is_stain_smooth(density: np.ndarray, is_tissue: np.ndarray) -> bool:
+def _is_stain_smooth(density: np.ndarray, dab: np.ndarray, is_tissue: np.ndarray) -> bool:
     """Whether the dark brown has no grain at all, as dirt above the section has."""
     red, _, blue = np.moveaxis(density, -1, 0)
     is_stained = is_tissue & (blue > CLEARLY_ONE_DYE * red) & (blue > DARK)  # shaded glass is smooth too
     if is_stained.mean() < LEAST_TISSUE:
         return False
-    brown = blue - HAEMATOXYLIN_IN_BLUE * red  # without the grain of the nuclei under it
-    grain = np.abs(brown - ndimage.uniform_filter(brown, 15))
-    return np.median(grain[is_stained] / brown[is_stained]) < LEAST_GRAIN
+    grain = np.abs(dab - ndimage.uniform_filter(dab, 15))
+    return np.median(grain[is_stained] / dab[is_stained]) < LEAST_GRAIN
 
 
 def _has_pure_colours(pixels: np.ndarray) -> bool:

@@ -1,6 +1,5 @@
 """Images become one dataset. The engine's tasks fetch and tile them, sixteen images or one slide each."""
 
-import math
 import warnings
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -22,6 +21,7 @@ from lakeloc.images.store.records import IMAGE_ID, ImageManifest, ImagePart
 from lakeloc.lake import storage
 from lakeloc.lake.drafts import Draft, Ingestion, require_files
 from lakeloc.lake.root import Lake
+from lakeloc.tabular.sampling import evenly_spaced
 
 FILES_IN_A_PART = 64
 DOWNLOADS_PER_TASK = 4
@@ -58,9 +58,8 @@ class ImageIngestion(Ingestion):
 
     def _estimate_download_bytes(self) -> int:
         """Estimates the size of all the images on the web, from what their servers state for a few."""
-        stride = math.ceil(len(self.links) / LINKS_ASKED_FOR_SIZE)
         with ThreadPoolExecutor(self.spec.connections) as threads:
-            answers = threads.map(fetching.content_length, self.links[::stride])
+            answers = threads.map(fetching.content_length, evenly_spaced(self.links, LINKS_ASKED_FOR_SIZE))
         sizes = [size for size in answers if size]
         return round(len(self.links) * mean(sizes or [USUAL_CORE_BYTES]))
 

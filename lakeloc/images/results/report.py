@@ -21,6 +21,7 @@ from lakeloc.lake.models import StoredModel
 from lakeloc.reports.figures import data_url
 from lakeloc.reports.sections import FamilySections, template
 from lakeloc.results.predictions import Predictions
+from lakeloc.tabular.sampling import evenly_spaced
 
 MOST_CORES = 150
 MOST_PROTEINS = 1000
@@ -54,7 +55,7 @@ def dataset_section(predictions: Predictions[ImageManifest], model: StoredModel[
     table = predictions.read()
     proteins = predictions.read(PROTEINS.name)
 
-    sample = table.take(_evenly_spaced_rows(table.num_rows, MOST_CORES))
+    sample = table.take(evenly_spaced(np.arange(table.num_rows), MOST_CORES))
     images = _open_images(predictions.dataset, sample["row"].to_numpy())
     predictor = ImagePredictor(model, None, None, "cpu")
     cores = sample.to_pylist()
@@ -92,16 +93,11 @@ def candidates_section(predictions: Predictions[ImageManifest], proteins: Sequen
     groups = []
     for protein in proteins:
         for level, level_rows in rows[rows["protein"] == protein].groupby("level"):
-            sample = level_rows.iloc[_evenly_spaced_rows(len(level_rows), CORES_OF_A_CONDITION)]
+            sample = level_rows.iloc[evenly_spaced(np.arange(len(level_rows)), CORES_OF_A_CONDITION)]
             cores = sample.to_dict("records")
             _add_best_patch_pictures(cores, dataset)
             groups.append({"protein": protein, "level": level, "cores": cores, "n": len(level_rows)})
     return template("images/results/candidates.html").render(groups=groups)
-
-
-def _evenly_spaced_rows(n_rows: int, most: int) -> np.ndarray:
-    """Returns the positions of up to `most` rows, spread evenly from the first to the last."""
-    return np.unique(np.linspace(0, n_rows - 1, most).astype(int))
 
 
 def _open_images(dataset: Dataset[ImageManifest], rows: np.ndarray) -> Iterator[TiledImage]:

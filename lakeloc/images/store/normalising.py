@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lakeloc.images.store.stain import DAB, DENSITY, HAEMATOXYLIN, THINNEST_TISSUE, as_pixels
+from lakeloc.images.store.stain import DAB, DENSITY, HAEMATOXYLIN, THINNEST_TISSUE, as_pixels, dye_amounts
 
 PIXELS_SAMPLED = 60_000
 FEWEST_PIXELS = 200
@@ -17,15 +17,15 @@ STANDARD_STRENGTHS = np.array([0.9, 1.5])  # of haematoxylin and of DAB
 LARGEST_GAIN = 2.5
 
 
-def _sampled_density(pixels: np.ndarray) -> np.ndarray:
-    """Returns the optical densities of evenly spaced pixels, as pixels × colours."""
+def _sampled_pixels(pixels: np.ndarray) -> np.ndarray:
+    """Returns some pixels × colours at a fixed stride. A model's scores depend on which they are."""
     stride = max(1, pixels.size // 3 // PIXELS_SAMPLED)
-    return DENSITY.take(pixels.reshape(-1, 3)[::stride])
+    return pixels.reshape(-1, 3)[::stride]
 
 
 def glass_density(pixels: np.ndarray) -> np.ndarray:
     """Returns the optical density of the bare glass in each colour, from the brightest part of an image."""
-    density = _sampled_density(pixels)
+    density = DENSITY.take(_sampled_pixels(pixels))
     totals = density.sum(1)
     is_bright = totals <= np.percentile(totals, 5)
     brightest = np.median(density[is_bright], 0)
@@ -68,13 +68,14 @@ class Normaliser:
     def of(cls, overview: np.ndarray) -> "Normaliser":
         """Estimates an image's normaliser. Of a grey image, or one with little tissue, only the glass is changed."""
         glass = glass_density(overview)
-        density = _sampled_density(overview) - glass
-        tissue = density[density.mean(1) > THINNEST_TISSUE]
-        if len(tissue) < FEWEST_PIXELS or (overview[..., 0] == overview[..., 2]).all():
+        pixels = _sampled_pixels(overview)
+        density = DENSITY.take(pixels) - glass
+        is_tissue = density.mean(1) > THINNEST_TISSUE
+        if is_tissue.sum() < FEWEST_PIXELS or (overview[..., 0] == overview[..., 2]).all():
             return cls(glass, np.eye(3, dtype=np.float32))
 
-        unmixing = np.linalg.pinv(_estimate_dyes(tissue.astype(float)))
-        strengths = np.percentile(tissue @ unmixing, STRENGTH_PERCENTILE, axis=0)
+        unmixing = np.linalg.pinv(_estimate_dyes(density[is_tissue].astype(float)))
+        strengths = np.percentile(dye_amounts(pixels[is_tissue], unmixing, glass), STRENGTH_PERCENTILE, axis=0)
         gains = (STANDARD_STRENGTHS / strengths.clip(1e-6)).clip(1 / LARGEST_GAIN, LARGEST_GAIN)
         matrix = (unmixing * gains) @ np.array([HAEMATOXYLIN, DAB])
         return cls(glass, matrix.astype(np.float32))

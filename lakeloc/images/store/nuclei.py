@@ -8,7 +8,7 @@ from scipy import fft, ndimage
 from scipy.spatial import KDTree
 
 from lakeloc.images.store.normalising import glass_density
-from lakeloc.images.store.stain import DENSITY
+from lakeloc.images.store.stain import DENSITY, UNMIXING_WITHOUT_GREEN, dye_amounts
 from lakeloc.images.store.tiles import TiledImage
 
 MICRONS_OF_A_SIGMA = 1.9
@@ -39,10 +39,9 @@ class Dyes(NamedTuple):
 
     @classmethod
     def of(cls, pixels: np.ndarray, glass: np.ndarray) -> "Dyes":
-        """Takes the dyes apart by red and blue alone, since laboratories' dyes differ most in green."""
-        red = DENSITY.take(pixels[..., 0]) - glass[0]
-        blue = DENSITY.take(pixels[..., 2]) - glass[2]
-        return cls((red - 0.4 * blue).clip(0), (blue - 0.7 * red).clip(0))
+        """Unmixes the dyes of an image in its own colours."""
+        amounts = dye_amounts(pixels, UNMIXING_WITHOUT_GREEN, glass).clip(0)
+        return cls(amounts[..., 0], amounts[..., 1])
 
     def darkness(self) -> np.ndarray:
         """Returns a picture from 0 to 1 in which a pale blue nucleus stands out as much as a dark brown one."""

@@ -9,6 +9,9 @@ DAB = np.array([0.269, 0.568, 0.778])
 STAINS = np.array([HAEMATOXYLIN, DAB, np.cross(HAEMATOXYLIN, DAB)], np.float32)
 """Each dye's optical density in red, green and blue, and a third row for what neither explains."""
 UNMIXING = np.linalg.inv(STAINS)
+"""The matrix from optical densities to the amounts of those three."""
+UNMIXING_WITHOUT_GREEN = np.array([[1, -0.7], [0, 0], [-0.4, 1]], np.float32)
+"""The matrix for an image that is not normalised, since laboratories' dyes differ most in green."""
 DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / 256)
 """The optical density of each value of a byte."""
 
@@ -52,9 +55,15 @@ def stained_fraction(image: Image.Image) -> float:
     return float(is_stained.sum() / is_tissue.sum())
 
 
-def dye_amounts(pixels: np.ndarray) -> np.ndarray:
-    """Returns the amounts of haematoxylin and of DAB, in place of the pixels' three colours."""
-    return DENSITY.take(pixels) @ UNMIXING[:, :2]
+def dye_amounts(pixels: np.ndarray, unmixing: np.ndarray = UNMIXING, glass: np.ndarray | None = None) -> np.ndarray:
+    """Returns the amounts of haematoxylin and of DAB, in place of the pixels' three colours.
+
+    `glass` is the optical density of the bare slide, which is taken off first.
+    """
+    density = DENSITY.take(pixels)
+    if glass is not None:
+        density = density - glass
+    return density @ unmixing[:, :2]
 
 
 def stain_weights(pictures: np.ndarray) -> np.ndarray:
@@ -62,7 +71,7 @@ def stain_weights(pictures: np.ndarray) -> np.ndarray:
 
     That is the detail in their DAB, since a solid brown tells as little as none does. It is never quite 0.
     """
-    dab = DENSITY.take(pictures[:, ::2, ::2]) @ UNMIXING[:, 1]
+    dab = dye_amounts(pictures[:, ::2, ::2])[..., 1]
     compressed_dab = np.sqrt(dab.clip(BACKGROUND_DAB))
     fine = ndimage.uniform_filter(compressed_dab, 2, axes=(1, 2))
     coarse = ndimage.uniform_filter(compressed_dab, 8, axes=(1, 2))

@@ -1,6 +1,5 @@
 """Training DeePSLoc: branch D, then the patches that it places, then branch P."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,6 +28,7 @@ from lakeloc.lake import storage
 from lakeloc.lake.datasets import rows_by_part
 from lakeloc.lake.records import Provenance
 from lakeloc.lake.root import Lake
+from lakeloc.tabular.sampling import evenly_spaced
 
 MOST_VALIDATION_IMAGES = 32
 IMAGES_FOR_THE_SCALE = 24
@@ -162,7 +162,7 @@ def _with_median_mpp(settings: ImageSettings, images: list[StoredImage]) -> Imag
     """Returns the settings with the images' median microns a pixel: as they tell, or else as their nuclei suggest."""
     known_mpps = [image.mpp for image in images if image.mpp]
     if not known_mpps and settings.estimate_scale:
-        sample = images[:: math.ceil(len(images) / IMAGES_FOR_THE_SCALE)]
+        sample = evenly_spaced(images, IMAGES_FOR_THE_SCALE)
         known_mpps = [mpp for image in sample if (mpp := estimated_mpp(image.open()))]
     if not known_mpps:
         return settings

@@ -50,8 +50,8 @@ class ImageModel(Model[ImageCard]):
             `patches`, `unknown_reason`, `n_nuclei` and `positive_fraction`. Whole slides go through `lakeloc.run`.
         """
         from lakeloc.images.annotating.predictor import CALL_COLUMNS, ImagePredictor
-        from lakeloc.images.ingest.fetching import stored_form
-        from lakeloc.images.store.standard import unknown_scale
+        from lakeloc.images.ingest.fetching import record_as_stored
+        from lakeloc.images.store.standard import describe_unknown_scale
 
         sources = [images] if isinstance(images, str | os.PathLike | Image) else images
         queries = [query for source in sources for query in _list_queries(source)]
@@ -63,7 +63,7 @@ class ImageModel(Model[ImageCard]):
         n_without_mpp = 0
         with console.progress("Locating (images)", quiet=not progress) as update:
             for query in queries:
-                record = stored_form(query.image, mpp or query.mpp, query.scene)
+                record = record_as_stored(query.image, mpp or query.mpp, query.scene)
                 rows.append(predictor.calls([record]).select(CALL_COLUMNS))
                 if record.mpp is None:
                     n_without_mpp += 1
@@ -72,7 +72,7 @@ class ImageModel(Model[ImageCard]):
         card = self._stored.card
         warn(card.caveats())
         if n_without_mpp and card.settings.mpp:
-            warn([f"The {unknown_scale(n_without_mpp, card.settings)}."])
+            warn([f"The {describe_unknown_scale(n_without_mpp, card.settings)}."])
 
         ids = pa.array([query.image_id for query in queries], pa.string())
         return as_frame(pa.concat_tables(rows).add_column(0, "image_id", ids))

@@ -12,7 +12,7 @@ import lakeloc
 from benchmarks.common import ROOT
 from benchmarks.training import trained
 from lakeloc.images.annotating.calls import call_columns
-from lakeloc.images.ingest.fetching import stored_form
+from lakeloc.images.ingest.fetching import record_as_stored
 from lakeloc.images.ingest.synthetic import draw_core, write_synthetic
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.standard import scale_of
@@ -71,8 +71,8 @@ def test_the_answer_is_coarser_where_neither_clearly_leads(scores, locations):
 
 def test_an_unknown_scale_is_estimated_only_where_it_is_far_off():
     core = draw_core(["Nucleus"], 768, 1, np.random.default_rng(0))
-    enlarged = stored_form(core.resize((1536, 1536), Image.Resampling.BICUBIC), None, None).open()
-    assert scale_of(stored_form(core, None, None).open(), ImageSettings(mpp=0.4, estimate_scale=True)) == 1
+    enlarged = record_as_stored(core.resize((1536, 1536), Image.Resampling.BICUBIC), None, None).open()
+    assert scale_of(record_as_stored(core, None, None).open(), ImageSettings(mpp=0.4, estimate_scale=True)) == 1
     assert scale_of(enlarged, ImageSettings(mpp=0.4, estimate_scale=True)) == pytest.approx(1 / 2, rel=0.2)
     assert scale_of(enlarged, ImageSettings(mpp=0.4, estimate_scale=False)) == 1
 

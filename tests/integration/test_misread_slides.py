@@ -12,7 +12,7 @@ import lakeloc
 from lakeloc.images.annotating.refusing import reason_from_colours
 from lakeloc.images.formats import slides
 from lakeloc.images.formats.manifest import Entry
-from lakeloc.images.ingest.fetching import fetch, stored_form
+from lakeloc.images.ingest.fetching import fetch, record_as_stored
 from lakeloc.lake.models import StoredModel
 from tests.slide_files import write_leica, write_philips
 from tests.support import drawn
@@ -42,11 +42,11 @@ def test_each_scene_is_read_and_no_macro_image_or_smaller_copy(cli, folder, tmp_
 def test_black_glass_is_no_stain_and_a_black_nucleus_stays():
     unstained = np.array(drawn([], 800))
     unstained[:130, :210] = unstained[400:560, 300:470] = 0
-    assert stored_form(Image.fromarray(unstained)).is_blank
+    assert record_as_stored(Image.fromarray(unstained)).is_blank
 
     unstained = np.array(drawn([], 800))
     unstained[400:440, 400:440] = unstained[:25, 300:340] = 0
-    stored = stored_form(Image.fromarray(unstained)).open()
+    stored = record_as_stored(Image.fromarray(unstained)).open()
     assert max(stored.patch(410, 410, 8).getpixel((4, 4)) + stored.patch(315, 5, 8).getpixel((4, 4))) < 20
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
-from lakeloc.images.ingest.fetching import stored_form
+from lakeloc.images.ingest.fetching import record_as_stored
 from lakeloc.images.store.nuclei import estimated_mpp, find_nuclei
 from lakeloc.lake.models import StoredModel
 
@@ -25,7 +25,7 @@ def section(n_positive, radius=7, seed=0):
 @pytest.mark.parametrize("radius", [5, 7, 16])
 def test_nuclei_are_counted_at_any_scale_whether_or_not_it_is_known(radius):
     for mpp in (None, 3.5 / radius):
-        image = stored_form(section(30, radius), mpp).open()
+        image = record_as_stored(section(30, radius), mpp).open()
         is_positive = find_nuclei(image).is_positive
         assert (len(is_positive), is_positive.sum()) == (100, 30)
     assert estimated_mpp(image) == pytest.approx(3.5 / radius, rel=0.25)

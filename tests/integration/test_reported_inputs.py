@@ -110,5 +110,5 @@ def test_an_outer_join_gets_the_calls_of_its_samples(cli, inputs, blood):
 
 
 def test_a_page_for_each_channel_gives_the_pixels_of_the_png(inputs):
-    pages, png = (fetching.stored_form(inputs / name) for name in ("ihc_channel_pages.ome.tif", "clean_ihc.png"))
+    pages, png = (fetching.record_as_stored(inputs / name) for name in ("ihc_channel_pages.ome.tif", "clean_ihc.png"))
     assert pages == png

@@ -69,7 +69,7 @@ def test_numpy_gives_the_probabilities_that_torch_gives(changes):
 def test_the_transformer_corrects_only_the_cells_of_which_the_linear_path_is_unsure():
     network, values, measured = perturbed_network(CellSettings(depth=2, sure_above=0.8))
     x = network.inputs(values, measured)
-    sure = network.with_none(network.linear(x)).softmax(1).amax(1) >= 0.8
+    sure = network.with_novel_logit(network.linear(x)).softmax(1).amax(1) >= 0.8
     assert sure.any() and not sure.all() and not NumpyNetwork.covers(network.settings)
     assert torch.allclose(network.cascade(x), torch.where(sure[:, None], network.linear(x), network(x)), atol=1e-4)
 

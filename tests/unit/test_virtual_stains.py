@@ -11,7 +11,7 @@ from lakeloc.images.ingest.synthetic import draw_core
 from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR, ImageSettings
 from lakeloc.images.store.stain import dye_amounts, stain_weights
 from lakeloc.images.training.virtual.cells import drawn_cells
-from lakeloc.images.training.virtual.lessons import Lessons
+from lakeloc.images.training.virtual.sampler import VirtualStainSampler
 from lakeloc.images.training.virtual.stains import PAINTERS, paint
 from lakeloc.images.training.virtual.textures import Canvas
 
@@ -41,14 +41,14 @@ def test_painting_drops_the_real_stain_and_works_at_any_scale(mpp):
 
 
 def test_a_virtual_stain_is_one_label_or_any_of_several_or_none():
-    lessons = Lessons.for_labels(["Mitochondria", "nucleus", "Vesicles"], multi_label=False)
+    lessons = VirtualStainSampler.from_known_locations(["Mitochondria", "nucleus", "Vesicles"], multi_label=False)
     assert dict(zip(lessons.patterns, lessons.targets.tolist(), strict=True)) == {
         (NUCLEAR,): [0, 1, 0],
         (CYTOPLASMIC,): [0.5, 0, 0.5],
         (MEMBRANOUS,): [0, 0, 0],
         (): [0, 0, 0],
     }
-    assert Lessons.for_labels(["Nucleus", "pattern B"], multi_label=False) is None
+    assert VirtualStainSampler.from_known_locations(["Nucleus", "pattern B"], multi_label=False) is None
 
 
 def test_one_stained_cell_among_many_decides():

@@ -25,6 +25,7 @@ from lakeloc.tabular.layout import MAYBE_THOUSANDS
 
 CHARACTERS_AT_ONCE = 8_000_000
 RECOGNISED_AS_GENES = 0.25  # up to 16% of plate-well names are also genes, and 53% or more of real gene lists
+QUOTED = re.compile(r'"([^"]*)"')
 TOTALS = ("total", "totals", "grand total", "sum")
 
 
@@ -189,7 +190,7 @@ def _parse_batch(batch: list[NumberedLine], layout: TextLayout) -> np.ndarray:
 def _parse_numbers(lines: list[str], layout: TextLayout) -> np.ndarray:
     """Parses lines of numbers into float32. Raises ValueError unless each has one for every name in the header."""
     if layout.delimiter == ",":  # a decimal comma can then only stand within quotes
-        lines = [_unquote_numbers(line) if '"' in line else line for line in lines]
+        lines = [QUOTED.sub(lambda match: match[1].replace(",", "."), line) for line in lines]
     else:
         lines = [line.replace(",", ".") for line in lines]
 
@@ -201,11 +202,6 @@ def _parse_numbers(lines: list[str], layout: TextLayout) -> np.ndarray:
     if values.shape != (len(lines), len(layout.header)):
         raise ValueError("ragged")
     return values.astype(np.float32, copy=False)
-
-
-def _unquote_numbers(line: str) -> str:
-    """Returns a line with each `"1,5"` as `1.5`."""
-    return re.sub(r'"([^"]*)"', lambda match: match[1].replace(",", "."), line)
 
 
 def _describe_fault(number: int, line: str, layout: TextLayout) -> str | None:

@@ -66,12 +66,12 @@ class StrippedNames:
 
     names: list[str]
     prefixes: list[str]
-    """What stood before each name, where most names have one of a few: usually a genome. Otherwise it is empty."""
+    """Each name's prefix, usually a genome, if most names have one of a few. Otherwise it is empty."""
 
 
 @dataclass(frozen=True)
 class _Decoration:
-    """What stands around the gene in most names of a list."""
+    """The prefix and suffix around the gene in most names of a list."""
 
     n_prefix_tokens: int
     n_suffix_tokens: int

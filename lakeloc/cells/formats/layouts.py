@@ -123,7 +123,9 @@ def discover(source: str, ignored: Sequence[str]) -> Iterator[Discovery]:
                 items.append(atlases.with_atlas_layout(MatrixFile(name, url), tables))
 
         if not is_one_file:
-            notes += [_note_on_run(run, source) for run in runs]
+            for run in runs:
+                chosen = short_list((name.removeprefix(f"{source}/") for name in run.matrices), 3)
+                notes.append(f"of the output of {run.layout.tool}, one matrix for each sample is read: {chosen}")
         yield Discovery(items, notes + _note_on_unread_files(source, files, items), unpacked)
 
 
@@ -179,12 +181,6 @@ def _zarr_store_url(store: str, files: FileUrls) -> str:
     """Returns where a Zarr store can be read, which is the folder of its marker file."""
     markers = (f"{store}/{marker}" for marker in ZARR_MARKERS)
     return parent(next(files[marker] for marker in markers if marker in files))
-
-
-def _note_on_run(run: PipelineRun, source: str) -> str:
-    """Returns the note that says which of a pipeline's matrices are read."""
-    chosen = short_list((name.removeprefix(f"{source}/") for name in run.matrices), 3)
-    return f"of the output of {run.layout.tool}, one matrix for each sample is read: {chosen}"
 
 
 def _note_on_unread_files(source: str, files: FileUrls, items: list[MatrixFile]) -> list[str]:

@@ -58,7 +58,7 @@ def match_ids(ids: Sequence[str], known: Sequence[str], sample: str | None = Non
     prefixes = ("", f"{sample}_") if sample else ("",)
     attempts = []
     for spelling in SPELLINGS:
-        lookup, n_keys = _positions_by_key(known, spelling)
+        lookup, n_keys = _unambiguous_positions(known, spelling)
         for prefix in prefixes:
             positions = lookup.reindex([spelling(prefix + cell_id) for cell_id in ids], fill_value=-1).to_numpy()
             n_matched = len(np.unique(positions[positions >= 0]))
@@ -72,7 +72,7 @@ def match_ids(ids: Sequence[str], known: Sequence[str], sample: str | None = Non
     return strictest.positions, strictest.spelling
 
 
-def _positions_by_key(known: Sequence[str], spelling: Spelling) -> tuple[pd.Series, int]:
+def _unambiguous_positions(known: Sequence[str], spelling: Spelling) -> tuple[pd.Series, int]:
     """Returns the first position of each respelled id that is unambiguous, and the number of all distinct ones.
 
     A looser spelling must not make different ids alike. Exact repeats are the caller's to judge.

@@ -41,7 +41,7 @@ class AtlasNetwork(ScTransSort):
 
     def fold_logits(self, x: Tensor) -> Tensor:
         """Returns cells × folds × outcomes, of which the last is "none"."""
-        return self.with_none(self.fold_paths(x).unflatten(1, (FOLDS, -1)))
+        return self.with_novel_logit(self.fold_paths(x).unflatten(1, (FOLDS, -1)))
 
 
 def _scaled_to(profiles: Tensor, totals: Tensor, measured: Tensor) -> Tensor:
@@ -90,7 +90,7 @@ class AtlasObjective(nn.Module):
         outcomes = types.clone()
         if n_novel:
             outcomes[:n_novel] = len(self.profiles)
-            counts[:n_novel] = self._cells_of_no_type(counts[:n_novel], types[:n_novel])
+            counts[:n_novel] = self._simulate_novel_cells(counts[:n_novel], types[:n_novel])
             allowed[:n_novel] = False
             allowed[:n_novel, -1] = True
 
@@ -112,7 +112,7 @@ class AtlasObjective(nn.Module):
         expected = _scaled_to(self.profiles[types], counts.sum(1, keepdim=True), measured)
         return counts.addcmul_(expected, added), measured | added
 
-    def _cells_of_no_type(self, counts: Tensor, types: Tensor) -> Tensor:
+    def _simulate_novel_cells(self, counts: Tensor, types: Tensor) -> Tensor:
         """Simulates cells of no known type, by moving or removing their markers."""
         specificity = self.specificity[types]
         is_moved = uniform_per_cell(counts) < 0.5

@@ -129,7 +129,7 @@ class ScTransSort(nn.Module):
             return self.correction(x)
         return self.linear(x) + self.correction(x) if self.encoder else self.linear(x)
 
-    def with_none(self, logits: Tensor) -> Tensor:
+    def with_novel_logit(self, logits: Tensor) -> Tensor:
         """Appends a logit that is fixed at zero, and stands for a type that the reference lacks."""
         return F.pad(logits, (0, 1), value=0 if self.settings.novel_weight else NO_SUCH_TYPE)
 
@@ -138,12 +138,12 @@ class ScTransSort(nn.Module):
         if not (self.linear and self.encoder and self.settings.head == "beside-linear"):
             return self(x)
         logits = self.linear(x)
-        unsure = (self.with_none(logits).softmax(1).amax(1) < self.settings.sure_above).nonzero()[:, 0]
+        unsure = (self.with_novel_logit(logits).softmax(1).amax(1) < self.settings.sure_above).nonzero()[:, 0]
         return logits.index_add_(0, unsure, self.correction(x[unsure])) if len(unsure) else logits
 
     def probabilities(self, values: Tensor, measured: Tensor, temperature: float = 1) -> Tensor:
         """Returns cells × types. What a cell's probabilities lack of 1 is the probability of none of them."""
-        return (self.with_none(self.cascade(self.inputs(values, measured))) / temperature).softmax(1)[:, :-1]
+        return (self.with_novel_logit(self.cascade(self.inputs(values, measured))) / temperature).softmax(1)[:, :-1]
 
 
 def densify(batch: dict[str, Tensor], n_cells: int, n_genes: int) -> Tensor:

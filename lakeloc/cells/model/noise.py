@@ -9,7 +9,7 @@ SMALLEST_BANK = 1 << 20
 
 
 @lru_cache(4)
-def _bank(distribution: str, size: int) -> Tensor:
+def _random_bank(distribution: str, size: int) -> Tensor:
     return getattr(torch.empty(size), distribution)(generator=torch.Generator().manual_seed(0))
 
 
@@ -19,7 +19,7 @@ def _random_like(values: Tensor, distribution: str) -> Tensor:
         return getattr(torch.empty_like(values), distribution)()
     size = max(SMALLEST_BANK, 4 << values.numel().bit_length())
     start = int(torch.randint(size - values.numel(), ()))
-    return _bank(distribution, size)[start : start + values.numel()].view(values.shape)
+    return _random_bank(distribution, size)[start : start + values.numel()].view(values.shape)
 
 
 def uniform(like: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def normal(like: Tensor) -> Tensor:
 
 
 def poisson(rates: Tensor) -> Tensor:
-    """Most counts are 0. The wait for the first event tells which are not, and only those are drawn."""
+    """Draws Poisson counts. Most are 0, so only those whose first event comes in time are drawn."""
     if rates.is_cuda:
         return torch.poisson(rates)
     left = (rates - _random_like(rates, "exponential_")).ravel()

@@ -86,7 +86,7 @@ def without_markers(counts: Tensor, specificity: Tensor) -> Tensor:
     return counts * (specificity < torch.empty_like(counts[:, :1]).uniform_(*STRIPPED_ABOVE))
 
 
-def cells_of_no_type(counts: Tensor, specificity: Tensor, sentinels: Tensor, profiles: Tensor) -> Tensor:
+def simulate_novel_cells(counts: Tensor, specificity: Tensor, sentinels: Tensor, profiles: Tensor) -> Tensor:
     """Simulates cells of no known type: their markers are moved or removed, or sentinel genes are added."""
     unmarked = with_markers_moved(counts, specificity)
     stripped = without_markers(counts, specificity)
@@ -112,7 +112,7 @@ def network_loss(network: ScTransSort, x: Tensor, loss_of: Callable[[Tensor, Ten
     """Returns the loss of a batch. `loss_of` takes the logits of all outcomes, and which of the cells those are of."""
 
     def loss(logits: Tensor, cells: Tensor | slice = slice(None)) -> Tensor:
-        return loss_of(network.with_none(logits), cells)
+        return loss_of(network.with_novel_logit(logits), cells)
 
     if not (network.linear and network.encoder and network.settings.head == "beside-linear"):
         return loss(network(x))
@@ -121,7 +121,7 @@ def network_loss(network: ScTransSort, x: Tensor, loss_of: Callable[[Tensor, Ten
     # learns only from the cells of which it is least sure: the others would cost most of the step.
     linear = network.linear(x)
     n_unsure = math.ceil(len(x) * (UNSURE_SHARE if network.settings.sure_above <= 1 else 1))
-    confidence = network.with_none(linear.detach()).softmax(1).amax(1)
+    confidence = network.with_novel_logit(linear.detach()).softmax(1).amax(1)
     unsure = confidence.topk(n_unsure, largest=False).indices
     return loss(linear) + loss(linear.detach()[unsure] + network.correction(x[unsure]), unsure)
 
@@ -166,7 +166,9 @@ class CellObjective(nn.Module):
         if self.settings.novel_weight:
             n_novel = max(1, int(n_real * NOVEL_SHARE))
             types = labels[:n_novel]
-            novel = cells_of_no_type(counts[:n_novel], self.specificity[types], self.sentinels, self.profiles[types])
+            novel = simulate_novel_cells(
+                counts[:n_novel], self.specificity[types], self.sentinels, self.profiles[types]
+            )
             counts = torch.cat([counts, novel])
             measured = torch.cat([measured, measured[:n_novel]])
             labels = F.pad(labels, (0, n_novel), value=len(self.specificity))

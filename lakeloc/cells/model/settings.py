@@ -108,11 +108,11 @@ PRESETS: dict[str, dict[str, Any]] = {
 }  # fmt: skip
 SHAPE = ("inputs", "gene_weighting", "patch_size", "square", "width", "depth", "heads", "head")
 """The settings that fine-tuning cannot change."""
-OF_THE_TRANSFORMER = ("patch_size", "square", "width", "heads", "head", "sure_above")
+TRANSFORMER_SETTINGS = ("patch_size", "square", "width", "heads", "head", "sure_above")
 """Setting any of these asks for a transformer."""
 
 
 def implied_settings(given: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a depth if one of the transformer's settings is given, since that would otherwise change nothing."""
-    asks_for_transformer = any(key.replace("-", "_") in OF_THE_TRANSFORMER for key in given)
+    asks_for_transformer = any(key.replace("-", "_") in TRANSFORMER_SETTINGS for key in given)
     return PRESETS["transformer"] if asks_for_transformer else {}

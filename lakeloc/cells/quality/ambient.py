@@ -25,7 +25,7 @@ MOST_READ = 4000
 GENES_COMPARED = 400
 AXES = 5
 MOST_STANDING_OUT = 0.05
-TIMES_BLANDER = 2.5
+LEAST_RATIO_OF_OUTLIERS = 2.5
 
 # The largest share of the cells' variation that a pool of ambient RNA may show.
 MOST_VARIATION = 0.1
@@ -81,7 +81,7 @@ def gene_shares(counts: sparse.csr_matrix) -> np.ndarray:
     return sums / sums.sum()
 
 
-def _typical_cell(totals: np.ndarray) -> float:
+def _median_cell_counts(totals: np.ndarray) -> float:
     """Returns the median counts of the cells that Cell Ranger 2 would call: those within a tenth of the deepest."""
     descending = np.sort(totals)[::-1]
     n_cells = 0
@@ -95,7 +95,7 @@ def _valley(totals: np.ndarray) -> float | None:
     """Returns the depth that ends a peak of shallow barcodes, if a valley parts one from the cells."""
     if len(totals) < 2 * FEWEST_BARCODES:
         return None
-    typical = _typical_cell(totals)
+    typical = _median_cell_counts(totals)
     ascending = np.sort(totals)
     starts = 2 ** np.arange(0, np.log2(typical), 1 / STEPS_IN_A_DOUBLING)
     in_doubling = np.searchsorted(ascending, 2 * starts) - np.searchsorted(ascending, starts)
@@ -130,7 +130,7 @@ def _is_blander_than_cells(pool: sparse.csr_matrix, cells: sparse.csr_matrix) ->
     null = NullModel(counts / counts.sum(), 2 * depth)
     of_pool = float(np.mean(null.z_scores(pool[1::2]) < -SIGNIFICANT))
     of_cells = float(np.mean(null.z_scores(thinned[1::2]) < -SIGNIFICANT))
-    return bool(of_pool < MOST_STANDING_OUT and of_cells > TIMES_BLANDER * max(of_pool, 0.01))
+    return bool(of_pool < MOST_STANDING_OUT and of_cells > LEAST_RATIO_OF_OUTLIERS * max(of_pool, 0.01))
 
 
 def _is_a_mixture_of_cells(pool: sparse.csr_matrix, cells: sparse.csr_matrix) -> bool:

@@ -31,7 +31,7 @@ CELLS_TO_EXPLAIN = 64
 MARKERS_PER_TYPE = 50
 
 
-def _dense(network: ScTransSort, batches: Iterable[Arrays]) -> Iterator[tuple[Tensor, Tensor]]:
+def _dense_batches(network: ScTransSort, batches: Iterable[Arrays]) -> Iterator[tuple[Tensor, Tensor]]:
     """Yields each batch's values and its measured genes, dense and on the network's device."""
     for batch in on_device(batches, network.centre.device):
         yield densify(batch, len(batch["labels"]), len(network.centre)), batch["measured"]
@@ -40,7 +40,7 @@ def _dense(network: ScTransSort, batches: Iterable[Arrays]) -> Iterator[tuple[Te
 @torch.no_grad()
 def probabilities(network: ScTransSort, pool: Pool) -> np.ndarray:
     """Returns cells × types for a whole pool."""
-    batches = _dense(network, pool.in_order(CELLS_AT_ONCE))
+    batches = _dense_batches(network, pool.in_order(CELLS_AT_ONCE))
     return torch.cat([network.probabilities(values, measured) for values, measured in batches]).cpu().numpy()
 
 
@@ -48,10 +48,10 @@ def probabilities(network: ScTransSort, pool: Pool) -> np.ndarray:
 def scores(objective: CellObjective, pool: Pool) -> dict[str, float]:
     """Returns the loss and the accuracy on a pool, for the learning curves."""
     network = objective.network
-    batches = _dense(network, pool.in_order(CELLS_AT_ONCE))
+    batches = _dense_batches(network, pool.in_order(CELLS_AT_ONCE))
     logits = torch.cat([network.cascade(network.inputs(values, measured)) for values, measured in batches])
     labels = torch.from_numpy(pool.labels.astype(np.int64)).to(logits.device)
-    losses = cross_entropy(network.with_none(logits), objective.allowed[labels])
+    losses = cross_entropy(network.with_novel_logit(logits), objective.allowed[labels])
     is_right = objective.allowed[labels, logits.argmax(1)]
     return {"loss": float(losses.mean()), "accuracy": float(is_right.float().mean())}
 
@@ -73,11 +73,11 @@ def calibrate(objective: CellObjective, pool: Pool, seed: int) -> Calibration:
     thresholds = []
     for share in GENE_SHARES:
         blocks = []
-        for values, measured in _dense(network, map(pool.batch, rows_of_batches)):
+        for values, measured in _dense_batches(network, map(pool.batch, rows_of_batches)):
             panel = measured * (noise.uniform(values) < share)
             perturbed = perturb(as_counts(values), panel, objective.soup, ANOTHER_STUDY)
             blocks.append(network.cascade(network.inputs(*perturbed)))
-        logits = network.with_none(torch.cat(blocks)).cpu()
+        logits = network.with_novel_logit(torch.cat(blocks)).cpu()
         temperature = fit_temperature(logits.double().numpy(), allowed[pool.labels[rows]])
         summed = (logits / temperature).softmax(1) @ torch.from_numpy(allowed[:-1].T).float()
         threshold = summed.amax(1).quantile(KNOWN_CELLS_FLAGGED)
@@ -92,7 +92,7 @@ def markers(network: ScTransSort, pool: Pool, types: list[str], genes: list[str]
     slopes = {}
     for rows in rows_by_value(pool.labels):
         label = int(pool.labels[rows[0]])
-        values, measured = next(_dense(network, [pool.batch(evenly_spaced(rows, CELLS_TO_EXPLAIN))]))
+        values, measured = next(_dense_batches(network, [pool.batch(evenly_spaced(rows, CELLS_TO_EXPLAIN))]))
         x = network.inputs(values, measured).requires_grad_()
         logits = network.cascade(x)
         (gradient,) = torch.autograd.grad((logits[:, label] - logits.mean(1)).sum(), x)

@@ -69,7 +69,7 @@ def read_sums(
     return sums_by_type(read(chosen), n_types, coverage_of_list.get(chosen.part.gene_list, 1))
 
 
-def genes_in_turn(scores: np.ndarray) -> np.ndarray:
+def round_robin_genes(scores: np.ndarray) -> np.ndarray:
     """Ranks the genes: every row's best, then every row's second best, and so on, so that rare types get a share."""
     in_turn = np.argsort(-scores, axis=1, kind="stable").T.ravel()
     first_places = np.unique(in_turn, return_index=True)[1]
@@ -123,7 +123,7 @@ class Profiles:
     def markers(self, most: int, types: np.ndarray | None = None) -> np.ndarray:
         """Returns the positions of the best markers of these types, or of all, taken from each type in turn."""
         scores = self.marker_scores()
-        genes = genes_in_turn(scores if types is None else scores[types])
+        genes = round_robin_genes(scores if types is None else scores[types])
         return genes[self.share.sum(0)[genes] > 0][:most]
 
     def sentinels(self) -> np.ndarray:

@@ -62,11 +62,11 @@ class OtherCells:
         is_for_checking = np.random.default_rng(seed).random(len(all_rows)) < SHARE_TO_CHECK
         return cls(dataset, all_rows, np.concatenate(types), is_for_checking)
 
-    def to_rehearse(self, genes: Genes) -> list[pa.Table]:
+    def read_for_rehearsal(self, genes: Genes) -> list[pa.Table]:
         """Reads the cells that training holds to their old types."""
         return self._read(genes, ~self.is_for_checking)
 
-    def to_check(self, genes: Genes) -> list[pa.Table]:
+    def read_for_check(self, genes: Genes) -> list[pa.Table]:
         """Reads the cells that training never sees."""
         return self._read(genes, self.is_for_checking)
 

@@ -108,7 +108,7 @@ class CellTask:
         self.other_cells = None
         if self.parent and simulated:
             self.other_cells = OtherCells.of(dataset, plan, self.parent, self.is_taught, self.seed)
-            self.rehearsal = [simulated.onto(self.genes), *self.other_cells.to_rehearse(self.genes)]
+            self.rehearsal = [simulated.onto(self.genes), *self.other_cells.read_for_rehearsal(self.genes)]
 
     def _profiles(self, genes: Genes, simulated: SimulatedCells | None, map_ranges: Map) -> Profiles:
         """Averages each type over a sample of the training cells, and over the parent's simulated ones."""
@@ -197,7 +197,7 @@ class CellTask:
 
     def _check_other_cells(self, network: ScTransSort) -> OldTypes | None:
         """Scores a fine-tuned network on the study's own other cells, if the dataset has any."""
-        blocks = self.other_cells.to_check(self.genes) if self.other_cells else []
+        blocks = self.other_cells.read_for_check(self.genes) if self.other_cells else []
         if not self.parent or not blocks:
             return None
         origin = f"other cells of {self.cells.dataset}, with the old model's calls as their labels"

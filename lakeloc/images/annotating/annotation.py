@@ -30,7 +30,7 @@ from lakeloc.images.store.records import (
     ImageManifest,
     ImagePart,
 )
-from lakeloc.images.store.standard import unknown_scale
+from lakeloc.images.store.standard import describe_unknown_scale
 from lakeloc.lake.datasets import LABEL, Dataset, PartRows, rows_by_part
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.records import RunFacts
@@ -105,7 +105,7 @@ def scale_warnings(model: StoredModel[ImageCard], dataset: Dataset[ImageManifest
     n_without_mpp = manifest.n_rows - manifest.n_with_mpp
     if n_without_mpp > 0:
         remedy = "If you know it, give the manifest an mpp column, or --set mpp=NUMBER."
-        return [f"the {unknown_scale(n_without_mpp, model.card.settings)}. {remedy}"]
+        return [f"the {describe_unknown_scale(n_without_mpp, model.card.settings)}. {remedy}"]
     return []
 
 

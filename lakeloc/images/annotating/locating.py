@@ -20,7 +20,7 @@ LEAST_FIT_OF_SEVERAL = 0.5  # doubt between labels lowers a multi-label model's 
 
 @dataclass(frozen=True)
 class Finding:
-    """What the two branches make of one image: its patches, their pixels, and each branch's logits."""
+    """The two branches' output for one image: its patches, their pixels, and each branch's logits."""
 
     patches: list[Patch]
     """The places of the patches, in the model's pixels."""
@@ -30,14 +30,15 @@ class Finding:
     stain_weights: np.ndarray | None
     """How much each row of `p_logits` counts; None if all count alike."""
 
-    def _chances_of_a_fit(self, settings: ImageSettings) -> np.ndarray:
+    def _chances_of_known_pattern(self, settings: ImageSettings) -> np.ndarray:
+        """Returns for each of branch P's pictures the probability that its pattern is one of the model's."""
         if not settings.virtual_stains:
             return np.ones(len(self.p_logits), np.float32)
         return chance_of_any_label(self.p_logits, bool(settings.multi_label)).numpy()
 
     def fit(self, settings: ImageSettings) -> float:
         """Returns the share of the stain whose pattern is one of the model's."""
-        return float(np.average(self._chances_of_a_fit(settings), weights=self.stain_weights))
+        return float(np.average(self._chances_of_known_pattern(settings), weights=self.stain_weights))
 
     def fits(self, settings: ImageSettings) -> bool:
         """Returns whether enough of the stain has one of the model's patterns for a call."""
@@ -49,7 +50,7 @@ class Finding:
         p_logits = self.p_logits[None] / temperature
         weights = None
         if self.stain_weights is not None:
-            weights = torch.from_numpy(self.stain_weights * self._chances_of_a_fit(settings).clip(1e-6))[None]
+            weights = torch.from_numpy(self.stain_weights * self._chances_of_known_pattern(settings).clip(1e-6))[None]
         batch_scores = branch_scores(d_logits, p_logits, bool(settings.multi_label), settings.d_weight, weights)
         return {branch: scores[0].numpy() for branch, scores in batch_scores.items()}
 

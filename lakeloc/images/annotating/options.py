@@ -6,7 +6,7 @@ from lakeloc.spec import Commas, FamilyOptions
 
 
 class ImageAnnotateOptions(FamilyOptions):
-    """How images are labelled. docs/jobs.md explains each key."""
+    """The options of an annotation of images. docs/jobs.md explains each key."""
 
     group_by: Commas = []
     int8: bool = False
@@ -14,6 +14,6 @@ class ImageAnnotateOptions(FamilyOptions):
 
 
 class ImageCompareOptions(FamilyOptions):
-    """What is compared between conditions."""
+    """The options of a comparison of images between conditions."""
 
     measure: Literal["locations", "positive_fraction"] = "locations"

@@ -42,7 +42,8 @@ class ImagePredictor:
         self.unknown_below = unknown_below or 0
 
         network = DeePSLoc(len(self.card.labels), self.settings)
-        network.load_state_dict(_inference_weights(model))
+        weights = {name: weight for name, weight in model.weights().items() if not name.startswith("pairs.")}
+        network.load_state_dict(weights)  # only training needs the pair makers
         for branch in network.branches().values():
             branch.fuse()
         accelerate(network.eval(), torch.device(device))
@@ -103,11 +104,6 @@ class ImagePredictor:
         calls = self.calls([EncodedImage(**fields) for fields in block["image"].to_pylist()], with_nuclei=with_nuclei)
         both = pa.table(block.columns + calls.columns, block.column_names + SCHEMA.names)
         return both.drop_columns("image")
-
-
-def _inference_weights(model: StoredModel[ImageCard]) -> dict[str, Any]:
-    """Returns the model's weights without those of the pair makers, which only training needs."""
-    return {name: weight for name, weight in model.weights().items() if not name.startswith("pairs.")}
 
 
 def _count_nuclei(image: TiledImage) -> dict[str, Any]:

@@ -63,9 +63,9 @@ def reason_from_colours(overview: Image.Image) -> str | None:
     if not len(tissue):
         return NOT_A_SLIDE
     thick_tissue = tissue[tissue.mean(1) > THINNEST_TISSUE]
-    if _needs_three_dyes(thick_tissue) or _has_odd_colours(tissue):
+    if _needs_three_dyes(thick_tissue) or _has_colours_of_no_dye(tissue):
         return NOT_A_SLIDE
-    if _has_each_others_hues(thick_tissue) or _has_only_brown_nuclei(density, is_tissue):
+    if _has_swapped_hues(thick_tissue) or _has_only_brown_nuclei(density, is_tissue):
         is_sharp = sharpness(np.asarray(overview)) >= LEAST_SHARPNESS  # blur blends the counterstain away
         return SWAPPED if is_sharp else BLURRED
     dab = dye_amounts(pixels, UNMIXING_WITHOUT_GREEN, glass)[..., 1]  # without the grain of the nuclei under it
@@ -78,7 +78,7 @@ def _is_brown(density: np.ndarray) -> np.ndarray:
     return (red < green) & (green < blue)
 
 
-def _has_each_others_hues(density: np.ndarray) -> bool:
+def _has_swapped_hues(density: np.ndarray) -> bool:
     """Whether the brown is as purple as haematoxylin usually is, and the blue as pure as DAB's mirror image."""
     red, green, blue = density.T
     place_of_green = []
@@ -147,7 +147,7 @@ def _needs_three_dyes(density: np.ndarray) -> bool:
     return smallest_eigenvalue > OFF_THE_PLANE**2
 
 
-def _has_odd_colours(density: np.ndarray) -> bool:
+def _has_colours_of_no_dye(density: np.ndarray) -> bool:
     """Returns whether many of the pixels have colours that no dye gives."""
     red, green, blue = density.T
     absorbs_too_little_green = green < 0.33 * (red + blue) - 0.03

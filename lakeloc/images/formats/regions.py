@@ -51,10 +51,6 @@ def tissue_mask(picture: np.ndarray) -> np.ndarray:
     return mask[radius:-radius, radius:-radius]
 
 
-def _area(box: Box) -> int:
-    return (box[2:] - box[:2]).prod()
-
-
 def _longer_side(box: Box) -> int:
     return (box[2:] - box[:2]).max()
 
@@ -66,7 +62,7 @@ def _bounding_box(first: Box, second: Box) -> Box:
 def _merge_fragments(boxes: list[Box], core_width: float) -> list[Box]:
     """Returns a box for each core. Fragments that fit into one core's width are one core; the largest gather others."""
     cores: list[Box] = []
-    for box in sorted(boxes, key=lambda box: -_area(box)):
+    for box in sorted(boxes, key=lambda box: -(box[2:] - box[:2]).prod()):
         if cores:
             unions = [_bounding_box(core, box) for core in cores]
             sides = [_longer_side(union) for union in unions]
@@ -78,7 +74,7 @@ def _merge_fragments(boxes: list[Box], core_width: float) -> list[Box]:
     return cores
 
 
-def _sort_pieces(mask: np.ndarray) -> tuple[list[Box], set[tuple[int, int]]]:
+def _split_cores_from_wide_tissue(mask: np.ndarray) -> tuple[list[Box], set[tuple[int, int]]]:
     """Returns the boxes of the pieces of tissue that could be cores, and the grid's squares that wider ones touch.
 
     A square is given by its corner. Dust is left out.
@@ -130,7 +126,7 @@ def _core_regions(boxes: list[Box]) -> list[Region]:
 def find_regions(picture: np.ndarray) -> list[Region]:
     """Returns the regions with tissue in a small picture of a slide, in the picture's own pixels, row by row."""
     mask = tissue_mask(picture)
-    boxes, touched_squares = _sort_pieces(mask)
+    boxes, touched_squares = _split_cores_from_wide_tissue(mask)
 
     squares = {(x, y) for x, y in touched_squares if _has_enough_tissue(mask, x, y)}
     regions = [Region(x, y, SQUARE_SIDE, SQUARE_SIDE) for x, y in squares]

@@ -18,7 +18,7 @@ class Scene(NamedTuple):
     """One scanned area of a TIFF."""
 
     number: int
-    """Its position among the file's series."""
+    """The scene's position among the file's series."""
     name: str
     width: int
     height: int

@@ -16,7 +16,7 @@ from lakeloc.images.formats.manifest import SLIDE_SUFFIXES, Entry
 from lakeloc.images.formats.regions import MAP_MICRONS, Region, find_regions
 from lakeloc.images.formats.scenes import plausible_mpp, scenes_of
 from lakeloc.images.store.tiles import TILE, as_rgb
-from lakeloc.images.store.unscanned import with_glass_for_black
+from lakeloc.images.store.unscanned import fill_unscanned_areas
 from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
 
@@ -45,7 +45,7 @@ def with_scenes(entry: Entry) -> list[Entry]:
         tifffile.TiffFile(file) as tiff,
     ):
         scenes = scenes_of(tiff)
-        if _is_a_scanners_own(tiff.pages.first):  # OpenSlide reads it as one picture
+        if _is_vendor_tiff(tiff.pages.first):  # OpenSlide reads it as one picture
             return [replace(entry, is_slide=True)]
         are_names_unique = len({scene.name for scene in scenes}) == len(scenes)
         entries = []
@@ -58,7 +58,7 @@ def with_scenes(entry: Entry) -> list[Entry]:
     return [entry]
 
 
-def _is_a_scanners_own(page: Any) -> bool:
+def _is_vendor_tiff(page: Any) -> bool:
     """Whether a TIFF is of Philips, Ventana, Leica or Trestle, whose tiles mean more than their pixels tell."""
     return page.is_tiled and (page.is_philips or page.is_bif or page.is_scn or page.software.startswith("MedScan"))
 
@@ -105,7 +105,7 @@ class Slide:
                 size_at_level = [round(length * downsample / level_downsample) for length in size]
                 block = self._read(round(x * downsample), round(y * downsample), level, size_at_level)
                 thumbnail.paste(block.resize(size, Image.Resampling.BOX), (x, y))
-        return np.asarray(with_glass_for_black(thumbnail, block=1))
+        return np.asarray(fill_unscanned_areas(thumbnail, block=1))
 
     def _read(self, x: int, y: int, level: int, size: list[int]) -> Image.Image:
         """Reads a rectangle whose corner is in the pixels of level 0, and whose size is in those of `level`.
@@ -165,7 +165,7 @@ def _openslide() -> Any:
 
 @contextmanager
 def _open_file(path: Path, number: int | None) -> Iterator[Slide]:
-    """OpenSlide reads whatever is of a vendor that it knows. It has no idea of an OME-TIFF's pyramids and scenes."""
+    """Opens a slide with OpenSlide if that knows its vendor, or else as a TIFF, as an OME-TIFF's scenes need."""
     vendor = _openslide().OpenSlide.detect_format(path)
     if path.suffix.lower() in TIFF_SUFFIXES and vendor in (None, "generic-tiff"):
         import tifffile

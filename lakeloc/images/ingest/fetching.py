@@ -16,7 +16,7 @@ from lakeloc.errors import InputError, StorageError
 from lakeloc.images.formats import decoding
 from lakeloc.images.store import stain, tiles
 from lakeloc.images.store.parts import EncodedImage
-from lakeloc.images.store.unscanned import with_glass_for_black
+from lakeloc.images.store.unscanned import fill_unscanned_areas
 from lakeloc.lake import storage
 
 ATTEMPTS = 7
@@ -91,7 +91,7 @@ def content_length(url: str) -> int | None:
 def encode_image(image: Image.Image, source_bytes: float, mpp: float | None) -> EncodedImage:
     """Measures an image's stain, and tiles it into a record whose size is bounded by that of its source."""
     rgb = tiles.as_rgb(image)
-    scanned = with_glass_for_black(rgb)
+    scanned = fill_unscanned_areas(rgb)
     stained_fraction = stain.stained_fraction(scanned)
     content = tiles.encode(image if scanned is rgb else scanned, source_bytes)
     return EncodedImage(image.width, image.height, stained_fraction, content, mpp or decoding.mpp_of(image))
@@ -108,7 +108,7 @@ def fetch(url: str, mpp: float | None = None, scene: int | None = None) -> Encod
         raise type(error)(f"{url}: {error}") from None
 
 
-def stored_form(
+def record_as_stored(
     image: str | os.PathLike[str] | Image.Image, mpp: float | None = None, scene: int | None = None
 ) -> EncodedImage:
     """Returns an image's record as an ingest would store it, so that a notebook and a job see the same pixels."""

@@ -17,7 +17,7 @@ PROBE_SIZE = 64
 
 
 class BranchOutput(NamedTuple):
-    """What a branch makes of a batch of pictures."""
+    """A branch's output for a batch of pictures."""
 
     features: Tensor
     """The backbone's last stage."""

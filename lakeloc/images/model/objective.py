@@ -12,7 +12,7 @@ from lakeloc.images.model.network import Branch
 MARGINS = (-1, -0.6, -0.2, 0.2, 0.6, 1)
 PROJECTED_WIDTH = 256
 HEAD_WIDTH = 128
-MAYBE = 0.5
+POSSIBLE_TARGET = 0.5
 """The target of each label that a virtual stain could be. Painted cytoplasm could be any organelle."""
 
 
@@ -107,13 +107,13 @@ class BranchObjective(nn.Module):
     def _cross_entropy(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Returns the loss of classification. A virtual stain may be any of several labels, or none."""
         if self.multi_label:
-            return F.binary_cross_entropy_with_logits(logits, targets, (targets != MAYBE).float())
+            return F.binary_cross_entropy_with_logits(logits, targets, (targets != POSSIBLE_TARGET).float())
         if not self.branch.settings.virtual_stains:
             return F.cross_entropy(logits, targets)
 
         is_right = torch.cat([targets > 0, ~targets.any(1, keepdim=True)], 1)
-        with_none = F.pad(logits, (0, 1))
-        return (with_none.logsumexp(1) - with_none.masked_fill(~is_right, -torch.inf).logsumexp(1)).mean()
+        with_novel_logit = F.pad(logits, (0, 1))
+        return (with_novel_logit.logsumexp(1) - with_novel_logit.masked_fill(~is_right, -torch.inf).logsumexp(1)).mean()
 
     def forward(self, batch: Batch) -> Tensor:
         main, attention = self.losses(batch)

@@ -36,7 +36,7 @@ class ImageSettings:
     view_share: float = 2200 / 3000
     view_size: int = 256
     patch_size: int = 128
-    """It grows to `training_patch_size`, if that is larger."""
+    """The side of a patch, which grows to `training_patch_size`, if that is larger."""
     patches: int = 40
     placement: Literal["stain", "activation", "random"] = "stain"
     tissue_mask: bool = True

@@ -103,12 +103,6 @@ def _design_for(patients: pd.DataFrame, study: StudyColumns, levels: list[str]) 
     return patients, Design.of(study, patients, design_levels, strata)
 
 
-def _scores_of(patients: pd.DataFrame) -> pd.DataFrame:
-    """Returns the patients' scores alone, with the locations as the columns' names."""
-    scores = patients.filter(regex=f"^{SCORE_PREFIX}")
-    return scores.rename(columns=lambda name: name.removeprefix(SCORE_PREFIX))
-
-
 def _stain_separates(patients: pd.DataFrame, by: str, levels: list[str]) -> bool:
     """Returns whether the stained fraction alone tells some condition's patients from the reference's."""
     reference, *others = (patients[STAIN_COLUMN][patients[by] == level] for level in levels)
@@ -148,7 +142,8 @@ def compare_images(images: pd.DataFrame, study: StudyColumns) -> Comparison:
         except InputError as error:
             refused[protein] = error
             continue
-        scores = _scores_of(patients)
+        scores = patients.filter(regex=f"^{SCORE_PREFIX}")
+        scores = scores.rename(columns=lambda name: name.removeprefix(SCORE_PREFIX))
         measured.append(Measurements(patients, design, scores, scores, str(protein)))
         if POSITIVE not in scores and _stain_separates(patients, study.by, design.levels):
             confounded_by_stain.append(protein)

@@ -23,7 +23,7 @@ FEWEST_NUCLEI = 20
 SIDE_FOR_THE_SCALE = 512
 SIZES_OF_NUCLEI = (1, 1.5)
 RADIUS = 1.7  # times a spot's sigma
-APART = 0.75  # times the sum of two spots' radii
+LEAST_SEPARATION = 0.75  # times the sum of two spots' radii
 
 # Optical densities.
 FAINTEST_COUNTERSTAIN = 0.1
@@ -59,7 +59,7 @@ class Nuclei(NamedTuple):
     is_positive: np.ndarray
 
 
-def _spots(darkness: np.ndarray, sigma: float) -> np.ndarray:
+def _difference_of_gaussians(darkness: np.ndarray, sigma: float) -> np.ndarray:
     """Returns how much darker each place is than its surroundings."""
     centre = ndimage.gaussian_filter(darkness, sigma, truncate=3)
     return centre - ndimage.gaussian_filter(centre, sigma * (SURROUNDINGS**2 - 1) ** 0.5, truncate=3)
@@ -111,7 +111,7 @@ def find_nuclei(image: TiledImage) -> Nuclei:
 
     found = [_peaks(darkness, size * sigma / shrink) for size in SIZES_OF_NUCLEI]
     rows, columns, radii, contrasts = map(np.concatenate, zip(*found, strict=True))
-    kept = _separate(np.column_stack([rows, columns]), radii, contrasts)
+    kept = _suppress_overlap(np.column_stack([rows, columns]), radii, contrasts)
     rows = rows[kept]
     columns = columns[kept]
     is_positive = ndimage.uniform_filter(dyes.dab, 3)[rows, columns] > POSITIVE_DAB
@@ -120,19 +120,19 @@ def find_nuclei(image: TiledImage) -> Nuclei:
 
 def _peaks(darkness: np.ndarray, sigma: float) -> tuple[np.ndarray, ...]:
     """Returns the row, the column, the radius and the contrast of each spot of about one size."""
-    spots = _spots(darkness, sigma)
+    spots = _difference_of_gaussians(darkness, sigma)
     rows, columns = np.nonzero((spots == ndimage.maximum_filter(spots, 3)) & (spots > LEAST_CONTRAST))
     return rows, columns, np.full(len(rows), RADIUS * sigma), spots[rows, columns]
 
 
-def _separate(centres: np.ndarray, radii: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+def _suppress_overlap(centres: np.ndarray, radii: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """Returns the spots that remain when each one, from the clearest down, has removed those that it overlaps."""
     order = np.argsort(-contrasts, kind="stable")
     centres = centres[order]
     radii = radii[order]
-    pairs = KDTree(centres).query_pairs(2 * APART * radii.max(initial=0), output_type="ndarray")
+    pairs = KDTree(centres).query_pairs(2 * LEAST_SEPARATION * radii.max(initial=0), output_type="ndarray")
     distances = np.linalg.norm(centres[pairs[:, 0]] - centres[pairs[:, 1]], axis=1)
-    overlapping = pairs[distances < APART * radii[pairs].sum(1)]
+    overlapping = pairs[distances < LEAST_SEPARATION * radii[pairs].sum(1)]
 
     is_kept = np.ones(len(order), bool)
     for clearer, fainter in overlapping[np.argsort(overlapping[:, 0], kind="stable")].tolist():

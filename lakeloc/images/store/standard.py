@@ -28,7 +28,7 @@ def scale_of(image: TiledImage, settings: ImageSettings) -> float:
     return scale if max(scale, 1 / scale) > NUCLEI_DIFFER else 1
 
 
-def unknown_scale(n_images: int, settings: ImageSettings) -> str:
+def describe_unknown_scale(n_images: int, settings: ImageSettings) -> str:
     """Says what a model does with images of an unknown scale, for a sentence that starts with "The"."""
     cause = f"scale of {n_images:,} images is not known"
     if settings.estimate_scale:

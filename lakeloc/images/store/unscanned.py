@@ -13,7 +13,7 @@ BLOCKS_INSIDE = 15  # wider than the darkest nucleus
 BLOCKS_OF_RINGING = 2
 
 
-def with_glass_for_black(image: Image.Image, block: int = BLOCK) -> Image.Image:
+def fill_unscanned_areas(image: Image.Image, block: int = BLOCK) -> Image.Image:
     """Returns an RGB picture with each large, evenly black area in the colour of its glass; else the picture itself.
 
     It is judged in squares of `block` pixels. A picture that is dark elsewhere too is no bright-field scan, and stays.

@@ -21,7 +21,7 @@ USUAL_MPP = 0.5
 
 
 class BatchPlan(NamedTuple):
-    """What a reader needs to make one step's batch: the images, where to cut them, and the random numbers."""
+    """The plan of one step's batch: the images, where to cut them, and the random numbers."""
 
     images: list[StoredImage]
     corners: np.ndarray | None
@@ -53,14 +53,14 @@ def draw_pairs(rows_by_set: Sequence[np.ndarray], size: int, rng: np.random.Gene
 
 
 @lru_cache(NORMALISERS_KEPT)
-def _scale_and_normaliser(image: StoredImage, settings: ImageSettings) -> tuple[float, Normaliser | None]:
+def _cached_scale_and_normaliser(image: StoredImage, settings: ImageSettings) -> tuple[float, Normaliser | None]:
     standard = StandardImage.of(image.open(), settings)
     return standard.scale, standard.normaliser
 
 
 def open_standard(image: StoredImage, settings: ImageSettings) -> StandardImage:
     """Opens a stored image as the model sees it. What that takes is cached, since training reads it again and again."""
-    return StandardImage(image.open(), *_scale_and_normaliser(image, settings))
+    return StandardImage(image.open(), *_cached_scale_and_normaliser(image, settings))
 
 
 def _random_patch(

@@ -19,7 +19,7 @@ from lakeloc.images.model.objective import BranchObjective
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.parts import StoredImage
 from lakeloc.images.training.batches import BatchPlan, draw_pairs, open_standard, pixels_of, read_batches, read_views
-from lakeloc.images.training.virtual.lessons import Lessons
+from lakeloc.images.training.virtual.sampler import VirtualStainSampler
 from lakeloc.images.training.virtual.stains import Pattern
 
 FEWEST_STEPS = {"d": 80, "p": 400}
@@ -45,7 +45,7 @@ class LabelledImages:
     train_rows: np.ndarray
     validation_rows: np.ndarray
     seed: int
-    virtual: Lessons | None
+    virtual: VirtualStainSampler | None
 
     def targets_of(self, rows: np.ndarray) -> np.ndarray:
         """Returns the targets of the images at these rows, as images × labels."""

@@ -23,7 +23,7 @@ from lakeloc.images.store.parts import StoredImage, stored_images
 from lakeloc.images.store.records import SEPARATOR, ImageCard, ImageManifest
 from lakeloc.images.training.batches import open_standard
 from lakeloc.images.training.stage import ImageStage, LabelledImages
-from lakeloc.images.training.virtual.lessons import Lessons
+from lakeloc.images.training.virtual.sampler import VirtualStainSampler
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import rows_by_part
 from lakeloc.lake.records import Provenance
@@ -76,7 +76,9 @@ class ImageTask:
 
         if not self.settings.mpp:
             self.settings = _with_median_mpp(self.settings, [images[row] for row in train_rows])
-        virtual = Lessons.for_labels(self.labels, multi_label) if self.settings.virtual_stains else None
+        virtual = (
+            VirtualStainSampler.from_known_locations(self.labels, multi_label) if self.settings.virtual_stains else None
+        )
         if not virtual:
             self.settings = _without_virtual_stains(self.settings)
 

@@ -11,7 +11,7 @@ from scipy import sparse
 from lakeloc.cells.store.blocks import MEASURED, measured_genes, sparse_columns, sparse_matrix
 from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.cells.training.atlas.groups import Groups
-from lakeloc.cells.training.profiles import genes_in_turn
+from lakeloc.cells.training.profiles import round_robin_genes
 
 LOG_SCALE = 2e4
 WHOLE_TRANSCRIPTOME = 0.5
@@ -60,7 +60,7 @@ class Consensus:
         measured = n_rows > 0
 
         # A panel's genes make up all of its cells, and only a part of the others'. The whole studies say which part.
-        is_whole = _is_whole(measured)
+        is_whole = _is_whole_transcriptome(measured)
         whole_logs = _type_means(groups.tree, types[is_whole], _to_logs(shares[is_whole]), measured[is_whole])
         whole_shares = _to_shares(whole_logs)[types]
         parts = (whole_shares * measured).sum(1) / np.maximum(whole_shares.sum(1), 1e-12)
@@ -91,7 +91,7 @@ class Consensus:
                 siblings = covers[parent] & unrelated
                 if siblings.any():
                     scores.append((self.type_logs[position] - self.type_logs[siblings].mean(0)) * trust)
-        ranked = genes_in_turn(np.stack(scores))
+        ranked = round_robin_genes(np.stack(scores))
         return ranked[self.logs.max(0)[ranked] > 0][: most or None]
 
     def study_biases(self, genes: np.ndarray) -> np.ndarray:
@@ -99,7 +99,7 @@ class Consensus:
         levels = np.expm1(self.logs[:, genes]) + BIAS_FLOOR
         usual_levels = np.expm1(self.type_logs[:, genes])[self.types] + BIAS_FLOOR
         log_ratios = np.log(levels / usual_levels) * self.measured[:, genes]
-        is_whole = _is_whole(self.measured)
+        is_whole = _is_whole_transcriptome(self.measured)
         biases = [np.zeros(len(genes))]
         for study in np.unique(self.studies):
             rows = is_whole & (self.studies == study)
@@ -108,7 +108,7 @@ class Consensus:
         return np.stack(biases).astype(np.float32)
 
 
-def _is_whole(measured: np.ndarray) -> np.ndarray:
+def _is_whole_transcriptome(measured: np.ndarray) -> np.ndarray:
     n_genes = measured.sum(1)
     return n_genes >= WHOLE_TRANSCRIPTOME * n_genes.max()
 

@@ -102,8 +102,8 @@ def linear_profiles(profiles: sparse.csr_matrix) -> sparse.csr_matrix:
         return profiles
     relative = dense / np.maximum(dense.max(1, keepdims=True), 1e-12)
 
-    def miss(largest_log: float) -> float:
+    def flatness_error(largest_log: float) -> float:
         return abs(_top_share(np.expm1(largest_log * relative)) - USUAL_TOP_SHARE)
 
-    largest_log = optimize.minimize_scalar(miss, bounds=(0.1, 20), options={"xatol": 0.05}).x
+    largest_log = optimize.minimize_scalar(flatness_error, bounds=(0.1, 20), options={"xatol": 0.05}).x
     return sparse.csr_matrix(np.expm1(largest_log * relative), dtype=np.float32)

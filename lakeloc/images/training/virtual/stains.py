@@ -43,7 +43,7 @@ def paint(pixels: np.ndarray, pattern: Pattern, mpp: float, rng: np.random.Gener
     dab = strength * specific * _levels_of_cells(cells, canvas) * _real_texture(real_dab, canvas)
     dab += _background(cells, 0.15 * min(1, strength) if pattern else 0.3, canvas)
 
-    amounts = _as_seen(cells.haematoxylin, dab * canvas.grain(0.3, canvas.between(0, 0.3)), canvas)
+    amounts = _scanned_amounts(cells.haematoxylin, dab * canvas.grain(0.3, canvas.between(0, 0.3)), canvas)
     return stain.as_pixels(amounts @ stain.STAINS[:2] + STANDARD_GLASS + 0.012 * canvas.noise(0.2)[..., None])
 
 
@@ -63,7 +63,7 @@ def _real_texture(real_dab: np.ndarray, canvas: Canvas) -> np.ndarray:
     return detail ** canvas.between(0, 1.2)
 
 
-def _as_seen(haematoxylin: np.ndarray, dab: np.ndarray, canvas: Canvas) -> np.ndarray:
+def _scanned_amounts(haematoxylin: np.ndarray, dab: np.ndarray, canvas: Canvas) -> np.ndarray:
     """Returns the amounts of both dyes that a scanner would find. Thick DAB scatters light, and so turns grey."""
     counterstain = haematoxylin / (1 + canvas.between(0, 3) * dab)  # DAB keeps the other dye out
     darkest = canvas.between(*DARKEST_DAB)
@@ -91,14 +91,14 @@ def _background(cells: Cells, most: float, canvas: Canvas) -> np.ndarray:
 
 
 def _nuclear(cells: Cells, canvas: Canvas) -> np.ndarray:
-    """Even or speckled nuclei, some of which leak a little into their cells."""
+    """Paints even or speckled nuclei, some of which leak a little into their cells."""
     speckles = canvas.grain(canvas.between(0.4, 1.2), canvas.between(0.05, 0.45))
     halo = ndimage.gaussian_filter(cells.nucleus, 1.5 / canvas.mpp)
     return cells.nucleus * speckles + canvas.between(0, 0.2) * halo
 
 
 def _cytoplasmic(cells: Cells, canvas: Canvas) -> np.ndarray:
-    """Even or granular cytoplasm, which may lie to one side of the cell, and may stop short of its border."""
+    """Paints even or granular cytoplasm, which may lie to one side of the cell, and may stop short of its border."""
     granules = canvas.grain(canvas.between(0.3, 1.1), canvas.between(0.1, 0.7))
     sides = canvas.grain(canvas.between(2, 5), canvas.between(0.05, 0.6))
     body = canvas.inside((cells.depth - canvas.between(-1.5, 0.7)) / canvas.between(1, 3))
@@ -106,7 +106,7 @@ def _cytoplasmic(cells: Cells, canvas: Canvas) -> np.ndarray:
 
 
 def _membranous(cells: Cells, canvas: Canvas) -> np.ndarray:
-    """Whole or broken borders. They are wider where the section cuts them at a slant, and tint the cytoplasm."""
+    """Paints whole or broken membranes, which are wider where they are cut at a slant, and tint the cytoplasm."""
     borders = _borders(cells.depth, canvas)
     deeper_depth = ndimage.shift(cells.depth, canvas.rng.normal(0, 2 / canvas.mpp, 2).round(), order=0, mode="nearest")
     deeper_borders = canvas.between(0, 0.5) * _borders(deeper_depth, canvas) * canvas.inside(cells.depth + 1)
@@ -117,7 +117,7 @@ def _membranous(cells: Cells, canvas: Canvas) -> np.ndarray:
 
     around_nuclei = (borders + deeper_borders + blush) * (1 - canvas.between(0.6, 0.95) * cells.nucleus)
     beads = canvas.grain(0.5, canvas.between(0.1, 0.5))
-    return 1.15 * (around_nuclei + _caps(cells, canvas)) * beads
+    return 1.15 * (around_nuclei + _membrane_caps(cells, canvas)) * beads
 
 
 def _borders(depth: np.ndarray, canvas: Canvas) -> np.ndarray:
@@ -128,8 +128,8 @@ def _borders(depth: np.ndarray, canvas: Canvas) -> np.ndarray:
     return line * canvas.grain(canvas.between(1.5, 4), canvas.between(0.15, 0.8))
 
 
-def _caps(cells: Cells, canvas: Canvas) -> np.ndarray:
-    """The membrane above and below. A section holds much of a small cell, and so that tints its nucleus too."""
+def _membrane_caps(cells: Cells, canvas: Canvas) -> np.ndarray:
+    """Paints the membrane above and below a cell. A section holds much of a small cell's, which tints its nucleus."""
     radius = max(cells.depth.max(), 1)
     in_the_section = min(1, (SECTION_THICKNESS / radius) ** 2)
     return canvas.between(0, 0.35) * in_the_section * canvas.inside(cells.depth) * canvas.grain(1.2, 0.35)

@@ -11,7 +11,7 @@ STEPS_IN_AN_OCTAVE = 2
 
 
 @cache
-def _bank(step: int) -> np.ndarray:
+def _random_bank(step: int) -> np.ndarray:
     """Returns a large field of one coarseness, from which small ones are cut. Smoothing each anew would be slow."""
     white = np.random.default_rng(0).standard_normal((BANK_SIDE, BANK_SIDE), np.float32)
     smooth = ndimage.gaussian_filter(white, 2 ** (step / STEPS_IN_AN_OCTAVE), mode="wrap")
@@ -40,7 +40,7 @@ class Canvas:
         """Returns a field of mean 0 and variance 1, whose features have about this radius."""
         step = round(STEPS_IN_AN_OCTAVE * np.log2(np.clip(microns / self.mpp, 0.5, BANK_SIDE / 8)))
         top, left = self.rng.integers(BANK_SIDE - self.side, size=2)
-        return _bank(step)[top : top + self.side, left : left + self.side]
+        return _random_bank(step)[top : top + self.side, left : left + self.side]
 
     def grain(self, microns: float, strength: float) -> np.ndarray:
         """Returns a field of factors whose mean is 1."""

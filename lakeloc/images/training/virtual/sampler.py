@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from lakeloc.images.ingest.options import SHIPPED_MAPS
-from lakeloc.images.model.objective import MAYBE
+from lakeloc.images.model.objective import POSSIBLE_TARGET
 from lakeloc.images.model.settings import CYTOPLASMIC, CYTOPLASMIC_OR_MEMBRANOUS, MEMBRANOUS, NUCLEAR
 from lakeloc.images.training.virtual.stains import PAINTERS, Pattern
 from lakeloc.tabular.sheets import read_map
@@ -30,7 +30,7 @@ def _compartments_by_label() -> dict[str, set[str]]:
 
 
 @dataclass(frozen=True)
-class Lessons:
+class VirtualStainSampler:
     """The virtual stains that a model is shown, and their targets."""
 
     patterns: list[Pattern]
@@ -38,15 +38,15 @@ class Lessons:
     """Patterns × labels."""
 
     @classmethod
-    def for_labels(cls, labels: Sequence[str], multi_label: bool) -> Self | None:
-        """Returns the lessons for these labels, or None if one is unknown, since it might look like any pattern."""
+    def from_known_locations(cls, labels: Sequence[str], multi_label: bool) -> Self | None:
+        """Returns the sampler for these labels, or None if one is unknown, since it might look like any pattern."""
         known = _compartments_by_label()
         if any(label.casefold() not in known for label in labels):
             return None
 
         def target_of(compartment: str) -> np.ndarray:
             lies_there = np.array([compartment in known[label.casefold()] for label in labels])
-            return lies_there * (1 if lies_there.sum() == 1 else MAYBE)
+            return lies_there * (1 if lies_there.sum() == 1 else POSSIBLE_TARGET)
 
         patterns = [pattern for pattern in FREQUENCIES if multi_label or len(pattern) < 2]
         targets = [np.max([np.zeros(len(labels)), *map(target_of, pattern)], 0) for pattern in patterns]

@@ -8,7 +8,7 @@ import pandas as pd
 
 from lakeloc.cells.api import is_anndata
 from lakeloc.errors import InputError
-from lakeloc.lake.drafts import stamps
+from lakeloc.lake.addresses import stamps
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow, digest
 from lakeloc.lake.versions import DATASET, find

@@ -77,6 +77,8 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         other_tables=[MARKERS],
         views={"changed_cells": CHANGED_CELLS},
         ready_made=READY_MADE,
+        run_counts=["genes_found", "genes_expected"],
+        catalogues=["census", "celltypist"],
         convert_model=catalogue.model_files,
     )
     ingest_spec = IngestCells

@@ -109,8 +109,8 @@ def _annotation_lines(lake: Lake, row: RunRow, *, with_table: bool) -> Iterator[
     predictions = Predictions.of_run(lake, row)
     answers = Answers.of(predictions)
     facts = [answers.total, f"{answers.unknown_fraction:.1%} unknown"]
-    if row.genes_expected:
-        facts.append(f"{row.genes_found:,} of {row.genes_expected:,} genes found")
+    if n_expected := row.count("genes_expected"):
+        facts.append(f"{row.count('genes_found'):,} of {n_expected:,} genes found")
     if scores := headline(predictions.read("metrics")):
         facts.append(scores)
     yield f"Annotated {row.dataset_reference} with {predictions.model_reference}: {'; '.join(facts)}"

@@ -1,7 +1,6 @@
 """Addresses relative to the lake's root, and files known by their content, so that a lake can be moved."""
 
 import hashlib
-import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -34,6 +33,11 @@ def sha256_of(url: str) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def stamps(files: Iterable[storage.File]) -> list[Stamp]:
+    """Returns what stands for each file in the id of a run: its URL, its size, and its ETag or time."""
+    return [(file.url, file.size, file.stamp) for file in files]
+
+
 def content_stamps(lake: Lake, files: Iterable[storage.File]) -> list[Stamp]:
     """Returns the address, the size and the hash of each file."""
     return [(relative(lake, file.url), file.size, sha256_of(file.url)) for file in files]
@@ -49,20 +53,3 @@ def portable_stamps(lake: Lake, files: Sequence[storage.File]) -> list[Stamp]:
     is_cheap = len(inside) <= MOST_FILES_HASHED and sum(file.size for file in inside) <= MOST_BYTES_HASHED
     hashes = {file: sha256_of(file.url) for file in inside} if is_cheap else {}
     return [(relative(lake, file.url), file.size, hashes.get(file, file.stamp)) for file in files]
-
-
-def former_roots(lake: Lake, stored_urls: Iterable[str], url: str) -> list[str]:
-    """Returns where the lake may have been when it stored those addresses, one of which then meant this file in it.
-
-    Before format 3, a lake stored whole addresses.
-    """
-    path = url.removeprefix(lake.root)
-    if not url.startswith(f"{lake.root}/"):
-        return []
-    roots = {stored.removesuffix(path) for stored in stored_urls if stored.endswith(path)} - {lake.root, "."}
-    return sorted(root for root in roots if not os.path.exists(root) or os.path.isdir(f"{root}/datasets"))
-
-
-def is_same_address(lake: Lake, stored: str, url: str) -> bool:
-    """Whether an address that the lake has stored, in any format, means this one."""
-    return stored in (url, relative(lake, url)) or bool(former_roots(lake, [stored], url))

@@ -11,6 +11,7 @@ import pyarrow as pa
 from lakeloc.errors import Damaged, StorageError
 from lakeloc.lake import commits, storage
 from lakeloc.lake.parquet import parquet_bytes, read_parquet
+from lakeloc.lake.registry import all_tables
 from lakeloc.lake.root import SCRATCH, Lake
 from lakeloc.lake.schemas import RUNS
 
@@ -32,7 +33,8 @@ def read_runs(lake: Lake) -> pa.Table:
 def _read_files(lake: Lake, paths: list[str]) -> pa.Table:
     """Returns the rows of some files, with each attempt once, in the order in which they started."""
     tables = storage.call_concurrently(lake.root, *(partial(read_parquet, lake.url(path)) for path in paths))
-    rows = pa.concat_tables([RUNS.schema.empty_table(), *map(RUNS.conform, tables)]).combine_chunks()
+    runs = all_tables()[RUNS]
+    rows = pa.concat_tables([runs.schema.empty_table(), *map(runs.conform, tables)]).combine_chunks()
     _, first_rows = np.unique(np.array(rows["attempt"].to_pylist(), str), return_index=True)
     return rows.take(first_rows)
 

@@ -60,7 +60,7 @@ class PartRows(Generic[P]):
 
     part: P
     first_row: int
-    """Where the part starts in its dataset."""
+    """The row of the dataset at which the part starts."""
     rows: np.ndarray
     codes: np.ndarray
     """A number for each of the rows: its label in training, and its split in annotation."""
@@ -153,7 +153,7 @@ class Dataset(Version[M]):
         return require_column(wanted, self.manifest.columns, f"The dataset {self}", flag)
 
     def column_or_computed(self, wanted: str, flag: str) -> str:
-        """Does as `column` does, and also finds those that the ingest computed."""
+        """Returns the name of a column that a user gave to `flag`: the dataset's own, or one that was computed."""
         columns = [*self.manifest.columns, *self.manifest.computed_columns()]
         return require_column(wanted, columns, f"The dataset {self}", flag)
 

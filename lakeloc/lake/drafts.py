@@ -34,11 +34,6 @@ def require_files(urls: Iterable[str], if_missing: str | None = None) -> list[st
     return all_files
 
 
-def stamps(files: Iterable[storage.File]) -> list[tuple[str, int, str]]:
-    """Returns what stands for each file in the id of a run: its URL, its size, and its ETag or time."""
-    return [(file.url, file.size, file.stamp) for file in files]
-
-
 class Receipt(Record):
     """The record of one finished step of an ingest, which lets a rerun skip that step."""
 
@@ -47,7 +42,7 @@ class Receipt(Record):
     needs: list[str]
     """The receipt is valid only while these files are there."""
     root: str | None = None
-    """And only while the lake is there, since it holds whole addresses."""
+    """The lake's root. A receipt holds whole addresses, so it is not valid under another."""
 
 
 R = TypeVar("R", bound=Receipt)

@@ -162,7 +162,7 @@ class StoredModel(Generic[Card]):
             raise self._damaged(WEIGHTS) from None
 
     def load_into(self, network: Any) -> None:
-        """Copies the weights into a network to fine-tune. Its further genes and labels come last, and stay fresh."""
+        """Copies the weights into a network to fine-tune. Its further inputs and labels come last, and stay fresh."""
         weights = network.state_dict()
         for name, old in self.weights().items():
             if name in weights:  # it may do without a module that only training needed

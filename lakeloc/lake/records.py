@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from lakeloc.lake.formats import Fields, Record, Upgrade, with_defaults
 from lakeloc.lake.registry import formats_of
@@ -56,11 +56,11 @@ class Part(Fields):
     path: str
     index: str
     checksums: dict[str, int] = {}
-    """By path in the lake."""
+    """The checksum of each file or folder, by its path in the lake."""
     constants: dict[str, str] = {}
     """Metadata of all its rows, for columns that the index lacks."""
     copied_columns: dict[str, str] = {}
-    """For a column that the index lacks, the one whose values it has."""
+    """The stored column that stands in for each column that the index lacks."""
     first_path: str | None = None
     """The part that its rows were first stored in, if it was written anew without some of them."""
 
@@ -251,7 +251,7 @@ class ParentModel(Fields):
 
 
 class About(Fields):
-    """What a model's maker says of it, for those who use it."""
+    """The maker's description of a model, for those who use it."""
 
     summary: str | None = None
     sources: list[str] = []
@@ -260,7 +260,7 @@ class About(Fields):
 
 
 class Provenance(Record):
-    """What a model's card says of where it came from."""
+    """The part of a model's card that says where the model came from."""
 
     lakeloc_version: str = __version__
     name: str
@@ -290,7 +290,7 @@ class ModelCard(Provenance):
     labels: list[str]
     tables: list[str] = []
     checksums: dict[str, int] = {}
-    """By file name."""
+    """The checksum of each of the model's files, by its name."""
     weights_sha256: str | None = None
 
     @classmethod
@@ -309,7 +309,7 @@ class ModelCard(Provenance):
         return False
 
     def intended_data(self) -> str:
-        """Says what the model is for, as in "human cells"."""
+        """Names the data that the model is for."""
         return self.family
 
     def remarks(self) -> list[str]:
@@ -332,17 +332,21 @@ class ModelCard(Provenance):
 
 
 class RunFacts(Fields):
-    """What an annotation found, for its row of `runs`."""
+    """An annotation's findings, for its row of `runs`. Further fields are its family's `run_counts`."""
+
+    model_config = ConfigDict(extra="allow")
 
     n_rows: int | None = None
     species: str | None = None
-    genes_found: int | None = None
-    genes_expected: int | None = None
     unknown_fraction: float | None = None
+
+    def count(self, name: str) -> int | None:
+        """Returns one of a family's own counts, or None if the run has none of that name."""
+        return (self.model_extra or {}).get(name)
 
 
 class Footer(Record):
-    """What a published file says of its run. From `tables` on, the fields are filled in a run's main table."""
+    """A published file's record of its run. From `tables` on, the fields are filled in a run's main table."""
 
     UPGRADES = (with_defaults, with_defaults)
 
@@ -357,7 +361,7 @@ class Footer(Record):
     recipe: str | None = None
     """A hash of all that decides a row's call, apart from the row itself."""
     unknown_below: list[float] = []
-    """The thresholds that were used. Files with other genes get other ones."""
+    """The thresholds that were used. They may differ from file to file."""
     notes: dict[str, str] = {}
     """The family's own sentences on how the calls were made, by their subject."""
     follows: str | None = None
@@ -368,7 +372,7 @@ class Footer(Record):
 
 
 class WorkOwners(Record):
-    """Whose a work folder is, so that removing a dataset or a model takes it along."""
+    """The dataset and the model that a work folder belongs to, so that removing either takes it along."""
 
     dataset: str | None
     dataset_version: int | None

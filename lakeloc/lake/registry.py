@@ -13,7 +13,7 @@ import pyarrow as pa
 from lakeloc.errors import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.formats import Record
-from lakeloc.lake.schemas import COMMON_RESULTS, RUNS, Table
+from lakeloc.lake.schemas import COMMON_RESULTS, RUNS, Table, runs_with
 
 Upgrade = Callable[[pa.Table], pa.Table]
 
@@ -36,6 +36,8 @@ class FamilyFormats:
     upgrader: Callable[[Any, str], Upgrade] = lambda lake, dataset: lambda rows: rows
     """Returns the function that fills today's columns in older predictions of a dataset's version."""
     other_tables: Sequence[Table] = ()
+    run_counts: Sequence[str] = ()
+    """The family's own columns of `runs`, which its annotations fill in through their `RunFacts`."""
     views: Mapping[str, str] = field(default_factory=dict)
     """SQL that `lakeloc query` knows by name."""
     ready_made: Path | None = None
@@ -76,4 +78,5 @@ def result_tables() -> dict[str, Table]:
 
 def all_tables() -> dict[str, Table]:
     """Returns the tables of results and `runs`, by name."""
-    return result_tables() | {RUNS.name: RUNS}
+    counts = [name for formats in all_formats() for name in formats.run_counts]
+    return result_tables() | {RUNS: runs_with(counts)}

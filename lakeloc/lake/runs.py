@@ -1,7 +1,5 @@
 """A run is a computation, named by its inputs; an attempt is one try at it, and one row of `runs`."""
 
-import hashlib
-import json
 import uuid
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,25 +13,14 @@ from lakeloc import console
 from lakeloc.errors import StorageError
 from lakeloc.lake import commits
 from lakeloc.lake.commits import Commit
-from lakeloc.lake.migrations import upgrade_tables
+from lakeloc.lake.fingerprints import digest, fingerprints
+from lakeloc.lake.migrations.tables import upgrade_tables
 from lakeloc.lake.parquet import parquet_bytes
 from lakeloc.lake.records import RunFacts, WorkOwners
+from lakeloc.lake.registry import all_tables
 from lakeloc.lake.root import Lake
 from lakeloc.lake.schemas import RUNS
 from lakeloc.version import __version__
-
-REVISIONS = {"ingest-cells": 2, "ingest-images": 3, "annotate": 4, "compare": 3}
-"""By kind of job, and 1 for the rest. A release that corrects a result raises it, so that reruns compute afresh."""
-
-
-def digest(*inputs: Any) -> str:
-    """Returns a short hash of any values that JSON can hold."""
-    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:20]
-
-
-def fingerprints(kind: str, *inputs: Any) -> list[str]:
-    """Returns the hash that this release gives to a job's inputs, and then those that earlier releases gave."""
-    return [digest(kind, revision, inputs) for revision in range(REVISIONS.get(kind, 1), 0, -1)]
 
 
 class RunRow(RunFacts):
@@ -62,7 +49,7 @@ class RunRow(RunFacts):
 
 
 def runs_table(rows: Iterable[RunRow]) -> pa.Table:
-    return pa.Table.from_pylist([row.model_dump() for row in rows], RUNS.schema)
+    return pa.Table.from_pylist([row.model_dump() for row in rows], all_tables()[RUNS].schema)
 
 
 def _encoded(row: RunRow) -> bytes:

@@ -104,9 +104,12 @@ COMMON_RESULTS = (
     result_table("curves", stage=TEXT, step=INTEGER, split=TEXT, metric=TEXT, value=FLOAT),
     result_table("sweeps", settings=TEXT_MAP, metric=TEXT, mean=FLOAT, sd=FLOAT, n=INTEGER),
 )
-RUNS = Table(
-    "runs",
-    {
+RUNS = "runs"
+
+
+def runs_with(counts: Sequence[str]) -> Table:
+    """Defines the table `runs`, with the columns that the families count in."""
+    columns = {
         "run": TEXT,
         "attempt": TEXT,
         "parent_run": TEXT,
@@ -123,10 +126,9 @@ RUNS = Table(
         "finished_at": TIMESTAMP,
         "n_rows": INTEGER,
         "species": TEXT,
-        "genes_found": INTEGER,
-        "genes_expected": INTEGER,
+        **dict.fromkeys(counts, INTEGER),
         "unknown_fraction": FLOAT,
         "warnings": TEXTS,
         "error": TEXT,
-    },
-)
+    }
+    return Table(RUNS, columns)

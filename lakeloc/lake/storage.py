@@ -25,7 +25,7 @@ from lakeloc.lake.buckets import split_url
 
 BYTES_PER_REQUEST = 64 << 20
 MOST_REQUESTS_AT_ONCE = 8
-CATALOGUE_SCHEMES = {"census", "celltypist"}
+CATALOGUE_SCHEMES: set[str] = set()
 """The schemes of the addresses that the families look up themselves."""
 SECRET_IN_URL = re.compile(r"://[^/\s]+@|[?&](x-amz-[\w-]+|awsaccesskeyid|signature|sig|\w*token)=", re.IGNORECASE)
 

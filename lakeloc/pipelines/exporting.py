@@ -7,8 +7,9 @@ from lakeloc import console
 from lakeloc.errors import InputError, short_list
 from lakeloc.families import families, family
 from lakeloc.lake import storage
+from lakeloc.lake.addresses import stamps
 from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import MissingDownload, stamps
+from lakeloc.lake.drafts import MissingDownload
 from lakeloc.lake.formats import Record
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import Lake

@@ -11,14 +11,13 @@ from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.families import families
 from lakeloc.lake import storage
-from lakeloc.lake.addresses import content_stamps, former_roots, relative, with_root
+from lakeloc.lake.addresses import content_stamps, relative, stamps
 from lakeloc.lake.auto_choices import means_auto
-from lakeloc.lake.drafts import stamps
 from lakeloc.lake.formats import Record
+from lakeloc.lake.migrations.whole_addresses import has_inbox_receipt
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.root import STATE, Lake
 from lakeloc.lake.runs import digest
-from lakeloc.lake.versions import DATASET, Versions
 from lakeloc.pipelines.naming import name_for
 from lakeloc.spec import AnnotateNew, Route
 
@@ -108,19 +107,10 @@ class Inbox:
         if stored:
             done = stored.done if stored.content == content else []
         else:
-            done = [item.work_key] if self._was_done_before_format_3(item) else []
+            dataset = name_for(self.lake, [item.url], claim=False, inbox=self.spec.inbox)
+            is_done = has_inbox_receipt(self.lake, dataset, item.url, item.files, self._wanted_work(item.route))
+            done = [item.work_key] if is_done else []
         return ItemState(path=item.path, stamps=self._stamps(item), content=content, done=done)
-
-    def _was_done_before_format_3(self, item: InboxItem) -> bool:
-        """Whether an earlier release has left its receipt for the item, under this root or a former one."""
-        lake = self.lake
-        versions = Versions(lake, DATASET, name_for(lake, [item.url], claim=False, inbox=self.spec.inbox))
-        sources = [source for version in versions.newest_first() for source in version.manifest.sources]
-        for root in [lake.root, *former_roots(lake, sources, item.url)] if sources else []:
-            parts = with_root([stamps(item.files), *self._wanted_work(item.route)], lake.root, root)
-            if lake.exists(f"{STATE}/{digest('done', *parts)}.json"):
-                return True
-        return False
 
     def refusal_path(self, item: InboxItem, state: ItemState) -> str:
         return f"{STATE}/inbox/refused/{digest(state.content, item.route_key)}.json"

@@ -11,10 +11,11 @@ from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.errors import InputError, short_list
 from lakeloc.families import family
 from lakeloc.lake import storage
-from lakeloc.lake.addresses import MOST_BYTES_HASHED, former_roots, portable_stamps, relative, sha256_of, with_root
+from lakeloc.lake.addresses import MOST_BYTES_HASHED, portable_stamps, relative, sha256_of
 from lakeloc.lake.changes import ChangedMeanwhile, DatasetChange
 from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import Draft, Ingestion, stamps
+from lakeloc.lake.drafts import Draft, Ingestion
+from lakeloc.lake.migrations.whole_addresses import ingest_identities
 from lakeloc.lake.records import DatasetManifest
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import Attempt, RunRow, fingerprints
@@ -48,18 +49,16 @@ def ingest(
         change = DatasetChange.begin(lake, spec.name)
         change.versions.require_family(spec.family)
         base = _version_to_change(lake, spec, change.base)
-        identities = _identities(lake, spec, ingestion, change.base)
+        identities = _identities(lake, spec, ingestion)
         steps = [fingerprints(spec.kind, *identity)[0] for identity in identities]
 
         base_run = [base.manifest.run] if base else []
         known = {version.manifest.fingerprint for version in change.versions.newest_first()}
-        stored = (identity for identity in identities if fingerprints(spec.kind, *identity, *base_run)[0] in known)
-        identity = next(stored, identities[0])
         is_in_newest = change.base and _includes_change(change.base, spec, steps)
 
         # A file that was put back is the dataset's newest state again, though an older version has its cells.
         is_put_back = from_inbox != "unchanged" and not is_in_newest and not base and not known.isdisjoint(steps)
-        attempt.identify(*identity, *base_run, force=spec.force or spec.fresh or is_put_back)
+        attempt.identify(*identities[0], *base_run, force=spec.force or spec.fresh or is_put_back)
         version = change.base if is_in_newest else change.versions.find_by_run(attempt)
 
         if version:
@@ -88,7 +87,7 @@ def is_origin_of_dataset(lake: Lake, spec: Ingest) -> bool:
         return False
     if newest.manifest.origin_options is not None:
         return newest.manifest.origin_options == reading_options(lake, spec)
-    identities = _identities(lake, spec, family(spec.family).ingestion(lake, spec), newest)
+    identities = _identities(lake, spec, family(spec.family).ingestion(lake, spec))
     return newest.manifest.origin_step in _all_fingerprints(spec, identities)
 
 
@@ -99,15 +98,10 @@ def preview_drop(lake: Lake, spec: Ingest) -> str:
     return f"{_drop_mask(dataset, spec).sum():,} of the {dataset.manifest.n_rows:,} rows of {dataset} would be dropped"
 
 
-def _identities(lake: Lake, spec: Ingest, ingestion: Ingestion, newest: Version[Any] | None) -> list[list[Any]]:
-    """Returns what names an ingest, without the version that it changes: now, and then before format 3.
-
-    Those releases named it by whole addresses, under the root that the lake had then.
-    """
+def _identities(lake: Lake, spec: Ingest, ingestion: Ingestion) -> list[list[Any]]:
+    """Returns what names an ingest, without the version that it changes: today, and then in earlier releases."""
     options = spec.result_options()
-    stored_urls = newest.manifest.sources if newest else []
-    roots = [root for path in spec.sources[:1] for root in former_roots(lake, stored_urls, lake.resolve(path))]
-    earlier = [with_root([options, stamps(ingestion.inputs)], lake.root, root) for root in (lake.root, *roots)]
+    earlier = ingest_identities(lake, options, ingestion.inputs)
     return [[relative(lake, options), portable_stamps(lake, ingestion.inputs)], *earlier]
 
 

@@ -4,13 +4,12 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake import catalogue, storage
-from lakeloc.lake.addresses import former_roots, is_same_address, relative
+from lakeloc.lake.addresses import relative
+from lakeloc.lake.migrations import whole_addresses
 from lakeloc.lake.names import is_location, is_name, is_path, slug, with_hash_suffix
-from lakeloc.lake.records import DatasetManifest
 from lakeloc.lake.root import STATE, Lake
 from lakeloc.lake.runs import digest
 from lakeloc.lake.versions import DATASET, Versions
@@ -42,20 +41,15 @@ def name_for(
     if not lake.read(marker) and _may_take(lake, name, sources, is_same):
         if not claim:
             return name
-        lake.create(marker, json.dumps(relative(lake, _one_or_all(sources))).encode())
+        lake.create(marker, json.dumps(relative(lake, sources[0] if len(sources) == 1 else sources)).encode())
     owners = as_list(json.loads(lake.read(marker) or "[]"))
-    if len(owners) == len(sources) and all(map(partial(is_same_address, lake), owners, sources)):
+    pairs = zip(sources, owners, strict=False)
+    if len(owners) == len(sources) and all(whole_addresses.is_among(lake, url, [owner]) for url, owner in pairs):
         return name
 
-    addresses = [path_in_inbox] if len(sources) == 1 else list(sources)
-    before_format_3 = with_hash_suffix(name, digest(_one_or_all(addresses)))
-    if Versions(lake, DATASET, before_format_3).numbers():
-        return before_format_3
-    return with_hash_suffix(name, digest(relative(lake, _one_or_all(addresses))))
-
-
-def _one_or_all(sources: Sequence[str]) -> str | Sequence[str]:
-    return sources[0] if len(sources) == 1 else sources
+    addresses = path_in_inbox if len(sources) == 1 else list(sources)
+    with_hash = with_hash_suffix(name, digest(relative(lake, addresses)))
+    return whole_addresses.stored_name(lake, name, addresses) or with_hash
 
 
 def _may_take(lake: Lake, name: str, sources: Sequence[str], is_same: Callable[[str], bool] | None) -> bool:
@@ -63,13 +57,11 @@ def _may_take(lake: Lake, name: str, sources: Sequence[str], is_same: Callable[[
     versions = list(Versions(lake, DATASET, name).newest_first())
     if not versions:
         return True
-    has_these_sources = all(_has_sources(lake, version.manifest, sources) for version in versions)
-    return has_these_sources and (is_same is None or is_same(name))
-
-
-def _has_sources(lake: Lake, manifest: DatasetManifest, sources: Sequence[str]) -> bool:
-    others = set(sources) - set(manifest.sources)
-    return all(former_roots(lake, manifest.sources, url) for url in others)
+    for version in versions:
+        stored = set(version.manifest.sources)
+        if not all(whole_addresses.is_among(lake, url, stored) for url in sources):
+            return False
+    return is_same is None or is_same(name)
 
 
 def _distinctive_end(url: str) -> str:
@@ -105,7 +97,7 @@ def typed_dataset(lake: Lake, text: str) -> str:
 def datasets_from(lake: Lake, url: str) -> list[str]:
     """Lists the datasets whose first source is at an address."""
     entries = catalogue.entries_of(lake, DATASET)
-    return [name for name, entry in entries.items() if is_same_address(lake, entry.origin, url)]
+    return [name for name, entry in entries.items() if whole_addresses.is_among(lake, url, [entry.origin])]
 
 
 def stored_name(lake: Lake, typed: str) -> str:

@@ -16,8 +16,9 @@ from lakeloc.errors import InputError
 from lakeloc.evaluation.splits import TEST
 from lakeloc.families import family
 from lakeloc.family import AnnotationInputs
+from lakeloc.lake.addresses import stamps
 from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import require_files, stamps
+from lakeloc.lake.drafts import require_files
 from lakeloc.lake.formats import Record
 from lakeloc.lake.registry import result_tables
 from lakeloc.lake.root import Lake

@@ -12,7 +12,7 @@ from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.lake import auto_choices
 from lakeloc.lake.datasets import Dataset, M, match_column
-from lakeloc.lake.migrations import read_upgraded
+from lakeloc.lake.migrations.tables import read_upgraded
 from lakeloc.lake.model_copies import model_of_result
 from lakeloc.lake.models import StoredModel
 from lakeloc.lake.names import split_reference

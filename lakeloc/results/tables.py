@@ -11,7 +11,7 @@ from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 from lakeloc.errors import InputError
 from lakeloc.lake import storage
 from lakeloc.lake.compaction import read_runs
-from lakeloc.lake.migrations import read_upgraded, stored_formats
+from lakeloc.lake.migrations.tables import read_upgraded, stored_formats
 from lakeloc.lake.names import is_name
 from lakeloc.lake.registry import all_formats, all_tables, result_tables
 from lakeloc.lake.root import Lake
@@ -36,7 +36,7 @@ def open_table(
     table = tables[name]
     is_upgraded = stored_formats(lake).get(name, 1) >= table.version  # refuses the lake of a later release
 
-    if name == RUNS.name:
+    if name == RUNS:
         return ds.dataset(read_runs(lake))
 
     folder = f"history/{name}" if history else f"tables/{name}"

@@ -11,8 +11,9 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from lakeloc.lake import migrations, registry
+from lakeloc.lake import registry
 from lakeloc.lake.formats import Record
+from lakeloc.lake.migrations import tables as migrations
 from lakeloc.lake.schemas import TEXT
 from lakeloc.results.predictions import Predictions
 from tests.support import Cli

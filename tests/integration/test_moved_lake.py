@@ -1,5 +1,7 @@
 """A lake under another path goes on as it was."""
 
+import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,7 +10,9 @@ import pytest
 import yaml
 
 from lakeloc.lake import storage
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.registry import all_tables
+from lakeloc.lake.versions import DATASET, Versions
 from tests.support import Cli, released_lake
 
 
@@ -105,3 +109,39 @@ def test_the_lake_of_a_release_is_moved_and_compacted_and_gives_the_same_rows(re
     datasets = cli.lake.children("datasets")
     cli("submit", tmp_path / "job.yaml", "--engine=local")
     assert cli.lake.children("datasets") == datasets
+
+
+def as_the_release_left_it(tmp_path):
+    """Unpacks the lake of format 2. Its inbox gets back the nanoseconds of its time, which the archive has rounded."""
+    cli = released_lake(2, tmp_path)
+    item = Path(cli.root, "inbox/night/atlas.h5ad")
+    address, size = json.loads(cli.lake.read("seen/names/night-atlas.json")), item.stat().st_size
+    names = set(cli.lake.children("seen"))
+    times = range(item.stat().st_mtime_ns - 1000, item.stat().st_mtime_ns + 1000)
+    then = next(ns for ns in times if f"{digest('done', [(address, size, str(ns))], 'islets', False)}.json" in names)
+    os.utime(item, ns=(then, then))
+    return cli
+
+
+@pytest.fixture
+def old_night(tmp_path):
+    job = {"kind": "annotate-new", "settle_seconds": 0, "routes": [{"match": "night/**", "model": "islets"}]}
+    (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+    return "submit", tmp_path / "job.yaml", "--engine=local"
+
+
+def test_the_inbox_of_an_old_lake_is_not_ingested_again_and_a_path_finds_its_dataset(old_night, tmp_path):
+    cli = as_the_release_left_it(tmp_path)
+    assert "Nothing new" in cli(*old_night).out
+    assert "night-atlas@v1" in cli("show", f"{cli.root}/inbox/night/atlas.h5ad").out
+    assert "reference@v1" in cli("show", f"{cli.root}/raw/reference.h5ad").out
+    assert "stored already" in cli(*old_night, "--set=reannotate=true").err
+    assert Versions(cli.lake, DATASET, "night-atlas").numbers() == [1]
+
+
+def test_a_dataset_that_was_removed_from_an_old_lake_does_not_return(old_night, tmp_path):
+    cli = as_the_release_left_it(tmp_path)
+    cli("rm", "night-atlas", "--yes")
+    cli(*old_night)
+    cli(*old_night, "--set=reannotate=true")
+    assert not Versions(cli.lake, DATASET, "night-atlas").newest()

@@ -64,9 +64,8 @@ class CellAnnotation(Annotation):
         label_map = read_map(inputs.dataset.lake.resolve(inputs.spec.label_map)) if inputs.spec.label_map else {}
         is_map_used = not {*manifest.labels, *card.labels}.isdisjoint(label_map)
         self.warnings = labelling.warnings + warn_if_map_unused(inputs.spec.label_map, label_map, is_map_used)
-        self.facts = RunFacts(
-            species=manifest.species, genes_found=min(labelling.genes_found), genes_expected=len(card.genes)
-        )
+        gene_counts = {"genes_found": min(labelling.genes_found), "genes_expected": len(card.genes)}
+        self.facts = RunFacts(species=manifest.species, **gene_counts)
 
         is_shared = self.options.shared_clusters or self._finds_clusters
         votes = ClusterVotes([] if is_shared else ["source"]) if self.options.vote_by else None

@@ -75,7 +75,8 @@ def _sentences(predictions: Predictions[CellManifest], card: CellCard) -> Iterat
         yield footer.notes[QUALITY_NOTE]
     if footer.unknown_below:
         yield _rule_of_unknown(footer.unknown_below, card)
-    yield f"At least {footer.row.genes_found:,} of the model's {len(card.genes):,} genes were measured in each file."
+    n_found = footer.row.count("genes_found")
+    yield f"At least {n_found:,} of the model's {len(card.genes):,} genes were measured in each file."
     if TISSUE_NOTE in footer.notes:
         yield footer.notes[TISSUE_NOTE]
     if card.label_ids:

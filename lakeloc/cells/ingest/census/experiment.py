@@ -8,7 +8,8 @@ from lakeloc.cells.biology.species import census_name
 from lakeloc.cells.formats.soma import PRESENCE, SomaStore
 from lakeloc.errors import InputError, StorageError, require_extra, short_list
 from lakeloc.lake import storage
-from lakeloc.lake.drafts import require_files, stamps
+from lakeloc.lake.addresses import stamps
+from lakeloc.lake.drafts import require_files
 from lakeloc.lake.names import is_location
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import digest

@@ -1,0 +1,18 @@
+"""The hashes by which a job's inputs are known again."""
+
+import hashlib
+import json
+from typing import Any
+
+REVISIONS = {"ingest-cells": 2, "ingest-images": 3, "annotate": 4, "compare": 3}
+"""The revision of each kind of job, or else 1. A release that corrects a result raises it, so reruns compute afresh."""
+
+
+def digest(*inputs: Any) -> str:
+    """Returns a short hash of any values that JSON can hold."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True, default=str).encode()).hexdigest()[:20]
+
+
+def fingerprints(kind: str, *inputs: Any) -> list[str]:
+    """Returns the hash that this release gives to a job's inputs, and then those that earlier releases gave."""
+    return [digest(kind, revision, inputs) for revision in range(REVISIONS.get(kind, 1), 0, -1)]

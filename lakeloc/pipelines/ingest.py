@@ -8,7 +8,7 @@ import numpy as np
 
 from lakeloc import console
 from lakeloc.engine.choosing import map_on_cpus
-from lakeloc.errors import InputError, short_list
+from lakeloc.errors import BrokenLink, InputError, short_list
 from lakeloc.families import family
 from lakeloc.lake import storage
 from lakeloc.lake.addresses import MOST_BYTES_HASHED, portable_stamps, relative, sha256_of
@@ -132,9 +132,18 @@ def _includes_change(base: Dataset[Any], spec: Ingest, steps: list[str]) -> bool
     if spec.force or spec.fresh:
         return False
     if not spec.drop and not spec.append:
-        return base.manifest.origin_step in steps
+        return base.manifest.origin_step in steps and _links_are_intact(base)
     made = base.manifest.steps
     return not set(steps).isdisjoint(made[-1:] if spec.drop else made)
+
+
+def _links_are_intact(dataset: Dataset[Any]) -> bool:
+    """Whether a dataset's linked files are as they were. A touched one has its old content, yet must be linked anew."""
+    try:
+        dataset.manifest.require_linked_files(dataset.lake)
+    except BrokenLink:
+        return False
+    return True
 
 
 def _drop_mask(dataset: Dataset[Any], spec: Ingest) -> np.ndarray:

@@ -56,7 +56,7 @@ class Verification:
 
         self.counts[kind.name] += 1
         checks = self._dataset_checks(version) if kind is DATASET else self._model_checks(version)
-        if kind is DATASET:
+        if kind is DATASET and not _is_superseded(version, versions):
             yield from self._link_problems(version)
         damaged = [path for path, check in checks.items() if not _is_sound(check)]
         if damaged:
@@ -139,6 +139,15 @@ class Verification:
             other_footer = read_footer(self.lake, other_path)
             if other_footer is None or other_footer.run != footer.run:
                 yield f"{self.lake.url(other_path)} is missing, or is of another run. Annotate that dataset again."
+
+
+def _is_superseded(version: Version[DatasetManifest], versions: Versions[DatasetManifest]) -> bool:
+    """Whether a later version has all the same files. Ingesting again mends a link, though not the older version's."""
+    try:
+        newest = versions.newest() or version
+    except Damaged:  # that manifest gets a message of its own
+        return False
+    return newest.number > version.number and version.manifest.files_read() <= newest.manifest.files_read()
 
 
 def _table_remedy(area: str, table: str) -> str:

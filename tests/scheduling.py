@@ -10,12 +10,14 @@ import shutil
 import pytest
 from filelock import FileLock
 
-NICENESS_BESIDE_RAY = 10
+NICENESS_BESIDE_RAY = 5
 
 # Before numpy and torch load. Threads that spin while they wait would take the cores from the other workers.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT="0", OPENBLAS_NUM_THREADS="1")
 # No test looks at Ray's metrics, which an idle cluster keeps collecting.
 os.environ.update(RAY_enable_metrics_collection="0", REPORTER_UPDATE_INTERVAL_MS="600000")
+# Ray gives its workers a niceness of 15, at which any other test would starve them.
+os.environ["RAY_worker_niceness"] = "0"
 
 
 @pytest.hookimpl(wrapper=True)

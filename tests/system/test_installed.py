@@ -38,7 +38,7 @@ def as_a_user(package, folder, *command):
     """With none of the variables that keep the tests' own Ray quiet."""
     of_the_tests = "RAY_", "REPORTER_", "GLOO_", "NCCL_", "AWS_"
     environment = {name: value for name, value in os.environ.items() if not name.startswith(of_the_tests)}
-    environment |= {"PYTHONPATH": str(package), "HOME": str(folder)}
+    environment |= {"PYTHONPATH": str(package), "HOME": str(folder), "RAY_worker_niceness": "0"}
     outcome = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert outcome.returncode == 0, outcome.stderr
     return outcome

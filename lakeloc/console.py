@@ -4,22 +4,44 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 
 SECONDS_BETWEEN_LOG_LINES = 5
 
 Update = Callable[[int, int], None]
 """Takes the number of items that are done, and their total."""
 
+_said_in_this_job: ContextVar[set[str]] = ContextVar("said_in_this_job")
+
 
 def say(message: str) -> None:
-    """Prints a line on stderr at once."""
-    print(message, file=sys.stderr, flush=True)
+    """Prints a line on stderr, unless this job has printed it already."""
+    said = _said_in_this_job.get(set())
+    if message not in said:
+        said.add(message)
+        print(message, file=sys.stderr, flush=True)
 
 
 def warn(*messages: str) -> None:
     """Prints each message on stderr as a warning."""
     for message in messages:
         say(f"warning: {message}")
+
+
+def note(*messages: str) -> None:
+    """Prints each message on stderr as a note."""
+    for message in messages:
+        say(f"Note: {message}")
+
+
+@contextmanager
+def one_job() -> Iterator[None]:
+    """Marks a job, whose steps may each come upon the same thing to say."""
+    token = _said_in_this_job.set(set())
+    try:
+        yield
+    finally:
+        _said_in_this_job.reset(token)
 
 
 @contextmanager
@@ -56,7 +78,7 @@ def _progress_lines(title: str) -> Update:
         if done == last_done:
             return
         if done == total or time.monotonic() - last_line_time > SECONDS_BETWEEN_LOG_LINES:
-            say(f"{title}: {done:,}/{total:,}")
+            print(f"{title}: {done:,}/{total:,}", file=sys.stderr, flush=True)
             last_line_time = time.monotonic()
             last_done = done
 

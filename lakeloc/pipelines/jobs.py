@@ -1,5 +1,6 @@
 """From a spec to the pipeline that runs it."""
 
+from lakeloc import console
 from lakeloc.family import FamilyJob, Outcome
 from lakeloc.lake import compaction, storage
 from lakeloc.lake.root import Lake
@@ -22,7 +23,8 @@ from lakeloc.spec import Annotate, AnnotateNew, Compare, Ingest, Job, OnDataset,
 def run(lake: Lake, spec: Job) -> Outcome:
     """Runs any job in this process, which may start Ray for it."""
     check_delta_tables(lake, spec)
-    outcome = _run(lake, spec)
+    with console.one_job():
+        outcome = _run(lake, spec)
     if outcome.runs:
         compaction.compact_in_passing(lake)
     return outcome

@@ -123,9 +123,7 @@ def discover(source: str, ignored: Sequence[str]) -> Iterator[Discovery]:
                 items.append(atlases.with_atlas_layout(MatrixFile(name, url), tables))
 
         if not is_one_file:
-            for run in runs:
-                chosen = short_list((name.removeprefix(f"{source}/") for name in run.matrices), 3)
-                notes.append(f"of the output of {run.layout.tool}, one matrix for each sample is read: {chosen}")
+            notes += _notes_on_runs(runs, source)
         yield Discovery(items, notes + _note_on_unread_files(source, files, items), unpacked)
 
 
@@ -183,6 +181,17 @@ def _zarr_store_url(store: str, files: FileUrls) -> str:
     return parent(next(files[marker] for marker in markers if marker in files))
 
 
+def _notes_on_runs(runs: list[PipelineRun], source: str) -> list[str]:
+    """Returns a note for each pipeline, which says which of its matrices are read."""
+    chosen: dict[str, list[str]] = {run.layout.tool: [] for run in runs}
+    for run in runs:
+        chosen[run.layout.tool] += [name.removeprefix(f"{source}/") for name in run.matrices]
+    return [
+        f"of the output of {tool}, one matrix for each sample is read: {short_list(names, 3)}"
+        for tool, names in chosen.items()
+    ]
+
+
 def _note_on_unread_files(source: str, files: FileUrls, items: list[MatrixFile]) -> list[str]:
     """Returns a note on the files passed over, if any. A folder in which nothing was read stands for its files."""
     read = _names_read(files, items)
@@ -201,7 +210,7 @@ def _note_on_unread_files(source: str, files: FileUrls, items: list[MatrixFile])
 
     if not unread or not items:
         return []
-    return [f"in {source}, these are not read: {short_list(sorted(unread), 100)}"]
+    return [f"these are not read: {short_list(sorted(unread), 100)}"]
 
 
 def _names_read(files: FileUrls, items: list[MatrixFile]) -> set[str]:

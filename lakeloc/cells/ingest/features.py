@@ -279,7 +279,7 @@ def _notes_on_outdated_symbols(genes: Genes) -> list[str]:
         notes.append(f"{n_updated:,} outdated symbols match today's")
     if ambiguous:
         examples = short_list(ambiguous, 3)
-        notes.append(f"{len(ambiguous):,} could mean several genes, and match none of those ({examples})")
+        notes.append(f"of the old symbols, {len(ambiguous):,} could mean several genes, and match none ({examples})")
     return notes
 
 

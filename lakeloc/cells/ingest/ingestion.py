@@ -17,6 +17,7 @@ from lakeloc.cells.ingest import samples, study
 from lakeloc.cells.ingest.census.sources import SomaSource
 from lakeloc.cells.ingest.label_names import warn_of_similar_labels
 from lakeloc.cells.ingest.labels import ambiguous_id
+from lakeloc.cells.ingest.messages import merge_messages
 from lakeloc.cells.ingest.one_file import FileReader, GeneMap, spans_of
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.sources import FileSources, Sources
@@ -67,6 +68,7 @@ class CellIngestion(Ingestion):
         _refuse_shared_rows(items, receipts)
         manifest = _build_manifest(self.spec, self.sources.names, receipts)
         lines = [str(file) for file in manifest.files]
+        lines += merge_messages({file.source: file.notes for file in manifest.files})
         lines.append(f"{manifest.n_rows:,} cells in all")
         return lines, manifest.labels, manifest.warnings
 
@@ -84,6 +86,7 @@ class CellIngestion(Ingestion):
                 receipts.append(receipt.model_copy(update={"facts": facts}))
         _refuse_shared_rows(items, receipts)
         manifest = _build_manifest(self.spec, self.sources.names, receipts)
+        console.note(*merge_messages({file.source: file.notes for file in manifest.files}))
         return manifest.model_copy(update={"inputs": sorted({_outer_path(file.url) for file in self.inputs})})
 
     def append(self, base: Dataset[CellManifest], new: DatasetManifest, folder: str) -> CellManifest:
@@ -217,7 +220,7 @@ def _build_manifest(spec: IngestCells, sources: list[str], receipts: list[FileRe
     """Returns the manifest of all files, and refuses an ingest that matched no label or kept no cell."""
     files = [receipt.facts for receipt in receipts]
     parts = [part for receipt in receipts for part in receipt.parts]
-    warnings = [warning for receipt in receipts for warning in receipt.warnings]
+    warnings = merge_messages({receipt.facts.source: receipt.warnings for receipt in receipts})
     source_list = short_list(sources)
 
     if spec.labels and not any(receipt.joined for receipt in receipts):

@@ -13,6 +13,7 @@ from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.cells.store.parts import genes_per_cell, read_cells
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.cells.store.sample_names import RUN_COLUMNS, SAMPLE, sample_columns, unique_sample_names
+from lakeloc.errors import short_list
 from lakeloc.lake import storage
 from lakeloc.lake.datasets import Dataset, match_column, read_index
 from lakeloc.lake.drafts import refuse_stored_files
@@ -25,9 +26,9 @@ def with_sample_names(items: list[MatrixFile], base: Dataset[CellManifest] | Non
     short_names = {item.name: item.sample_name for item in items if item.name not in stated}
     taken = set(stated.values()) | (_samples_of(base) if base else set())
     names = unique_sample_names(short_names, taken)
-    for source, name in names.items():
-        if name != short_names[source]:
-            console.say(f"Note: {source} is the sample {name}, since {short_names[source]} could mean another.")
+    renamed = [f"{source} is the sample {name}" for source, name in names.items() if name != short_names[source]]
+    if renamed:
+        console.note(f"{short_list(renamed, 3)}, since a shorter name could mean another.")
     return [replace(item, sample=(stated | names)[item.name]) for item in items]
 
 

@@ -11,6 +11,7 @@ from lakeloc.cells.formats.expression import Expression, MatrixFile
 from lakeloc.cells.formats.opening import open_matrix
 from lakeloc.cells.formats.pipeline_outputs import WORK_FOLDER, PipelineRun, find_runs
 from lakeloc.cells.ingest.census.sources import SomaSource
+from lakeloc.cells.ingest.messages import merge_messages
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.samples import real_path
 from lakeloc.errors import InputError
@@ -80,13 +81,13 @@ class FileSources:
         """Yields the matrices of all sources, with their columns from the sample sheet and their archives unpacked."""
         spec = self.spec
         items: dict[str, MatrixFile] = {}
+        notes_by_source = {}
         self.unpacked = []
         with ExitStack() as archives:
             for url, columns in self.columns_by_source.items():
                 discovery = archives.enter_context(layouts.discover(url, self.tables))
                 self.unpacked += discovery.unpacked
-                for note in discovery.notes:
-                    console.say(f"Note: {note}")
+                notes_by_source[url] = discovery.notes
                 if not discovery.items:
                     remedy = spec.if_missing or "Give h5ad, Zarr, 10x, loom, rds or text files."
                     raise InputError(f"{url} holds no expression matrix. {remedy}")
@@ -95,6 +96,7 @@ class FileSources:
                     if path in items and items[path].name != item.name:
                         raise InputError(f"{items[path].name} and {item.name} are one file. Give it once.")
                     items[path] = replace(item, columns=item.columns | columns)
+            console.note(*merge_messages(notes_by_source))
 
             if spec.labels_by == "position" and len(items) > 1:
                 raise InputError(f"Labels are joined by position to one file, and there are {len(items)}. Join by id.")

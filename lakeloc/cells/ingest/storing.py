@@ -100,7 +100,7 @@ def store_spans(file: FileReader, file_key: str, draft: Draft | None, span_numbe
         parts=parts,
         needs=[part.index for part in parts],
         facts=file.facts(tally),
-        warnings=[f"{file.item.name}: {warning}" for warning in file.warnings],
+        warnings=file.warnings,
         ontology_ids=tally.ontology_ids,
         values=tally.values,
         values_before_where={str(condition): all_values.get(condition.column, set()) for condition in file.where},

@@ -191,7 +191,7 @@ class FileFacts(Fields):
             facts.append(f"{self.n_empty:,} empty barcodes")
         if self.linked:
             facts.append("linked")
-        return "; ".join(facts + self.notes)
+        return "; ".join(facts)
 
 
 def _with_sample_names(fields: dict[str, Any]) -> dict[str, Any]:

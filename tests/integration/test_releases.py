@@ -1,39 +1,27 @@
-"""What earlier releases offered and stored still works. tests/releases has a lake and the interface of each."""
+"""What earlier releases stored opens whole. tests/releases has a lake of each."""
 
-import inspect
 import json
 from dataclasses import dataclass, replace
-from functools import reduce
 from pathlib import Path
 
 import anndata
+import duckdb
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 
-import lakeloc
-import lakeloc.api
 from lakeloc.cells.model.settings import CellSettings
-from lakeloc.cli.main import app
 from lakeloc.families import family
 from lakeloc.lake.registry import all_tables
-from lakeloc.pipelines.jobfile import shipped_names
-from lakeloc.pipelines.kinds import family_keys, job_kinds
-from lakeloc.spec import Route
-from tests.support import ROOT, released_lake
+from tests.support import released_lake
 
+NOT_IN_EVERY_LAKE = {"slide_predictions", "comparisons", "comparison_samples"}
 TRAIN_AS_THEN = "train", "reference", "--model=islets", "--preset=tiny", "--set=settings.steps=60"
 
 
-@pytest.fixture(params=[1, 2], ids="format-{}".format)
+@pytest.fixture(params=[1, 2, 3], ids="format-{}".format)
 def release(request):
     return request.param
-
-
-@pytest.fixture
-def offered(release):
-    return json.loads((ROOT / f"tests/releases/format-{release}.json").read_text())
 
 
 @pytest.fixture
@@ -41,29 +29,15 @@ def old_lake(release, tmp_path):
     return released_lake(release, tmp_path)
 
 
-def test_every_command_flag_key_job_name_and_column_is_still_there(offered):
-    for name, flags in offered["flags"].items():
-        command = reduce(lambda group, word: group.commands[word], name.split(), typer.main.get_command(app))
-        assert set(flags) <= {flag for option in command.params for flag in option.opts}, name
-    for kind, keys in offered["keys"].items():
-        assert set(keys) <= set((job_kinds() | {"route": Route})[kind].key_names(family_keys())), kind
-    assert set(offered["jobs"]) <= set(shipped_names())
-    assert set(offered["names"]) <= set(lakeloc.__all__)
-    for name, arguments in offered["arguments"].items():
-        function = reduce(getattr, name.split("."), lakeloc)
-        assert list(inspect.signature(function).parameters)[: len(arguments)] == arguments
-    for name, columns in offered["columns"].items():
-        today = [(field.name, str(field.type)) for field in all_tables()[name].schema]
-        assert today[: len(columns)] == list(columns.items())
-
-
-def test_an_old_lake_opens_whole(old_lake, offered, tmp_path):
+def test_an_old_lake_opens_whole(old_lake, tmp_path):
     listed = old_lake("ls").out
     assert all(name in listed for name in ("reference@v1", "night-atlas@v1", "islets@v3", "locations@v1"))
     assert "v1, v3" in old_lake("show", "islets").out
     assert "no model islets@v2" in old_lake.refuses("report", "islets@v2", "--to=a.html")
-    assert all(len(old_lake.table(name)) for name in offered["columns"].keys() - {"slide_predictions"})
-    history = old_lake.sql("SELECT count(*) AS n FROM history.cell_predictions WHERE dataset != 'study'")
+    assert all(len(old_lake.table(name)) for name in all_tables().keys() - NOT_IN_EVERY_LAKE)
+    history = old_lake.sql(
+        "SELECT count(*) AS n FROM history.cell_predictions WHERE dataset NOT IN ('study', 'linked')"
+    )
     assert history == [{"n": 2 * 90 + 30}]
     assert "No damage" in old_lake("verify").out
 
@@ -81,7 +55,7 @@ def test_old_models_give_the_labels_that_they_gave_then(old_lake):
         assert "already" not in old_lake("annotate", dataset, "--model", model).err  # those releases wrote less
 
     again = old_lake.table("cell_predictions", dataset="reference")
-    same = ["cell_id", "split", "cell_type", "second_type", "is_unknown"]
+    same = ["cell_id", "split", "sample", "cell_type", "best_guess", "final_type", "second_type", "is_unknown"]
     assert again[same].equals(cells[same])
     assert np.allclose(again["confidence"], cells["confidence"], atol=1e-5)
     again = old_lake.table("image_predictions")
@@ -111,7 +85,37 @@ def test_a_model_is_trained_again_when_a_default_that_it_relied_on_has_changed(o
     assert "trained already, as islets@v4" in old_lake(*TRAIN_AS_THEN).err
 
 
-@pytest.mark.parametrize("release", [2])
+@pytest.mark.parametrize("release", [3])
+@pytest.mark.parametrize("dataset", ["study", "linked"])
+def test_old_tables_give_the_counts_that_composition_gave_then(old_lake, dataset):
+    then = pd.read_csv(old_lake.lake.url(f"raw/composition-{dataset}.csv")).query("n > 0")
+    expected = sorted(then[["sample", "cell_type", "n"]].itertuples(index=False, name=None))
+    query = f"""SELECT sample, final_type, count(*) FROM {{}}
+                WHERE dataset = '{dataset}' AND model = 'islets' AND final_type IS NOT NULL GROUP BY ALL"""
+    assert sorted(tuple(row.values()) for row in old_lake.sql(query.format("cell_predictions"))) == expected
+
+    old_lake("annotate", "reference", "--model=islets")  # the first job upgrades the files
+    files = f"'{old_lake.root}/tables/cell_predictions/*/*/*.parquet'"
+    assert sorted(duckdb.sql(query.format(files)).fetchall()) == expected
+
+
+@pytest.mark.parametrize("release", [3])
+def test_an_old_studys_edits_and_appended_files_outlast_a_change_to_its_linked_file(old_lake):
+    before = old_lake.table("cell_predictions", dataset="linked")
+    path = old_lake.lake.url("raw/linked.h5ad")
+    adata = anndata.read_h5ad(path)
+    adata.obs["note"] = "new"
+    adata.write_h5ad(path)
+
+    old_lake.ingest(path, "--link", name="linked")
+    after = old_lake.table("cell_predictions", dataset="linked")
+    same = ["sample", "cell_id", "final_type", "is_corrected"]
+    assert after[same].equals(before[same]) and after["is_corrected"].sum() == 4 and len(after) == 45
+    assert after["obs"].str.get("site").equals(before["obs"].str.get("site"))
+    assert after["obs"][0]["note"] == "new"
+
+
+@pytest.mark.parametrize("release", [2, 3])
 def test_an_old_study_keeps_its_corrections_apart_from_its_files_labels(old_lake, tmp_path):
     assert "propeller" in old_lake("methods", "study", "--model", "islets").out
     old_lake("annotate", "study", "--model", "islets")

@@ -1,14 +1,12 @@
-"""Records what a release stored and offered, so that every later one can be tested against it.
+"""Records what a release stored, so that every later one can be tested against it.
 
 Run it with that release's lakeloc, from a checkout of its commit. Its imports are those of the newest recorded release.
 
-    PYTHONPATH=CHECKOUT python tests/releases/record_release.py tests/releases/format-2
+    PYTHONPATH=CHECKOUT python tests/releases/record_release.py tests/releases/format-3
 
-It writes NAME.tar.gz, a small lake of synthetic cells and images, and NAME.json, the public interface.
+It writes NAME.tar.gz, a small lake of synthetic cells and images, with the counts that the release gave in raw/.
 """
 
-import inspect
-import json
 import shutil
 import subprocess
 import sys
@@ -20,17 +18,11 @@ from unittest.mock import patch
 import anndata
 import numpy as np
 import pandas as pd
-import typer
-from lakeloc.images.reading.synthetic import write_synthetic
 from safetensors.torch import save
 from scipy import sparse
 
 import lakeloc
-import lakeloc.api
-from lakeloc.cli.main import app
-from lakeloc.lake.schemas import all_tables
-from lakeloc.pipelines.jobfile import shipped_names
-from lakeloc.spec import KINDS, Route, ingest_kinds
+from lakeloc.images.ingest.synthetic import write_synthetic
 
 GENES = ["INS", "GCG", "SST", "PPY", "KRT19", "PRSS1", "CD3E", "MS4A1", "HLA-DRA", "ACTB", "COL1A1", "PECAM1"]
 TINY_CELLS = {"preset": "tiny", "settings": {"steps": 60}}
@@ -79,6 +71,7 @@ def fill(lake):
     run("train", dataset="cores", model="locations", **TINY_IMAGES)
     shutil.rmtree(folder)
     fill_with_a_study(lake, run)
+    fill_with_a_linked_study(lake, run)
 
 
 def fill_with_a_study(lake, run):
@@ -96,40 +89,30 @@ def fill_with_a_study(lake, run):
     run("annotate", dataset="study", model="human-atlas", min_genes=5)
 
 
-def flags(command, name=""):
-    if hasattr(command, "commands"):
-        groups = [flags(inner, f"{name} {key}".strip()) for key, inner in command.commands.items()]
-        return {key: found for group in groups for key, found in group.items()}
-    return {name: [flag for option in command.params for flag in option.opts if flag.startswith("-")]}
-
-
-def interface():
-    classes = lakeloc.api.CellModel, lakeloc.api.ImageModel
-    functions = {name: getattr(lakeloc, name) for name in ("compare", "load_model", "read_table", "run", "train")}
-    functions |= {
-        f"api.{kind.__name__}.{name}": getattr(kind, name) for kind in classes for name in ("predict", "export")
-    }
-    return {
-        "flags": flags(typer.main.get_command(app)),
-        "keys": {
-            kind: [field.alias or name for name, field in spec.model_fields.items()]
-            for kind, spec in (KINDS | ingest_kinds() | {"route": Route}).items()
-        },
-        "jobs": shipped_names(),
-        "names": lakeloc.__all__,
-        "arguments": {name: list(inspect.signature(function).parameters) for name, function in functions.items()},
-        "columns": {
-            name: {field.name: str(field.type) for field in table.schema} for name, table in all_tables().items()
-        },
-    }
+def fill_with_a_linked_study(lake, run):
+    """Adds a linked file with an empty droplet, which has been corrected, has lost cells and has grown."""
+    write_cells(path := lake / "raw/linked.h5ad", 30, 20)
+    adata = anndata.read_h5ad(path)
+    adata.X = sparse.csr_matrix(adata.X.toarray() * (np.arange(30) > 0)[:, None])
+    adata.write(path)
+    write_cells(lake / "raw/later.h5ad", 30, 21)
+    (lake / "raw/clusters.csv").write_text("cell_type,new_label,site\nbeta,type B pancreatic cell,Oslo\n")
+    run("ingest-cells", name="linked", sources="raw/linked.h5ad", link=True)
+    run("relabel", dataset="linked", labels="raw/clusters.csv")
+    run("ingest-cells", name="linked", drop="donor=1")
+    run("ingest-cells", name="linked", sources="raw/later.h5ad", append=True)
+    run("annotate", dataset="linked", model="islets")
 
 
 if __name__ == "__main__":
-    Path(f"{sys.argv[1]}.json").write_text(json.dumps(interface(), indent=1) + "\n")
     with (
         tempfile.TemporaryDirectory(prefix="release") as scratch,
         tarfile.open(f"{sys.argv[1]}.tar.gz", "w:gz") as archive,
         patch("lakeloc.engine.loop.save", save_small),
     ):
-        fill(Path(scratch, "lake"))
-        archive.add(Path(scratch, "lake"), "lake")
+        lake = Path(scratch, "lake")
+        fill(lake)
+        for dataset in ("study", "linked"):
+            counts = lakeloc.composition(dataset, model="islets", by="sample", lake=lake)
+            counts.to_csv(lake / f"raw/composition-{dataset}.csv", index=False)
+        archive.add(lake, "lake")

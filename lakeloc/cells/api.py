@@ -70,7 +70,7 @@ class CellModel(Model[CellCard]):
             values: What the matrix holds, such as "counts" or "log1p". By default, the values themselves tell.
             gene_map: New names for genes, such as the human ortholog of each mouse gene.
             min_genes: Refuse data that has fewer of the model's genes than this.
-            progress: Show how many cells are done, and say which model and tissue were chosen.
+            progress: Show the progress, and say which model and tissue were chosen.
             shared_clusters: If a folder holds several matrices, vote over all of them, and not within each.
             tissue: The cells' tissue, such as "lung". It rules out the types of other organs. Without it, a whole-body
                 model reads `obs["tissue"]`, or else infers the tissue.

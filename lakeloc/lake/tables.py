@@ -113,22 +113,27 @@ class Publication:
         to_current = self._commit_making_current(main, footer)
         commit = Commit(copies=to_history + to_current.copies, removals=to_current.removals, leftovers=[attempt.work])
         row = attempt.succeed(commit, **columns)
-        self._follow_race_winner(main, footer.run)
+        self._follow_race_winner(main)
         return row
 
-    def _follow_race_winner(self, main: str, run: str) -> None:
-        """Makes all current tables be of one run, in case another job has published at the same moment as `run`.
+    def _follow_race_winner(self, main: str) -> None:
+        """Makes all current tables be of one run, in case another job has published at the same moment.
 
         The last main table wins, and the rest follow it.
         """
+        followed = None
         while True:
             winner = read_footer(self.lake, self._current_path(main))
-            if not winner or winner.run == run:
+            if not winner or winner.run == followed:
                 return
+            if winner.run == self.run and not followed:  # its copy may have come after all of the other job's
+                others = (read_footer(self.lake, self._current_path(table)) for table in winner.tables[:1])
+                if all(other and other.run == self.run for other in others):
+                    return
             commit = self._commit_making_current(main, winner)
             all_but_main = commit.copies[1:]
             commits.carry_out(self.lake, commit.model_copy(update={"copies": all_but_main}))
-            run = winner.run
+            followed = winner.run
 
     def _commit_making_current(self, main: str, footer: Footer) -> Commit:
         """Returns the commit that copies a run's tables from history/ to tables/, the main one first."""

@@ -8,6 +8,7 @@ from lakeloc.families import family
 from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.root import Lake
 from lakeloc.lake.runs import RunRow
+from lakeloc.lake.versions import DATASET, find
 from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.kinds import parse_spec
 from lakeloc.results.predictions import Outdated, Predictions, current_results
@@ -30,9 +31,10 @@ def refresh_results(lake: Lake, name: str, cause: Job) -> list[RunRow]:
 
     A family that would have to label all its rows again waits until a command asks for the result.
     """
-    dataset = Dataset.open(lake, name)
-    if not family(dataset.manifest.family).reuses_calls:
+    newest = find(lake, DATASET, name)
+    if not newest or not family(newest.manifest.family).reuses_calls:
         return []
+    dataset = Dataset(name, newest.number, newest.manifest, lake)
     rows = []
     for result in current_results(dataset):
         if result.dataset.number < dataset.number:
@@ -40,6 +42,9 @@ def refresh_results(lake: Lake, name: str, cause: Job) -> list[RunRow]:
                 rows.append(_refresh(result, dataset, cause))
             except InputError as error:
                 console.warn(f"the result of {result.model_reference} does not have this change yet: {error}")
+    newest = find(lake, DATASET, name)
+    if rows and newest and newest.number > dataset.number:  # another job's later result may just have been replaced
+        rows += refresh_results(lake, name, cause)
     return rows
 
 

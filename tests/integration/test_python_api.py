@@ -51,7 +51,7 @@ def test_training_leaves_the_callers_data_seed_and_threads_alone(cli, islets, re
 def test_predict_takes_a_path_a_backed_file_and_a_folder(islets, exported, tmp_path, capsys):
     model = lakeloc.load_model(exported)
     expected = model.predict(islets[:50], vote_by="donor")
-    assert "50/50" in capsys.readouterr().err
+    assert "Annotating (parts): 1/1" in capsys.readouterr().err
     islets[:50].copy().write_h5ad(path := tmp_path / "a.h5ad")
     for given in (path, str(path), anndata.read_h5ad(path, backed="r")):
         assert model.predict(given, vote_by="donor", progress=False).equals(expected)

@@ -99,6 +99,9 @@ def test_train_hcl_from_the_download_whole_and_by_tissue(cli, data, tmp_path):
     cli("submit", "train-hcl", "--engine=local")
     assert cli.metric("accuracy", "test", model="hcl") >= 0.85
     assert cli.metric("linear_accuracy", "test", model="hcl") >= 0.85
+    cells = cli.table("cell_predictions").query("quality == 'ok'")
+    assert set(cells["sample"]) == {"AdultStomach", "AdultIntestine"}
+    assert cells[["best_guess", "final_type", "broad_type"]].notna().all(axis=None)
     assert any(name.startswith("encoder.") for name in StoredModel.open(cli.lake, "hcl").weights())
     cli("submit", "train-hcl", "--engine=local", "--set=per=tissue", "--set=preset=tiny", "--set=settings.steps=3")
     found = cli.sql(

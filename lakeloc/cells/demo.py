@@ -1,7 +1,6 @@
-"""`lakeloc demo`: real blood cells that need no download."""
+"""`lakeloc demo`: real blood cells that need no download. scripts/make_demo_cells.py gives their source."""
 
-import tempfile
-from pathlib import Path
+from importlib.resources import files
 
 from lakeloc.family import Demo
 from lakeloc.lake.root import Lake
@@ -15,19 +14,9 @@ QUERY = (
 
 
 def prepare_demo(lake: Lake) -> Demo:
-    """Puts scanpy's example cells into the lake, and returns the job that trains on them."""
+    """Puts the example cells into the lake, and returns the job that trains on them."""
     if not lake.exists(SOURCE):
-        lake.write(SOURCE, _example_h5ad())
+        lake.write(SOURCE, (files(__package__) / "demo_cells.h5ad").read_bytes())
     ingest = {"sources": [SOURCE], "label_column": "bulk_labels"}
     job = {"kind": "train", "dataset": "demo-pbmc", "model": "demo-pbmc", "ingest": ingest}
-    return Demo("700 real blood cells (Zheng et al. 2017), as scanpy ships them.", job, QUERY)
-
-
-def _example_h5ad() -> bytes:
-    import anndata
-    import scanpy
-
-    with tempfile.TemporaryDirectory() as folder, anndata.settings.override(allow_write_nullable_strings=True):
-        path = Path(folder, "example.h5ad")
-        scanpy.datasets.pbmc68k_reduced().write_h5ad(path)
-        return path.read_bytes()
+    return Demo("700 real blood cells from 10x Genomics (Zheng et al. 2017), as scanpy chose them.", job, QUERY)

@@ -1,6 +1,7 @@
 """From a file to labels by one path, and with no step that only the driver can do."""
 
 import shutil
+from importlib.resources import files
 from unittest.mock import patch
 
 import anndata
@@ -13,7 +14,7 @@ import pytest
 
 import lakeloc
 from lakeloc.cells.ingest.ingestion import CellIngestion
-from lakeloc.cells.results import onto
+from lakeloc.cells.results import labelled_copy
 from lakeloc.cells.store import parts
 from tests.support import Cli, column
 
@@ -69,13 +70,13 @@ def test_a_table_of_many_pieces_is_one_file_that_other_tools_read(cli, islets, e
     assert duckdb.sql(f"SELECT cell_id FROM '{path}' WHERE row = 1100").fetchall() == [(ours["cell_id"][1100],)]
 
 
-def test_columns_appended_to_a_copy_are_those_of_a_rewritten_obs(pancreas, tmp_path, monkeypatch):
-    source = pancreas.lake.url("../atlas.h5ad")
-    export = "export", "atlas", "--model=pancreas", "--onto", source, "--to"
-    with patch.object(onto, "dataset_rows", side_effect=AssertionError("read whole")):
-        pancreas(*export, tmp_path / "appended.h5ad")
-    monkeypatch.setattr(onto, "has_a_call_for_each_cell", lambda *_: False)
-    pancreas(*export, tmp_path / "rewritten.h5ad")
+def test_a_copy_of_the_source_gets_the_same_columns_without_matching_its_cells(cli, tmp_path, monkeypatch):
+    source = files("lakeloc.cells") / "demo_cells.h5ad"
+    annotate = "annotate", source, "--model=human-blood", "--to"
+    with patch.object(labelled_copy, "dataset_rows", side_effect=AssertionError("read whole")):
+        cli(*annotate, tmp_path / "appended.h5ad")
+    monkeypatch.setattr(labelled_copy, "_has_the_same_cells", lambda *_: False)
+    cli(*annotate, tmp_path / "rewritten.h5ad")
     appended, rewritten = (anndata.read_h5ad(tmp_path / f"{name}.h5ad").obs for name in ("appended", "rewritten"))
     pd.testing.assert_frame_equal(appended, rewritten)
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import anndata
 import h5py
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ from scipy import sparse
 
 from lakeloc import console
 from lakeloc.cells.results.gene_lists import GeneLists
-from lakeloc.cells.results.hdf5_output import writing_hdf5
+from lakeloc.cells.results.hdf5_output import writing_h5ad
 from lakeloc.cells.results.metadata import cell_names, concatenate_obs, with_later_columns
 from lakeloc.cells.results.obs_columns import add_predictions
 from lakeloc.cells.store import parts as store
@@ -92,7 +91,7 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
     n_values = sum(store.count_values(lake, part) for part in manifest.parts)
     index_type = sparse.get_index_dtype(maxval=n_values)
 
-    with writing_hdf5(path) as (file, check), anndata.settings.override(allow_write_nullable_strings=True):
+    with writing_h5ad(path) as (file, check):
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
 
         obs_of_parts = []
@@ -108,9 +107,7 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
             obsm_of_parts.append(dict(stored.obsm))
 
         obs = concatenate_obs(obs_of_parts, manifest.table_columns)
-        obs = store.storable(obs.set_axis(pd.Index(names["name"])))
-        prefix, obs = add_predictions(obs, predictions, np.arange(len(obs)))
-        write_elem(file, "obs", obs)
+        write_elem(file, "obs", store.storable(obs.set_axis(pd.Index(names["name"]))))
 
         write_elem(file, "var", lists.var)
         measured = _measured_genes(manifest, lists, names["sample"], lists.var.index)
@@ -118,4 +115,4 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
         write_elem(file, "obsm", _shared_embeddings(obsm_of_parts))
 
         values = "log1p of counts per 10,000" if one_scale else ", ".join(value_kinds)
-        write_elem(file, "uns", {prefix: predictions.provenance() | {"values": values}})
+        add_predictions(file, predictions, np.arange(len(obs)), values=values)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import anndata
 import h5py
 
 
@@ -58,19 +59,17 @@ class _DeferredErrorFile(io.FileIO):
 
 
 @contextmanager
-def writing_hdf5(path: Path, mode: str = "w") -> Iterator[tuple[h5py.File, Callable[[], None]]]:
+def writing_h5ad(path: Path, mode: str = "w") -> Iterator[tuple[h5py.File, Callable[[], None]]]:
     """Yields a new file, or with "r+" an existing one, and a check. Call that between large writes, to spare memory."""
     with _DeferredErrorFile(path, "w+" if mode == "w" else mode) as raw:
-        with h5py.File(raw, mode) as file:
+        with h5py.File(raw, mode) as file, anndata.settings.override(allow_write_nullable_strings=True):
             yield file, raw.check
         raw.check()
 
 
-def write_h5ad(adata: Any, path: Path) -> None:
+def write_h5ad(adata: anndata.AnnData, path: Path) -> None:
     """Writes a whole AnnData."""
-    import anndata
-
-    with writing_hdf5(path) as (file, _), anndata.settings.override(allow_write_nullable_strings=True):
+    with writing_h5ad(path) as (file, _):
         adata.strings_to_categoricals()
         anndata.io.write_elem(file, "/", adata)
         if adata.raw is None and "raw" in file:  # older readers know no null

@@ -33,15 +33,15 @@ def _match_within_samples(
     return rows
 
 
-def dataset_rows(obs: pd.DataFrame, cells: pd.DataFrame, user_file: str, is_source: bool) -> np.ndarray:
+def dataset_rows(obs: pd.DataFrame, cells: pd.DataFrame, user_file: str) -> np.ndarray:
     """Returns the dataset's row of each cell in the user's `obs`, or -1 for a cell that the dataset lacks.
 
     Cells are joined by sample and barcode, or by name alone where no column of the user's holds the samples.
-    `cells` comes from `cell_names`, and `is_source` says whether the dataset was read from this very file.
+    `cells` comes from `cell_names`.
     """
     ids = obs.index.astype(str).to_numpy()
     dataset_samples = cells["sample"].fillna("").map(column_key).to_numpy()
-    if np.array_equal(ids, cells["id"]) and (cells["id"].is_unique or is_source):
+    if np.array_equal(ids, cells["id"]) and cells["id"].is_unique:
         return np.arange(len(ids))
 
     samples = _samples_in_obs(obs, dataset_samples)

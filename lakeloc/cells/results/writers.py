@@ -9,10 +9,10 @@ from lakeloc.results.predictions import Predictions
 
 
 def _write_h5ad(predictions: Predictions[CellManifest], path: Path, options: ExportOptions) -> None:
-    from lakeloc.cells.results import h5ad, onto
+    from lakeloc.cells.results import h5ad, labelled_copy
 
     if options.onto:
-        onto.write_onto(predictions, options.onto, path)
+        labelled_copy.write_labelled_copy(predictions, options.onto, path)
     else:
         h5ad.write_dataset(predictions, path, options.one_scale)
 

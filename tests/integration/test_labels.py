@@ -75,6 +75,20 @@ def test_barcodes_that_repeat_across_files_need_a_sample(cli, tmp_path):
     assert column(cli.ingest(*files, "--labels", table), LABEL) == TRUTH + ["delta"] * 6
 
 
+def test_a_sample_may_be_called_na_in_every_table(cli, tmp_path):
+    for sample in ("NA", "EU"):
+        write_10x_h5(CELLS, tmp_path, f"{sample}.h5")
+    (samples := tmp_path / "samples.csv").write_text("path,sample\nNA.h5,NA\nEU.h5,EU\n")
+    (table := tmp_path / "l.csv").write_text("cell,cell_type,sample\n" + lines("{},{},NA\n") + lines("{},delta,EU\n"))
+    dataset = cli.ingest("--samples", samples, "--labels", table)
+    assert dict(zip(column(dataset, LABEL), column(dataset, "sample"), strict=True))[TRUTH[0]] == "NA"
+    assert sorted(column(dataset, LABEL)) == sorted(TRUTH + ["delta"] * 6)
+
+    (sites := tmp_path / "sites.csv").write_text("sample,site\nNA,Boston\n")
+    said = cli("relabel", "cells", "--labels", sites)
+    assert "site of 6 cells" in said.out + said.err
+
+
 def test_an_unknown_label_column_lists_the_known_ones(cli, tmp_path):
     CELLS.copy().write_h5ad(tmp_path / "a.h5ad")
     message = cli.refuses("ingest", "cells", tmp_path / "a.h5ad", "--name", "x", "--label-column", "kind")

@@ -11,6 +11,7 @@ from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.blocks import model_columns
 from lakeloc.cells.store.records import CellCard, CellManifest
 from lakeloc.lake.datasets import Dataset, rows_by_part
+from lakeloc.tabular.sampling import evenly_spaced
 
 CELLS_SAMPLED = 2000
 PARTS_SAMPLED = 16
@@ -48,18 +49,13 @@ def choose_voters(genes_per_barcode: list[np.ndarray]) -> list[np.ndarray]:
     return [np.sort(rng.permutation(rows)[: round(share * len(rows))]) for rows in eligible]
 
 
-def _spread_out(n_items: int) -> np.ndarray:
-    """Returns up to PARTS_SAMPLED evenly spaced positions among so many items."""
-    return np.unique(np.linspace(0, n_items - 1, min(n_items, PARTS_SAMPLED)).round().astype(int))
-
-
 def sample_dataset(
     dataset: Dataset[CellManifest], is_wanted: np.ndarray, gene_map: dict[str, str], judges_quality: bool
 ) -> list[SampledCells]:
     """Samples the wanted rows of a stored dataset, from parts all over it."""
     lake = dataset.lake
     wanted = rows_by_part(dataset.manifest.parts, is_wanted.astype(np.int8) - 1)
-    wanted = [wanted[position] for position in _spread_out(len(wanted))]
+    wanted = evenly_spaced(wanted, PARTS_SAMPLED)
     if judges_quality:
         wanted = good_cells(dataset, wanted)
     voters = choose_voters([store.genes_per_cell(lake, chosen.part)[chosen.rows] for chosen in wanted])

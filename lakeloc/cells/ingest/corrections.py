@@ -114,6 +114,9 @@ class Corrections:
         else:
             cell_keys = _join_keys(dataset.categories([dataset.column(name, "--by") for name in keys]).to_pandas())
 
+        as_written = _join_keys(self.sheet.keys.loc[self.rows.index, keys])
+        row_keys = as_written.where(as_written.isin(cell_keys), row_keys)  # NA is a name if the dataset has that name
+
         if is_by_cell and not cell_keys.is_unique:
             self._refuse_ambiguous_ids(cell_keys, row_keys, includes_sample=len(keys) > 1)
         if is_by_cell and sample_column and not row_keys.isin(cell_keys).any():

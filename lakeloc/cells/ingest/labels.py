@@ -11,6 +11,7 @@ from lakeloc.cells.ingest.cell_ids import SPELLINGS, barcode_in, match_ids, samp
 from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.datasets import column_key
+from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.sheets import read_sheet
 
 IDS_TO_FIND_THE_COLUMN = 20_000
@@ -31,6 +32,8 @@ class LabelTable:
         if is_published:
             self.id_column = self.sheet.find_column("Cell.name", "Cell_id")
             self.sample_column = self.sample_column or self.sheet.find_column("Batch")
+        if self.sample_column:
+            self.rows[self.sample_column] = self.sheet.keys[self.sample_column]
 
     def unused(self) -> "LabelTable":
         """Returns the table as it was read, for a task that shares it with others."""
@@ -53,7 +56,7 @@ class LabelTable:
 
         This is for an atlas whose ids differ only in spelling: sorting the sheet would shift every label unnoticed.
         """
-        sampled_rows = range(0, len(ids), max(1, len(ids) // 1000))
+        sampled_rows = evenly_spaced(range(len(ids)), 1000)
         file_barcodes = np.array([barcode_in(ids[row]) for row in sampled_rows])
 
         agreements = []
@@ -118,7 +121,7 @@ class LabelTable:
 
     def _find_id_column(self, ids: Sequence[str], rows: np.ndarray, sample: str | None) -> str | None:
         """Returns the column that matches the most of the cells' ids in these rows, or None if none matches any."""
-        sampled_ids = ids[:: max(1, len(ids) // IDS_TO_FIND_THE_COLUMN)]
+        sampled_ids = evenly_spaced(ids, IDS_TO_FIND_THE_COLUMN)
         scores = {}
         for name in self.rows.columns:
             distinct = self.rows[name].iloc[rows].dropna().unique()

@@ -166,9 +166,8 @@ class CellObjective(nn.Module):
         if self.settings.novel_weight:
             n_novel = max(1, int(n_real * NOVEL_SHARE))
             types = labels[:n_novel]
-            novel = simulate_novel_cells(
-                counts[:n_novel], self.specificity[types], self.sentinels, self.profiles[types]
-            )
+            specificity = self.specificity[types]
+            novel = simulate_novel_cells(counts[:n_novel], specificity, self.sentinels, self.profiles[types])
             counts = torch.cat([counts, novel])
             measured = torch.cat([measured, measured[:n_novel]])
             labels = F.pad(labels, (0, n_novel), value=len(self.specificity))

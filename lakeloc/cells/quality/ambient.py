@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from lakeloc.cells.quality.barcodes import Barcodes, evenly_spaced
+from lakeloc.cells.quality.barcodes import Barcodes
 from lakeloc.cells.quality.null_model import SIGNIFICANT, NullModel
+from lakeloc.tabular.sampling import evenly_spaced
 
 SURELY_AMBIENT = 100  # counts, as EmptyDrops has it
 SURELY_A_CELL = 500  # counts, the least that Cell Ranger asks of a cell under its knee

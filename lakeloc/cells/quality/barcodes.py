@@ -30,10 +30,3 @@ class Barcodes:
         """Reads the counts of many barcodes, a few thousand at a time."""
         for start in range(0, len(positions), BARCODES_AT_ONCE):
             yield self.read(positions[start : start + BARCODES_AT_ONCE])
-
-
-def evenly_spaced(positions: np.ndarray, most: int) -> np.ndarray:
-    """Returns at most so many of the positions, from first to last."""
-    if len(positions) <= most:
-        return positions
-    return positions[np.linspace(0, len(positions) - 1, most).astype(int)]

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from lakeloc.cells.quality.barcodes import Barcodes, evenly_spaced
+from lakeloc.cells.quality.barcodes import Barcodes
 from lakeloc.cells.quality.embedding import Embedding, nearest
+from lakeloc.tabular.sampling import evenly_spaced
 
 MOST_REFERENCE_CELLS = 3000
 PAIRS_DRAWN = 3000

@@ -14,6 +14,7 @@ from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.lake.datasets import rows_by_part
 from lakeloc.results.predictions import Predictions
+from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.text import factorize
 
 MOST_SAMPLES = 200
@@ -32,8 +33,7 @@ SPREADS = 3  # a sample must also lie this many times as far from the middle as 
 def _cell_medians(cells: sparse.csr_matrix, in_sample: np.ndarray, are_counts: bool) -> tuple[float, float]:
     """Returns the median counts and the median number of genes in some of a sample's cells that are not empty."""
     rows = np.flatnonzero(in_sample & (np.diff(cells.indptr) > 0))
-    stride = max(1, len(rows) // CELLS_OF_A_SAMPLE)
-    subset = cells[rows[::stride]].astype(np.float64)
+    subset = cells[evenly_spaced(rows, CELLS_OF_A_SAMPLE)].astype(np.float64)
     depth = pd.Series(subset.sum(1).A1).median() if are_counts else np.nan
     n_genes = pd.Series(np.diff(subset.indptr)).median()
     return depth, n_genes

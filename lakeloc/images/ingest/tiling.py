@@ -37,7 +37,7 @@ class TilingTask(NamedTuple):
 
 
 class TilesReceipt(Receipt):
-    """The record of the parts that one task wrote and the images that it skipped. A rerun finds it, and does not repeat the task."""
+    """The record of what one task wrote and skipped. A rerun finds it, and does not repeat the task."""
 
     key: str
     parts: list[ImagePart]

@@ -76,9 +76,9 @@ class ImageTask:
 
         if not self.settings.mpp:
             self.settings = _with_median_mpp(self.settings, [images[row] for row in train_rows])
-        virtual = (
-            VirtualStainSampler.from_known_locations(self.labels, multi_label) if self.settings.virtual_stains else None
-        )
+        virtual = None
+        if self.settings.virtual_stains:
+            virtual = VirtualStainSampler.from_known_locations(self.labels, multi_label)
         if not virtual:
             self.settings = _without_virtual_stains(self.settings)
 

@@ -66,7 +66,7 @@ class Composition(CountingJob):
 
         counter = TypeCounter(self._open(lake, ".csv"), self)
         table = composition(counter, self.by, self.where)
-        counter.report(self.by)
+        counter.report()
         if not self.to:
             return Outcome(table=table)
         with writing_output(lake, lake.resolve(self.to)) as draft:
@@ -90,7 +90,7 @@ class Pseudobulk(CountingJob):
 
         counter = TypeCounter(self._open(lake, ".h5ad"), self)
         adata = pseudobulk(counter, self.by, self.where)
-        counter.report(self.by)
+        counter.report()
         if self.to:
             with writing_output(lake, lake.resolve(self.to)) as draft:
                 write_h5ad(adata, draft)

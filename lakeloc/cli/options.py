@@ -32,8 +32,8 @@ ModelName = Annotated[
 ]
 Level = Annotated[list[str] | None, option("TERMS", "Count under these terms, such as 'T cell,monocyte'.")]
 Count = Annotated[
-    Literal["final_type", "cell_type", "voted_type", "resolved_type"],
-    option("COL", "The labels to count: final_type, with your corrections, cell_type, voted_type or resolved_type."),
+    Literal["final_type", "broad_type", "cell_type", "voted_type", "resolved_type"],
+    option("COL", "The labels to count: final_type, broad_type, cell_type, voted_type or resolved_type."),
 ]
 NoQuality = Annotated[bool, Option("--no-quality", help="Count empty droplets, doublets and the like too.")]
 Verbatim = Annotated[bool, Option("--verbatim", help="In CSV, put no ' before text that looks like a formula.")]

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from lakeloc.errors import InputError
 from lakeloc.evaluation.design import Design, StudyColumns
 from lakeloc.evaluation.moderation import moderate_variances
 
@@ -152,7 +151,7 @@ def effects_of(study: StudyColumns, measured: Sequence[Measurements], method: st
     """
     rows = pd.DataFrame(_effect_rows(study, measured)).assign(method=method)
     if "p_value" not in rows:
-        raise InputError("The samples are too small for any label to be tested. Check --sample, or use --level.")
+        rows = rows.assign(effect=np.nan, effect_low=np.nan, effect_high=np.nan, p_value=np.nan)
     tested = rows.dropna(subset="p_value")
     p_values_by_level = tested.groupby(tested["level"].fillna(""))["p_value"]
     rows["fdr"] = p_values_by_level.transform(stats.false_discovery_control)

@@ -74,15 +74,14 @@ def _test(predictions: Predictions[Any], spec: Compare) -> "Comparison":
     """Has the family test the differences between the job's conditions."""
     from lakeloc.evaluation.design import StudyColumns  # scipy's statistics take half a second to load
 
-    dataset = predictions.dataset
     study = StudyColumns(
-        by=dataset.column(spec.by, "--by"),
-        sample=dataset.column(spec.sample, "--sample"),
+        by=predictions.column(spec.by, "--by"),
+        sample=predictions.column(spec.sample, "--sample"),
         reference=spec.reference,
-        paired_by=dataset.column(spec.paired_by, "--paired-by") if spec.paired_by else None,
-        covariates=[dataset.column(name, "--covariates") for name in spec.covariates],
+        paired_by=predictions.column(spec.paired_by, "--paired-by") if spec.paired_by else None,
+        covariates=[predictions.column(name, "--covariates") for name in spec.covariates],
     )
-    return family(dataset.manifest.family).compare(predictions, study, spec)
+    return family(predictions.dataset.manifest.family).compare(predictions, study, spec)
 
 
 def _stage(publication: Publication, comparison: "Comparison", spec: Compare, annotation_run: str) -> Footer:

@@ -69,7 +69,7 @@ def _intervals_chart(effects: pd.DataFrame) -> str:
 
     panel.set_yticks(range(len(plotted)), names, fontsize=8)
     panel.axvline(0, color=figures.GREY, zorder=0)
-    is_logit = plotted["method"].iloc[0].endswith("logit")
+    is_logit = effects["method"].iloc[0].endswith("logit")
     panel.set_xlabel("log2 ratio" if is_logit else "change")
     return figures.png(figure)
 

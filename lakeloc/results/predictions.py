@@ -11,7 +11,7 @@ import pyarrow as pa
 from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.lake import auto_choices
-from lakeloc.lake.datasets import Dataset, M, match_column
+from lakeloc.lake.datasets import Dataset, M, match_column, require_column
 from lakeloc.lake.migrations.tables import read_upgraded
 from lakeloc.lake.model_copies import model_of_result
 from lakeloc.lake.models import StoredModel
@@ -138,6 +138,11 @@ class Predictions(Generic[M]):
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Yields the predictions in batches, in today's format."""
         return read_upgraded(self.dataset.lake, self.table, self.publication.history_path(self.table.name), columns)
+
+    def column(self, wanted: str, flag: str) -> str:
+        """Finds a column to group the rows by: one of the metadata, or the result's own `sample` if it has one."""
+        own = [name for name in self.table.schema.names if name == "sample"]
+        return require_column(wanted, [*self.dataset.manifest.columns, *own], f"The dataset {self.dataset}", flag)
 
     def conditions(self, where: Sequence[str]) -> list[Condition]:
         """Parses conditions on the metadata or on the result's own columns, which get the prefix of the exports.

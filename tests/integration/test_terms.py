@@ -136,9 +136,9 @@ def test_scores_and_levels_compare_terms_and_sql_can_ask_for_a_lineage(cli, expo
 
 @pytest.mark.parametrize(
     ("resolved", "expected"),
-    [("Kupffer cell", "myeloid leukocyte"), ("mononuclear phagocyte", "unknown"), ("hepatocyte", "other")],
+    [("Kupffer cell", "myeloid leukocyte"), ("mononuclear phagocyte", "too coarse"), ("hepatocyte", "other")],
 )
-def test_a_cell_that_may_lie_under_a_level_is_unknown_there(resolved, expected):
+def test_a_cell_that_may_lie_under_a_level_is_too_coarse_for_it(resolved, expected):
     assert Level(["myeloid leukocyte"]).place(resolved, ontology.match(resolved)[0]) == expected
 
 

@@ -12,6 +12,7 @@ from lakeloc.cells.results.counting import TypeCounter
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest
+from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.lake.datasets import rows_by_part
 from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.sampling import evenly_spaced
@@ -39,20 +40,21 @@ def _cell_medians(cells: sparse.csr_matrix, in_sample: np.ndarray, are_counts: b
     return depth, n_genes
 
 
-def _sequencing_depths(predictions: Predictions[CellManifest], column: str, genes: Genes) -> pd.DataFrame:
+def _sequencing_depths(predictions: Predictions[CellManifest], genes: Genes) -> pd.DataFrame:
     """Returns each sample's median counts and genes in a cell, and how many of the model's `genes` its file has.
 
     The medians are of some cells in the first part of each sample.
     """
     dataset = predictions.dataset
-    sample_of_row, names = factorize(dataset.categories([column])[column])
-    annotated = predictions.read(columns=["row", "final_type"])
-    annotated_rows = annotated["row"].filter(is_good_cell(annotated)).to_numpy()
-    is_annotated = dataset.codes(annotated_rows) == 0
+    annotated = predictions.read(columns=["row", SAMPLE, "final_type"])
+    good = annotated.filter(is_good_cell(annotated))
+    codes, names = factorize(good[SAMPLE])
+    sample_of_row = np.full(dataset.manifest.n_rows, -1, np.int32)
+    sample_of_row[good["row"].to_numpy()] = codes
     sources_of_counts = {file.source for file in dataset.manifest.files if file.values == "counts"}
 
     depths = {}
-    for chosen in rows_by_part(dataset.manifest.parts, np.where(is_annotated, sample_of_row, -1)):
+    for chosen in rows_by_part(dataset.manifest.parts, sample_of_row):
         new_samples = [code for code in np.unique(chosen.codes) if names[code] not in depths]
         if not new_samples:
             continue
@@ -90,17 +92,13 @@ def _outliers_by_reason(table: pd.DataFrame, proportions: pd.DataFrame) -> dict[
 
 def samples_section(predictions: Predictions[CellManifest], genes: Genes) -> dict[str, Any] | None:
     """Returns the report's table of samples, or None if there is only one. Very many are summarised."""
-    manifest = predictions.dataset.manifest
-    column = manifest.sample_column
-    if not column or column not in manifest.map_columns:
-        return None
-    counts = composition(TypeCounter(predictions), [column]).to_pandas()
-    counts = counts.set_axis(["sample", "type", "n", "share"], axis=1).dropna()
-    proportions = counts.pivot(index="sample", columns="type", values="share")
+    counts = composition(TypeCounter(predictions), [SAMPLE]).to_pandas()
+    counts = counts.set_axis(["sample", *counts.columns[1:]], axis=1)
+    proportions = counts.pivot(index="sample", columns="cell_type", values="fraction")
     if len(proportions) < 2:
         return None
 
-    table = _sequencing_depths(predictions, column, genes).loc[proportions.index]
+    table = _sequencing_depths(predictions, genes).loc[proportions.index]
     table = table.assign(cells=counts.groupby("sample")["n"].sum(), unknown=proportions[UNKNOWN])
     outliers = _outliers_by_reason(table, proportions) if len(table) >= FEWEST_TO_JUDGE else {}
 
@@ -111,6 +109,7 @@ def samples_section(predictions: Predictions[CellManifest], genes: Genes) -> dic
     is_summary = len(rows) > MOST_SAMPLES
     if is_summary:
         rows = _quantile_rows(table, proportions) + [row for row in rows if row["outlier_reasons"]][:MOST_SAMPLES]
+    column = predictions.dataset.manifest.sample_column or SAMPLE
     return {"column": column, "rows": rows, "n_samples": len(table), "is_summary": is_summary}
 
 

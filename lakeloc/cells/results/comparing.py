@@ -1,109 +1,144 @@
-"""Which cell types differ between conditions: propeller (Phipson et al. 2022), with the sample as the replicate."""
+"""Which cell types differ between conditions, tested so that neither the tree of types nor depth makes a finding."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-import numpy as np
 import pandas as pd
 
-from lakeloc.cells.results.composition import count_types
-from lakeloc.cells.results.counting import TypeCounter, group_columns
+from lakeloc.cells.results.branches import Branches
+from lakeloc.cells.results.counting import Group, TypeCounter, group_columns
+from lakeloc.cells.results.depth import ComparedCells
 from lakeloc.cells.results.options import CellCompareOptions
+from lakeloc.cells.results.propeller import propeller
+from lakeloc.cells.results.thinning import thinned_result
 from lakeloc.cells.store.labels import UNKNOWN
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.design import Design, StudyColumns
-from lakeloc.evaluation.effects import SIZE, Comparison, Measurements, effects_of, samples_of
+from lakeloc.evaluation.effects import Comparison
 from lakeloc.results.predictions import Predictions
 
-FEW_CELLS = 100
-FEWEST_EXPECTED = 2
-"""The cells of a type that a typical sample of each condition must be large enough to hold, for it to be tested."""
 GAP_TO_WARN = 0.05
+SAME_DEPTH = 1.05
+"""Conditions whose cells differ in their number of genes by less than this factor are taken as they are."""
+SAME_SHARE_OF_UNKNOWN = 0.01
+TREE_NOTE = "tree"
+DEPTH_NOTE = "depth"
 
 
-def _transformed_proportions(counts: pd.DataFrame, totals: pd.Series, transform: str) -> pd.DataFrame:
-    """Returns each type's proportion of each sample on the scale of the test: logit, or else arcsine square root."""
-    if transform == "logit":
-        padded = counts + 0.5  # so that no proportion is 0 or 1
-        proportions = padded.div(padded.sum(axis=1), axis=0)
-        return np.log2(proportions / (1 - proportions))
-    return np.arcsin(counts.div(totals, axis=0) ** 0.5)
+@dataclass(frozen=True)
+class SampleCounts:
+    """The cells of each type in each sample."""
+
+    samples: pd.DataFrame
+    """A row for each, with its values in the columns of the design."""
+    counts: pd.DataFrame
+    n_left_out: pd.Series
+    branches: Branches
+
+    @classmethod
+    def of(cls, counter: TypeCounter, columns: Sequence[str], where: Sequence[str]) -> "SampleCounts":
+        """Counts a result. Cells that lack a value in one of the columns are left out."""
+        of_group: dict[Group, Counter[str | None]] = {}
+        n_ungrouped = 0
+        for (*values, name), n in counter.count(columns, where).items():
+            if None not in values:
+                of_group.setdefault(tuple(values), Counter())[name] = n
+            elif name is not None:
+                n_ungrouped += n
+        counter.leave_out_ungrouped(n_ungrouped, columns)
+        groups = sorted(group for group, counts in of_group.items() if counts.total() > counts[None])
+        if not groups:
+            raise InputError(f"No cell of {counter.predictions.dataset} has a value in each of {short_list(columns)}.")
+
+        names = counter.in_order({name for group in groups for name in of_group[group] if name is not None})
+        counts = pd.DataFrame([[of_group[group][name] for name in names] for group in groups], columns=names)
+        n_left_out = pd.Series([of_group[group][None] for group in groups])
+        return cls(pd.DataFrame(groups, columns=columns), counts, n_left_out, Branches(counter, names))
+
+    def mean_shares(self, n_cells: pd.Series, totals: pd.Series, by: str) -> pd.Series:
+        """Returns each condition's mean share, the smallest first."""
+        return (n_cells / totals).groupby(self.samples[by].to_numpy()).mean().sort_values()
+
+    def unknown_shares(self, by: str) -> pd.Series:
+        return self.mean_shares(self.counts[UNKNOWN], self.counts.sum(axis=1), by)
+
+    def bad_shares(self, by: str) -> pd.Series:
+        return self.mean_shares(self.n_left_out, self.n_left_out + self.counts.sum(axis=1), by)
 
 
-def _rare_types(counts: pd.DataFrame, conditions: pd.Series) -> list[str]:
-    """Returns the types so rare that the added half cell, and so the samples' sizes, would decide their test."""
-    totals = counts.sum(axis=1)
-    smallest_typical_sample = totals.groupby(conditions.to_numpy()).median().min()
-    expected = counts.div(totals, axis=0).mean() * smallest_typical_sample
-    return list(expected.index[expected < FEWEST_EXPECTED])
-
-
-def _warn_of_gap(what: str, shares: pd.Series, conditions: pd.Series, advice: str) -> list[str]:
+def _warn_of_gap(what: str, means: pd.Series, advice: str) -> list[str]:
     """Returns a warning if the conditions differ in a share of cells that could distort the others."""
-    means = shares.groupby(conditions.to_numpy()).mean().sort_values()
     if means.iloc[-1] - means.iloc[0] < GAP_TO_WARN:
         return []
     extremes = f"{means.iloc[-1]:.0%} in {means.index[-1]}, and {means.iloc[0]:.0%} in {means.index[0]}"
     return [f"the share of {what} differs between the conditions: {extremes}. {advice}"]
 
 
-def propeller(study: StudyColumns, samples: pd.DataFrame, counts: pd.DataFrame, transform: str = "logit") -> Comparison:
-    """Tests whether each type's proportion differs between the conditions.
+@dataclass(frozen=True)
+class AtOneDepth:
+    """The counts to test, and what was done or is left to say about depth."""
 
-    `counts` has a row for each of the samples, and a column for each type.
-    """
-    study.check_samples(samples)
-    design = Design.of(study, samples, study.levels(samples))
-    totals = counts.sum(axis=1)
-    present = counts.loc[:, counts.sum() > 0]
-    if present.shape[1] < 2:
-        raise InputError(f"Every cell is {present.columns[0]}, so no share can differ. Check the model, or --level.")
+    counted: SampleCounts
+    note: str | None = None
+    warning: str | None = None
+    """Why the depths still differ, if they do."""
 
-    proportions = counts.div(totals, axis=0)
-    tested = _transformed_proportions(present, totals, transform)
-    rare = _rare_types(present, samples[study.by])
-    withheld = dict.fromkeys([*rare, *counts.columns.difference(present.columns)], "too few cells")
-    measured = [Measurements(samples.assign(**{SIZE: totals}), design, proportions, tested, withheld=withheld)]
-    effects = effects_of(study, measured, f"propeller, {transform}")
 
-    warnings = []
-    rare_types = [name for name in rare if name != UNKNOWN]
-    if rare_types:
-        warnings.append(f"These types have too few cells to be tested: {short_list(rare_types)}.")
-    if UNKNOWN in proportions:
-        advice = "A type may have changed beyond what the model knows, and that moves every other share."
-        warnings += _warn_of_gap("unknown cells", proportions[UNKNOWN], samples[study.by], advice)
-    small = samples[study.sample][totals < FEW_CELLS]
-    if len(small):
-        warnings.append(f"These samples have under {FEW_CELLS} cells, so their shares are rough: {short_list(small)}.")
-    return Comparison(effects, samples_of(study, measured), warnings)
+def _at_one_depth(counter: TypeCounter, counted: SampleCounts, by: str, where: Sequence[str]) -> AtOneDepth:
+    """Counts the cells again at one depth, if the conditions differ in it and it can have moved their labels."""
+    unknown = counted.unknown_shares(by)
+    if counted.branches.is_flat and unknown.iloc[-1] - unknown.iloc[0] < SAME_SHARE_OF_UNKNOWN:
+        return AtOneDepth(counted)
+    cells = ComparedCells.of(counter, counted.samples, by, where)
+    genes = cells.genes_by_condition()
+    if genes.iloc[-1] < SAME_DEPTH * genes.iloc[0]:
+        return AtOneDepth(counted)
+
+    gap = f"{genes.iloc[-1]:,.0f} genes in {genes.index[-1]} and {genes.iloc[0]:,.0f} in {genes.index[0]}"
+    try:
+        if counter.column == "voted_type":
+            raise InputError("Votes cannot be taken again. Leave out --count.")
+        thinning = cells.thinning()
+        thinned = TypeCounter(thinned_result(counter.predictions, cells, thinning), counter.options)
+    except InputError as error:
+        cause = f"a typical cell has {gap}, and one with fewer gets a broader name or none."
+        return AtOneDepth(counted, warning=f"{cause} The samples could not be brought to one depth. {error}")
+
+    recounted = SampleCounts.of(thinned, list(counted.samples), where)
+    note = (
+        f"A typical cell had {gap}, so each sample's counts were thinned binomially to about {thinning.depth:,.0f} "
+        "a cell, and its cells were labelled again. The tests and their shares are of the "
+        f"{thinned.n_cells['counted']:,} cells that were then no smaller than the study's smallest good cell."
+    )
+    return AtOneDepth(recounted, note)
 
 
 def compare(
     predictions: Predictions[CellManifest], study: StudyColumns, options: CellCompareOptions, where: Sequence[str]
 ) -> Comparison:
-    """Counts each sample's cells of each type, and tests the proportions. Cells that lack a column are left out."""
-    columns = group_columns(predictions, study.columns, "compare")
+    """Counts each sample's cells of each type, and tests the proportions."""
     counter = TypeCounter(predictions, options)
-    all_counts = count_types(counter, columns, where)
-    complete = {(group, label): n for (group, label), n in all_counts.items() if None not in group}
-    if not complete:
-        raise InputError(f"No cell of {predictions.dataset} has a value in each of {short_list(columns)}.")
+    as_published = SampleCounts.of(counter, group_columns(predictions, study.columns, "compare"), where)
+    study.check_samples(as_published.samples)  # before the work of labelling again
+    Design.of(study, as_published.samples, study.levels(as_published.samples))
 
-    groups = sorted({group for group, _ in complete})
-    labels = counter.in_order({label for _, label in complete})
-    count_rows = []
-    for group in groups:
-        count_rows.append([complete.get((group, label), 0) for label in labels])
-    samples = pd.DataFrame(groups, columns=columns)
-    counts = pd.DataFrame(count_rows, columns=labels)
-    result = propeller(study, samples, counts, options.transform)
+    depth = _at_one_depth(counter, as_published, study.by, where)
+    counted = depth.counted
+    branches = counted.branches
+    withheld = dict.fromkeys(branches.moved_by_depth() if depth.warning else [], "the conditions differ in depth")
+    result = propeller(study, counted.samples, counted.counts, options.transform, branches.members, withheld)
 
-    counter.leave_out_ungrouped(all_counts.total() - sum(complete.values()), columns)
-    bad_cells = counter.left_out.count_by(columns)
-    n_bad = pd.Series([bad_cells[group] for group in groups])
+    warnings = [depth.warning] if depth.warning else []
     advice = "The samples may have been prepared differently, which can change their composition too."
-    warnings = _warn_of_gap("bad barcodes", n_bad / (n_bad + counts.sum(axis=1)), samples[study.by], advice)
-    warnings += result.warnings + counter.all_warnings()
-    return replace(result, warnings=warnings, notes=counter.notes(study.sample))
+    warnings += _warn_of_gap("bad barcodes", as_published.bad_shares(study.by), advice)
+    advice = "A type may have changed beyond what the model knows, and that moves every other share."
+    warnings += _warn_of_gap("unknown cells", counted.unknown_shares(study.by), advice)
+
+    notes = counter.notes()
+    if depth.note:
+        notes[DEPTH_NOTE] = depth.note
+    if branches.has_subtypes:
+        notes[TREE_NOTE] = "Each type was tested together with all the types under it."
+    return replace(result, warnings=warnings + result.warnings + counter.all_warnings(), notes=notes)

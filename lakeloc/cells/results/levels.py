@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 
 from lakeloc.cells.store.labels import UNKNOWN
-from lakeloc.cells.taxonomy import cell_types, ontology
+from lakeloc.cells.taxonomy import ontology
+from lakeloc.cells.taxonomy.lineages import finest_above, is_kind_of
 from lakeloc.errors import InputError
 
 OTHER = "other"
+TOO_COARSE = "too coarse"
+"""The name of the cells whose type is known, and may or may not lie under one of the terms."""
 SHARE_OF_KINDS = 0.1
 """The ontology has odd terms under almost any two types, so one or two shared kinds do not make them overlap."""
 
@@ -30,25 +33,18 @@ class Level:
             self.ids[ontology.name_of(term_id) if term_id else text] = term_id
             pieces = pieces[n_pieces:]
 
-    def place(self, name: str | None, term_id: str | None) -> str:
-        """Returns the finest of the terms that a type lies under. A type that only may lie under one is unknown."""
-        if name is None:
-            return UNKNOWN
+    def place(self, name: str, term_id: str | None) -> str:
+        """Returns the finest of the terms that a type lies under, or else TOO_COARSE or OTHER."""
         if not term_id:
-            return name if name in self.ids else OTHER
+            return name if name in (*self.ids, UNKNOWN) else OTHER
         terms = [term for term in self.ids.values() if term]
-        for ancestor in ontology.lineage(term_id):
-            if ancestor in terms:
-                return ontology.name_of(ancestor)
-        return UNKNOWN if any(_may_lie_under(term_id, term) for term in terms) else OTHER
+        if broader := finest_above(term_id, terms):
+            return ontology.name_of(broader)
+        kinds = [kind for kind in ontology.terms() if is_kind_of(kind, term_id)]
+        return TOO_COARSE if any(_overlaps(kinds, term) for term in terms) else OTHER
 
 
-def _may_lie_under(resolved: str, term: str) -> bool:
-    """Whether a cell that is known only to be of the resolved type could be a kind of the term."""
-    if resolved in ontology.ancestry(term):
-        return True
-    if resolved in cell_types.broader_terms(term) or term in cell_types.broader_terms(resolved):
-        return True
-    kinds = [kind for kind in ontology.terms() if resolved in ontology.ancestry(kind)]
-    n_shared = sum(term in ontology.ancestry(kind) for kind in kinds)
-    return n_shared > 0 and n_shared >= SHARE_OF_KINDS * len(kinds)
+def _overlaps(kinds: Sequence[str], term: str) -> bool:
+    """Whether a cell that is known only to be one of these kinds could be a kind of the term."""
+    n_shared = sum(is_kind_of(kind, term) for kind in kinds)
+    return term in kinds or n_shared > SHARE_OF_KINDS * len(kinds)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from lakeloc.spec import FamilyOptions, Texts
 
-Counted = Literal["final_type", "cell_type", "voted_type", "resolved_type"]
+Counted = Literal["final_type", "broad_type", "cell_type", "voted_type", "resolved_type"]
 
 
 class CountOptions(FamilyOptions):

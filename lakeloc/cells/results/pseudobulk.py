@@ -15,11 +15,13 @@ from lakeloc.cells.results.counting import NAME, TypeCounter, group_columns
 from lakeloc.cells.results.gene_lists import GeneLists
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest, CellPart
+from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.engine.executor import cpu_count
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
 from lakeloc.lake.datasets import Dataset, PartRows, rows_by_part
 from lakeloc.lake.root import Lake
+from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.text import factorize, infer_dtype
 
 REMEDY = "Ingest the raw counts; --layer names their matrix."
@@ -37,11 +39,18 @@ class _CodedColumn(NamedTuple):
         return values_then_null.take(self.codes[rows] % len(values_then_null))  # -1 becomes the last
 
 
-def _read_metadata(dataset: Dataset[CellManifest]) -> dict[str, _CodedColumn]:
-    """Reads the columns that cells can be grouped by."""
+def _read_metadata(predictions: Predictions[CellManifest]) -> dict[str, _CodedColumn]:
+    """Reads the columns that cells can be grouped by: the dataset's, and the result's own `sample`."""
+    dataset = predictions.dataset
     names = dataset.manifest.map_columns
     columns = dataset.categories(names).columns
-    return {name: _CodedColumn(*factorize(column)) for name, column in zip(names, columns, strict=True)}
+    metadata = {name: _CodedColumn(*factorize(column)) for name, column in zip(names, columns, strict=True)}
+
+    own = predictions.read(columns=["row", SAMPLE])
+    codes, samples = factorize(own[SAMPLE])
+    sample_of_row = np.full(dataset.manifest.n_rows, -1, np.int32)
+    sample_of_row[own["row"].to_numpy()] = codes
+    return metadata | {SAMPLE: _CodedColumn(sample_of_row, samples)}
 
 
 def _group_cells(
@@ -54,7 +63,8 @@ def _group_cells(
     group_of_row = np.full(counter.predictions.dataset.manifest.n_rows, -1, np.int32)
     group_of_key: dict[tuple[str, ...], int] = {}
     n_cells = 0
-    for cells in counter.named_cells([], where):
+    for named in counter.named_rows([], where):
+        cells = named.filter(named[NAME].is_valid())
         rows = cells["row"].to_numpy()
         n_cells += len(rows)
         key_columns = [column.take(rows) for column in by.values()]
@@ -146,7 +156,7 @@ def pseudobulk(counter: TypeCounter, by: Sequence[str], where: Sequence[str] = (
     if not columns:
         raise InputError("--by is empty. Give it the column of samples.")
 
-    metadata = _read_metadata(dataset)
+    metadata = _read_metadata(predictions)
     group_of_row, keys = _group_cells(counter, {name: metadata[name] for name in columns}, where)
     if not keys:
         raise InputError(f"No cell of {dataset} has a value in each of {', '.join(columns)}.")

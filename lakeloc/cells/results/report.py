@@ -1,5 +1,6 @@
 """The parts of a report that are about cells."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
@@ -63,8 +64,14 @@ class CellSections(FamilySections):
         users_genes = _find_genes(predictions.dataset, genes)
         counter = TypeCounter(predictions)
         types = composition(counter, []).to_pylist()
-        types.sort(key=lambda row: (row["cell_type"] == UNKNOWN, -row["n"]))
+        types.sort(key=lambda row: -row["n"])
         commonest_first = [row["cell_type"] for row in types if row["cell_type"] != UNKNOWN]
+        n_of_lineage = Counter[str]()
+        for row in types:
+            n_of_lineage[row["broad_type"]] += row["n"]
+        types.sort(
+            key=lambda row: (row["cell_type"] == UNKNOWN, -n_of_lineage[row["broad_type"]], row["broad_type"])
+        )
         colours = dict(zip(commonest_first, figures.PALETTE, strict=False)) | {UNKNOWN: UNKNOWN_COLOUR}
 
         calls = _read_calls(predictions)

@@ -79,7 +79,9 @@ def findings(study):
 def score(tissue, seeds):
     """Returns a tissue's row of the table."""
     cells = anndata.read_h5ad(data_folder() / tissue.file)
-    models, unchanged, as_rivals = zip(*(findings(draw_study(cells, tissue.label, 1, seed)) for seed in seeds), strict=True)
+    models, unchanged, as_rivals = zip(
+        *(findings(draw_study(cells, tissue.label, 1, seed)) for seed in seeds), strict=True
+    )
     doubled = [findings(draw_study(cells, tissue.label, 2, seed))[1] for seed in seeds]
     n_found = sum(tissue.called in set(found["label"][found["effect"] > 0]) for found in doubled)
     n_runs = [sum(found.empty for found in as_rivals), sum(found.empty for found in unchanged), n_found]
@@ -88,7 +90,13 @@ def score(tissue, seeds):
 
 def main(n_runs=20, first_seed=1000):
     rows = [score(tissue, range(first_seed, first_seed + n_runs)) for tissue in TISSUES]
-    header = ["tissue", "model", "nothing found: final types as rivals", "nothing found: `compare`", "doubled type found"]
+    header = [
+        "tissue",
+        "model",
+        "nothing found: final types as rivals",
+        "nothing found: `compare`",
+        "doubled type found",
+    ]
     publish("depth", markdown(header, rows))
 
 

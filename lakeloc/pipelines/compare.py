@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.families import family
 from lakeloc.lake.records import Footer
@@ -44,7 +45,9 @@ def compare(lake: Lake, spec: Compare) -> RunRow:
             comparison = _test(predictions, spec)
             attempt.begin_work()
             footer = _stage(publication, comparison, spec, annotated.run)
-        attempt.warn([*footer.warnings, *footer.notes.values()])
+        for note in footer.notes.values():
+            console.say(note)
+        attempt.warn(footer.warnings)
         row = publication.commit(COMPARISONS.name, footer, attempt, n_rows=predictions.footer.row.n_rows)
     if spec.to:
         write_report(lake, spec.model, str(predictions.dataset), lake.resolve(spec.to))

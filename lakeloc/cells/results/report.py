@@ -69,9 +69,7 @@ class CellSections(FamilySections):
         n_of_lineage = Counter[str]()
         for row in types:
             n_of_lineage[row["broad_type"]] += row["n"]
-        types.sort(
-            key=lambda row: (row["cell_type"] == UNKNOWN, -n_of_lineage[row["broad_type"]], row["broad_type"])
-        )
+        types.sort(key=lambda row: (row["cell_type"] == UNKNOWN, -n_of_lineage[row["broad_type"]], row["broad_type"]))
         colours = dict(zip(commonest_first, figures.PALETTE, strict=False)) | {UNKNOWN: UNKNOWN_COLOUR}
 
         calls = _read_calls(predictions)

@@ -88,7 +88,7 @@ def test_a_type_that_only_a_panel_has_is_found_among_all_genes(cli, islets):
     model = lakeloc.train([whole, panel], model="m", lake=cli.root, settings={"steps": 400}, test_fraction=0)
     query = simulated_islets(400, seed=5)[:, 5:]
     calls = model.predict(query[query.obs["cell_type"] == "gamma"].copy(), progress=False)
-    assert (calls["cell_type"] == "gamma").mean() > 0.8
+    assert (calls["best_guess"] == "gamma").mean() > 0.8
 
 
 def test_the_table_of_terms_can_be_edited_and_decides_the_types(cli, islets, tmp_path):

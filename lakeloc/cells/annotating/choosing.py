@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from lakeloc import console
+from lakeloc.cells.annotating.finding_tissue import KnownTissues
 from lakeloc.cells.annotating.options import CellAnnotateOptions
-from lakeloc.cells.annotating.origin import StatedTissues
 from lakeloc.cells.annotating.sampling import SampledCells, sample_dataset
 from lakeloc.cells.annotating.survey import Survey
-from lakeloc.cells.annotating.tissue import Origin, occurrences_of
+from lakeloc.cells.annotating.tissue import Tissues, occurrences_of
 from lakeloc.cells.biology.species import common_name, nearest_species
 from lakeloc.cells.store.records import CellCard, CellManifest
 from lakeloc.cells.taxonomy.cell_types import TissueTable
@@ -39,17 +39,17 @@ def best_model_for_dataset(
 ) -> tuple[StoredModel[CellCard], str]:
     """Returns the model that fits the wanted rows of a stored dataset best, and the reason."""
     lake = dataset.lake
-    stated = StatedTissues.of_dataset(dataset, is_wanted, options)
+    known = KnownTissues.of_dataset(dataset, is_wanted, options)
     gene_map = read_map(lake.resolve(options.gene_map)) if options.gene_map else {}
     sample = sample_dataset(dataset, is_wanted, gene_map, options.quality)
-    return best_model(sample, models, stated.table, stated.origin, str(dataset))
+    return best_model(sample, models, known.table, known.tissues, str(dataset))
 
 
 def best_model(
     sample: Sequence[SampledCells],
     models: Sequence[StoredModel[CellCard]],
     table: TissueTable,
-    stated: Origin,
+    known: Tissues,
     query: str,
 ) -> tuple[StoredModel[CellCard], str]:
     """Returns the model that fits a sample best, and a sentence that says why. `query` names the cells in errors."""
@@ -71,12 +71,12 @@ def best_model(
     if survey.fewest_genes < FEWEST_GENES:
         raise InputError(f"No ready-made model shares {FEWEST_GENES} genes with {query}, which is {species}. {REMEDY}")
 
-    origin = stated if stated.tissues else survey.origin(table)
-    calls = survey.calls(table, origin)
+    tissues = known if known.names else survey.tissues(table)
+    calls = survey.calls(table, tissues)
     for model in of_census:
-        if model.card.tissue and not _may_be_from(model.card.tissue, origin, survey.card, calls):
+        if model.card.tissue and not _may_be_from(model.card.tissue, tissues, survey.card, calls):
             continue
-        if objection := _objection(model, Survey.of(model, sample), survey.card, calls, table, origin):
+        if objection := _objection(model, Survey.of(model, sample), survey.card, calls, table, tissues):
             console.say(f"{model} is passed over: {objection}")
             continue
         reason = f"it has learned {model.card.tissue or 'the whole body'} from the Census, and explains them as well"
@@ -85,9 +85,9 @@ def best_model(
     reason = "no model of one tissue has their defining types"
     for model in candidates:
         tissue = tissue_of_model(model.card, table)
-        if not _has_defining_types(tissue, origin, survey.card, calls):
+        if not _has_defining_types(tissue, tissues, survey.card, calls):
             continue
-        objection = _objection(model, Survey.of(model, sample), survey.card, calls, table, origin)
+        objection = _objection(model, Survey.of(model, sample), survey.card, calls, table, tissues)
         if not objection:
             reason = f"they have the types of {tissue}, and it explains them as well as {whole_body} does"
             return model, f"The cells are {species}, and {model} is chosen: {reason}"
@@ -113,19 +113,19 @@ def _species_of(sample: Sequence[SampledCells], query: str) -> str:
     return species.pop()
 
 
-def _has_defining_types(tissue: str, origin: Origin, whole_body: CellCard, calls: Calls) -> bool:
+def _has_defining_types(tissue: str, tissues: Tissues, whole_body: CellCard, calls: Calls) -> bool:
     """Whether the cells are from a tissue. Blood has no type of its own, so most cells must be blood cells."""
-    if origin.tissues or tissue != BLOOD:
-        return origin.tissues == (tissue,)
+    if tissues.names or tissue != BLOOD:
+        return tissues.names == (tissue,)
     terms = map(whole_body.label_ids.get, whole_body.labels)
     is_blood_cell = np.array([is_kind_of(term, HEMATOPOIETIC_CELL) for term in terms])
     return bool((is_blood_cell[calls.best] & ~calls.is_unknown).mean() > 0.5)
 
 
-def _may_be_from(tissue: str, origin: Origin, whole_body: CellCard, calls: Calls) -> bool:
+def _may_be_from(tissue: str, tissues: Tissues, whole_body: CellCard, calls: Calls) -> bool:
     """Whether the cells are from a tissue, or from one of several that their types do not tell apart."""
-    is_among_them = tissue in origin.tissues and not origin.is_mixture
-    return is_among_them or _has_defining_types(tissue, origin, whole_body, calls)
+    is_among_them = tissue in tissues.names and not tissues.is_mixture
+    return is_among_them or _has_defining_types(tissue, tissues, whole_body, calls)
 
 
 def _objection(
@@ -134,7 +134,7 @@ def _objection(
     whole_body: CellCard,
     whole_body_calls: Calls,
     table: TissueTable,
-    origin: Origin,
+    tissues: Tissues,
 ) -> str | None:
     """Says why a tissue's model explains the cells less well than the whole-body model, if it does."""
     if survey.fewest_genes < FEWEST_GENES:
@@ -149,7 +149,7 @@ def _objection(
         commonest = whole_body.labels[np.bincount(lacking).argmax()]
         return f"{share_lacking:.0%} of a sample are of types that {model} lacks, such as {commonest}"
 
-    share_unknown = survey.calls(table, origin).is_unknown.mean()
+    share_unknown = survey.calls(table, tissues).is_unknown.mean()
     if share_unknown > whole_body_calls.is_unknown.mean() + MOST_MORE_UNKNOWN:
         return f"{model} would leave {share_unknown:.0%} of a sample unknown"
     return None

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.cells.annotating import compatibility
+from lakeloc.cells.annotating.finding_tissue import KnownTissues, TissueChoice, choose_tissue
 from lakeloc.cells.annotating.options import CellAnnotateOptions
-from lakeloc.cells.annotating.origin import SettledTissue, StatedTissues, settle_tissue
 from lakeloc.cells.annotating.predictor import CellPredictor, PredictorOptions
 from lakeloc.cells.annotating.reading import ValueReader
 from lakeloc.cells.annotating.sampling import sample_dataset
@@ -30,7 +30,7 @@ class Labelling:
 
     model: StoredModel[CellCard]
     values: ValueReader
-    tissue: SettledTissue
+    tissue: TissueChoice
     predictor_options: PredictorOptions
     correction_ids: Mapping[str, str]
     """The term of each of the dataset's corrections that has one."""
@@ -48,11 +48,11 @@ class Labelling:
         positions, warnings = _match_genes(dataset, model, spec, is_wanted, gene_map)
         values = ValueReader(dataset.lake, positions, len(card.genes), per_10k=bool(card.imported_from))
 
-        stated = StatedTissues.of_dataset(dataset, is_wanted, options)
-        tissue = settle_tissue(model, stated, partial(sample_dataset, dataset, is_wanted, gene_map, options.quality))
-        if stated.given:
-            TissueFilter(card.tree, stated.table, stated.origin)  # refuses a model with no type of that tissue
-        predictor_options = PredictorOptions(spec.unknown_below, spec.batch_size, stated.table, tissue.origin)
+        known = KnownTissues.of_dataset(dataset, is_wanted, options)
+        tissue = choose_tissue(model, known, partial(sample_dataset, dataset, is_wanted, gene_map, options.quality))
+        if known.given:
+            TissueFilter(card.tree, known.table, known.tissues)  # refuses a model with no type of that tissue
+        predictor_options = PredictorOptions(spec.unknown_below, spec.batch_size, known.table, tissue.tissues)
 
         correction_ids = {}
         if any(part.has_corrections for part in manifest.parts):

@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.annotating.tissue import Origin, TissueFilter
+from lakeloc.cells.annotating.tissue import TissueFilter, Tissues
 from lakeloc.cells.model.in_numpy import NumpyNetwork
 from lakeloc.cells.store.blocks import MEASURED, VALUES, measured_genes, sparse_matrix
 from lakeloc.cells.store.records import CellCard
 from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.lake.models import StoredModel
 
-STATED_TISSUE = "stated_tissue"
+TISSUE_TEXT = "tissue_text"
 """The column with the text in which a dataset states each cell's tissue."""
 PROBABILITIES = "probabilities"
 """The column with a list of each type's probability."""
@@ -44,7 +44,7 @@ class PredictorOptions:
     unknown_below: float | None = None
     batch_size: int | None = None
     tissue_table: TissueTable = field(default_factory=TissueTable.read)
-    origin: Origin = field(default_factory=Origin)
+    tissues: Tissues = field(default_factory=Tissues)
     """Of the cells whose tissue the block does not state."""
     with_linear_calls: bool = False
     with_probabilities: bool = False
@@ -86,27 +86,27 @@ class CellPredictor:
     def probabilities(self, block: pa.Table) -> np.ndarray:
         """Returns cells × types, with nothing left for the types that a cell's tissue does not have."""
         probabilities = self.unfiltered_probabilities(block)
-        if STATED_TISSUE not in block.column_names:
+        if TISSUE_TEXT not in block.column_names:
             return self._filtered(probabilities, None)
-        stated = block[STATED_TISSUE].fill_null("")
-        for text in pc.unique(stated).to_pylist():
-            rows = pc.equal(stated, text).to_numpy()
+        texts = block[TISSUE_TEXT].fill_null("")
+        for text in pc.unique(texts).to_pylist():
+            rows = pc.equal(texts, text).to_numpy()
             probabilities[rows] = self._filtered(probabilities[rows], text)
         return probabilities
 
-    def _filtered(self, probabilities: np.ndarray, stated_tissue: str | None) -> np.ndarray:
-        tissue_filter = self._filter_for(stated_tissue)
+    def _filtered(self, probabilities: np.ndarray, tissue_text: str | None) -> np.ndarray:
+        tissue_filter = self._filter_for(tissue_text)
         return tissue_filter(probabilities) if tissue_filter else probabilities
 
-    def _make_filter(self, stated_tissue: str | None) -> TissueFilter | None:
-        """Returns the filter of types for the cells of one stated tissue, or None if none is needed."""
+    def _make_filter(self, tissue_text: str | None) -> TissueFilter | None:
+        """Returns the filter of types for the cells of one tissue, or None if none is needed."""
         table = self.options.tissue_table
-        tissue = table.names.find(stated_tissue) if stated_tissue else None
-        origin = Origin((tissue,)) if tissue else self.options.origin
-        if origin.tissues == (self.card.tissue,):  # its types were all seen there, whatever the table says
+        tissue = table.names.find(tissue_text) if tissue_text else None
+        tissues = Tissues((tissue,)) if tissue else self.options.tissues
+        if tissues.names == (self.card.tissue,):  # its types were all seen there, whatever the table says
             return None
-        if origin.tissues or self.card.needs_a_tissue:
-            return TissueFilter(self.tree, table, origin)
+        if tissues.names or self.card.needs_a_tissue:
+            return TissueFilter(self.tree, table, tissues)
         return None
 
     def rows(self, block: pa.Table, probabilities: np.ndarray) -> pa.Table:
@@ -122,7 +122,7 @@ class CellPredictor:
         is_unresolved = is_no_cell | (calls.node < 0)
         node = pa.array(calls.node, mask=is_unresolved)
 
-        inputs = {VALUES, f"{VALUES}_genes", MEASURED, STATED_TISSUE}
+        inputs = {VALUES, f"{VALUES}_genes", MEASURED, TISSUE_TEXT}
         columns = {name: block[name] for name in block.column_names if name not in inputs}
         columns |= {
             "best_guess": self.types.take(best),

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.annotating.batches import Batch
-from lakeloc.cells.annotating.predictor import STATED_TISSUE
+from lakeloc.cells.annotating.predictor import TISSUE_TEXT
 from lakeloc.cells.annotating.reusing import EarlierCalls
 from lakeloc.cells.annotating.scoring import SCORED_TYPE
 from lakeloc.cells.annotating.voting import CLUSTER, joined_names
@@ -92,7 +92,7 @@ class MetadataReader:
         if self.cluster_columns:
             columns[CLUSTER] = joined_names(index, self.cluster_columns)
         if self.tissue_column:
-            columns[STATED_TISSUE] = index[self.tissue_column].cast(pa.string())
+            columns[TISSUE_TEXT] = index[self.tissue_column].cast(pa.string())
         return columns
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from lakeloc.cells.annotating.origin import SettledTissue
+from lakeloc.cells.annotating.finding_tissue import TissueChoice
 from lakeloc.cells.annotating.predictor import CALLS
 from lakeloc.cells.store.records import QUALITY, QUALITY_LIMITS_NOTE, TISSUE_NOTE, CellManifest, CellPart
 from lakeloc.lake.datasets import PartRows
@@ -27,7 +27,7 @@ class EarlierCalls:
 
     @classmethod
     def of(
-        cls, earlier: Predictions[CellManifest], now: CellManifest, tissue: SettledTissue, judges_quality: bool
+        cls, earlier: Predictions[CellManifest], now: CellManifest, tissue: TissueChoice, judges_quality: bool
     ) -> "EarlierCalls | None":
         """Finds the parts whose calls still hold. Returns None if the cells now have other tissues."""
         then = earlier.dataset.manifest

@@ -7,7 +7,7 @@ import numpy as np
 
 from lakeloc.cells.annotating.predictor import CellPredictor, PredictorOptions
 from lakeloc.cells.annotating.sampling import SampledCells
-from lakeloc.cells.annotating.tissue import Origin, TissueFilter, infer_origin
+from lakeloc.cells.annotating.tissue import TissueFilter, Tissues, infer_tissues
 from lakeloc.cells.store.blocks import measured_genes
 from lakeloc.cells.store.records import CellCard
 from lakeloc.cells.taxonomy.cell_types import TissueTable
@@ -35,15 +35,15 @@ class Survey:
         fewest_genes = min((int(measured_genes(block).sum()) for block in blocks), default=0)
         return cls(model.card, np.nan_to_num(np.concatenate([no_cells, *probabilities])), fewest_genes)
 
-    def origin(self, table: TissueTable) -> Origin:
+    def tissues(self, table: TissueTable) -> Tissues:
         """Returns the tissue that the cells make clear. Only an atlas can tell one."""
         tree = self.card.tree
-        return infer_origin(tree, table, self.probabilities) if tree.is_atlas else Origin()
+        return infer_tissues(tree, table, self.probabilities) if tree.is_atlas else Tissues()
 
-    def calls(self, table: TissueTable, origin: Origin) -> Calls:
+    def calls(self, table: TissueTable, tissues: Tissues) -> Calls:
         """Returns the calls that the cells would get if they were from there."""
         tree = self.card.tree
         probabilities = self.probabilities
         if self.card.needs_a_tissue:
-            probabilities = TissueFilter(tree, table, origin)(probabilities)
+            probabilities = TissueFilter(tree, table, tissues)(probabilities)
         return tree.calls(probabilities, self.card.calibration.threshold(self.fewest_genes / len(self.card.genes)))

@@ -20,16 +20,16 @@ TIE_BREAK = 1e-12
 
 
 @dataclass(frozen=True)
-class Origin:
+class Tissues:
     """Where some cells come from, as far as that is known."""
 
-    tissues: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
     """The cells are from one of these. Several are listed if their types do not tell them apart."""
     is_mixture: bool = False
     """Whether the cells are from all of the tissues instead."""
 
     def __str__(self) -> str:
-        *others, last = self.tissues or ("",)
+        *others, last = self.names or ("",)
         conjunction = "and" if self.is_mixture else "or"
         return f"{', '.join(others)} {conjunction} {last}" if others else last
 
@@ -38,13 +38,13 @@ class Origin:
         if not occurrence.tissues:
             return True
         if self.is_mixture:
-            return occurrence.tells_tissue and not occurrence.tissues.isdisjoint(self.tissues)
-        return bool(self.tissues) and occurrence.tissues.issuperset(self.tissues)
+            return occurrence.tells_tissue and not occurrence.tissues.isdisjoint(self.names)
+        return bool(self.names) and occurrence.tissues.issuperset(self.names)
 
     def rules_out(self, occurrence: Occurrence) -> bool:
         """Whether a type is surely another tissue's. A mere variant, such as a Kupffer cell, is like its kin here."""
-        is_one_tissue = bool(self.tissues) and not self.is_mixture
-        return is_one_tissue and occurrence.tells_tissue and occurrence.tissues.isdisjoint(self.tissues)
+        is_one_tissue = bool(self.names) and not self.is_mixture
+        return is_one_tissue and occurrence.tells_tissue and occurrence.tissues.isdisjoint(self.names)
 
 
 def occurrences_of(tree: TypeTree, table: TissueTable) -> list[Occurrence]:
@@ -55,15 +55,15 @@ def occurrences_of(tree: TypeTree, table: TissueTable) -> list[Occurrence]:
 class TissueFilter:
     """Moves the probability of each type that cannot be named in a tissue to its nearest broader type that can."""
 
-    def __init__(self, tree: TypeTree, table: TissueTable, origin: Origin) -> None:
+    def __init__(self, tree: TypeTree, table: TissueTable, tissues: Tissues) -> None:
         occurrences = occurrences_of(tree, table)
-        self.is_allowed = np.array([origin.allows(occurrence) for occurrence in occurrences])
+        self.is_allowed = np.array([tissues.allows(occurrence) for occurrence in occurrences])
         if not self.is_allowed.any():
-            raise InputError(f"None of the model's types occurs in {origin or 'every tissue'}. Choose another model.")
+            raise InputError(f"None of the model's types occurs in {tissues or 'every tissue'}. Choose another model.")
 
         self.odds = np.ones(len(tree.types), np.float32)
         if tree.is_atlas:  # a narrower model may lack the right type, and must not be pushed elsewhere
-            self.odds[[origin.rules_out(occurrence) for occurrence in occurrences]] = ODDS_OF_A_FOREIGN_TYPE
+            self.odds[[tissues.rules_out(occurrence) for occurrence in occurrences]] = ODDS_OF_A_FOREIGN_TYPE
 
         self.moves = np.zeros((len(tree.types), len(tree.types)), np.float32)
         for position, name in enumerate(tree.types):
@@ -77,11 +77,11 @@ class TissueFilter:
         return moved + np.float32(TIE_BREAK) * self.is_allowed
 
 
-def infer_origin(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) -> Origin:
-    """Finds the tissues whose own types are clearly among a sample of cells. Without any, the origin is empty."""
+def infer_tissues(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) -> Tissues:
+    """Finds the tissues whose own types are clearly among a sample of cells. There may be none."""
     voters = _voters(tree, table, probabilities)
     if not voters:
-        return Origin()
+        return Tissues()
     lineages = tree.lineages[tree.summed(probabilities).argmax(1)]
     abstains = ~np.any(list(voters.values()), axis=0)
     fewest = max(FEWEST_VOTES, SHARE_OF_ALL_CELLS * len(probabilities))
@@ -95,13 +95,13 @@ def infer_origin(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) 
     evident = [tissue for tissue, votes in voters.items() if is_evident(votes)]
     evident.sort(key=lambda tissue: -voters[tissue].sum())
     if not evident:
-        return Origin()
+        return Tissues()
 
     most_votes = voters[evident[0]].sum()
     all_votes = np.any([voters[tissue] for tissue in evident], axis=0).sum()
     if most_votes >= SHARE_OF_ALL_VOTES * all_votes:
         tied = [tissue for tissue in evident if voters[tissue].sum() >= AS_GOOD_AS_THE_BEST * most_votes]
-        return Origin(tuple(sorted(tied)))
+        return Tissues(tuple(sorted(tied)))
 
     mixed = []
     explained = np.zeros(len(probabilities), bool)
@@ -109,7 +109,7 @@ def infer_origin(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) 
         if is_evident(voters[tissue] & ~explained):
             mixed.append(tissue)
             explained |= voters[tissue]
-    return Origin(tuple(sorted(mixed)), is_mixture=len(mixed) > 1)
+    return Tissues(tuple(sorted(mixed)), is_mixture=len(mixed) > 1)
 
 
 def _voters(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) -> dict[str, np.ndarray]:

@@ -109,5 +109,5 @@ def _describe_test(job: dict[str, Any]) -> str:
     test = f"propeller (Phipson et al. 2022) on {job.get('transform', 'logit')}-transformed shares"
     if job.get("level"):
         return f"{test} of the terms {' and '.join(job['level'])}"
-    counted = {"voted_type": " of the voted types", "resolved_type": " of the resolved types"}
-    return test + counted.get(job.get("count", ""), "")
+    counted = {"broad_type": "broad", "cell_type": "uncorrected", "voted_type": "voted", "resolved_type": "resolved"}
+    return f"{test} of the {counted.get(job.get('count', ''), 'final')} types"

@@ -110,7 +110,7 @@ class AtlasTask:
             labels=types,
             label_ids=dict(self.tree.ids),
             nested=True,
-            parents=dict(self.tree.parents),
+            parents=self.tree.parents,
             spellings={label: name for label, name in spellings.items() if label != name},
             genes=genes.symbols,
             aliases=genes.aliases,

@@ -21,5 +21,5 @@ def write_table(predictions: Predictions[CellManifest], path: Path) -> None:
     names = cell_names(predictions.dataset)["name"].to_numpy()[rows]
 
     text_columns = [name for name in table.columns if table[name].dtype.kind == "O"]
-    table = table.astype(dict.fromkeys(text_columns, "string"))
+    table = table.astype(dict.fromkeys(text_columns, "string[python]"))  # rdata cannot write Arrow's strings
     rdata.write_rds(path, table.add_prefix("lakeloc_").set_axis(pd.Index(names, object)))

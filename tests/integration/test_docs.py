@@ -17,6 +17,7 @@ from lakeloc.lake.models import StoredModel
 from lakeloc.lake.registry import all_tables
 from lakeloc.pipelines.jobfile import parse_yaml, shipped_names
 from lakeloc.pipelines.kinds import family_keys, job_kinds, parse_spec
+from tests.manual_study import awkward_study, composition, counts_of_composition
 from tests.support import ROOT, Cli, blocks, drawn
 
 
@@ -28,11 +29,9 @@ def after_the_readme(pancreas, tmp_path, monkeypatch):
 
 def test_the_readme_answers_its_question_and_writes_its_files(after_the_readme, pancreas):
     obs = anndata.read_h5ad("labelled.h5ad").obs
-    shares = (
-        ((obs["lakeloc_cell_type"] == "beta") & ~obs["lakeloc_is_unknown"]).groupby(obs["donor"], observed=True).mean()
-    )
+    shares = (obs["lakeloc_final_type"].dropna() == "beta").groupby(obs["lakeloc_sample"], observed=True).mean()
     rows = dict(line.split() for line in pancreas.printed["query"].splitlines()[2:])
-    assert {donor: float(share) for donor, share in rows.items()} == pytest.approx(shares.to_dict(), abs=1e-5)
+    assert {sample: float(share) for sample, share in rows.items()} == pytest.approx(shares.to_dict(), abs=1e-5)
     assert "beta" in Path("report.html").read_text()
 
 
@@ -42,12 +41,30 @@ def test_python_recipes_find_each_cell_once(after_the_readme, recipe):
     assert sorted(names["cells"]["row"]) == list(range(700))
 
 
-def test_the_sql_recipes_for_cells_give_what_pandas_counts(after_the_readme):
-    cli, (shares, changes) = Cli("lake"), blocks("docs/tables.md", "sql")
+@pytest.fixture(scope="module")
+def study(pancreas, tmp_path_factory):
+    return awkward_study(pancreas, tmp_path_factory.mktemp("study"))
+
+
+def test_the_readmes_query_gives_the_shares_of_composition(study):
+    (query,) = re.findall(r'lakeloc query "([^"]*)"', (ROOT / "README.md").read_text())
+    expected = composition(study).query("cell_type == 'beta'").set_index("sample")["fraction"].to_dict()
+    assert {row["sample"]: row["beta_share"] for row in study.sql(query)} == pytest.approx(expected)
+
+
+def test_the_manuals_query_gives_the_counts_of_composition(study):
+    rows = study.sql(blocks("docs/tables.md", "sql")[0])
+    assert sorted([row["sample"], row["final_type"], row["n"]] for row in rows) == counts_of_composition(study)
+
+
+def test_no_other_page_has_a_query_of_cells():
+    pages = [page for page in ROOT.glob("docs/**/*.md") if "FROM cell_predictions" in page.read_text()]
+    assert pages == [ROOT / "docs/tables.md"]
+
+
+def test_the_query_of_changed_cells_gives_what_pandas_counts(after_the_readme):
+    cli, (_, changes) = Cli("lake"), blocks("docs/tables.md", "sql")
     old = cli.table("cell_predictions", model="pancreas")
-    atlas = old[old["dataset"] == "atlas"]
-    expected = ((atlas["cell_type"] == "beta") & ~atlas["is_unknown"]).groupby(atlas["obs"].str.get("donor")).mean()
-    assert {row["donor"]: row["beta_share"] for row in cli.sql(shares)} == pytest.approx(expected.to_dict())
     cli("train", "reference", "--model", "pancreas", "--preset", "tiny", "--where", "cell_type!=delta")
     before, after = (rows.query("dataset == 'reference'") for rows in (old, cli.table("cell_predictions")))
     pairs = Counter(pair for pair in zip(before["cell_type"], after["cell_type"], strict=True) if len(set(pair)) > 1)

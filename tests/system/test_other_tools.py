@@ -10,21 +10,24 @@ from pathlib import Path
 import pytest
 
 from lakeloc.lake.registry import all_tables
+from tests.manual_study import awkward_study, counts_of_composition
 from tests.support import Cli, blocks
 
 RECIPES = {}
 for code in blocks("docs/tables.md", "python"):
-    RECIPES[code.split()[1].split(".")[0] + (" on s3" if "s3://" in code else "")] = code
+    RECIPES[code.split()[1].split(".")[0] + (" on s3" if '"s3"' in code else "")] = code
+RECIPES["duckdb on s3"] += RECIPES["duckdb"]
 BEFORE = "import json, sys; sys.modules['lakeloc'] = None\n"
-AFTER = "\nprint(json.dumps(sorted(zip(map(int, cells['row']), cells['cell_type']))))"
+AFTER = "\nprint(json.dumps(sorted(counts.to_numpy().tolist())))"
 SPARK_OPTIONS = "--conf spark.ui.enabled=false --conf spark.sql.catalogImplementation=hive pyspark-shell"
 QUIET_SPARK = {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_SUBMIT_ARGS": SPARK_OPTIONS}
 # Athena takes Hive's statements, as Spark does.
 ATHENAS_STATEMENTS = """
 for statement in filter(str.strip, sys.argv[1].split(";")):
     spark.sql(statement)
-through_the_catalogue = spark.table("cell_predictions").where("dataset = 'atlas'").toPandas()
-assert through_the_catalogue.equals(cells) and spark.table("runs").toPandas()["started_at"].notna().all()
+through_the_catalogue = spark.table("cell_predictions").where("dataset = 'atlas' AND model = 'pancreas'")
+assert through_the_catalogue.toPandas().equals(cells.toPandas())
+assert spark.table("runs").toPandas()["started_at"].notna().all()
 """
 
 
@@ -36,14 +39,19 @@ def run(code, folder, *arguments):
 
 
 @pytest.fixture(scope="module")
-def expected(pancreas):
-    return pancreas.table("cell_predictions", dataset="atlas")[["row", "cell_type"]].to_numpy().tolist()
+def study(pancreas, tmp_path_factory):
+    return awkward_study(pancreas, tmp_path_factory.mktemp("study"))
 
 
 @pytest.fixture(scope="module")
-def on_s3(s3_server, pancreas):
+def expected(study):
+    return counts_of_composition(study)
+
+
+@pytest.fixture(scope="module")
+def on_s3(s3_server, study):
     cli = Cli("s3://bucket/for-other-tools")
-    cli.lake.write_new({path: pancreas.lake.read(path) for path in pancreas.lake.files("tables")})
+    cli.lake.write_new({path: study.lake.read(path) for path in study.lake.files("tables")})
     return cli
 
 
@@ -52,19 +60,19 @@ def test_every_recipe_is_run():
 
 
 @pytest.mark.parametrize("tool", ["duckdb", "polars", "pandas"])
-def test_a_folder(tool, pancreas, expected):
-    assert run(RECIPES[tool], Path(pancreas.root).parent) == expected
+def test_a_folder(tool, study, expected):
+    assert run(RECIPES[tool], Path(study.root).parent) == expected
 
 
 @pytest.mark.parametrize("tool", ["duckdb on s3", "polars", "pandas"])
 def test_a_bucket(tool, on_s3, expected, tmp_path):
-    code = RECIPES[tool].replace("s3://bucket/lake/", "lake/").replace("lake/", f"{on_s3.root}/")
+    code = RECIPES[tool].replace("lake/", f"{on_s3.root}/")
     assert run(code, tmp_path) == expected
 
 
 @pytest.mark.skipif(not shutil.which("java"), reason="Spark needs Java")
-def test_spark_reads_a_folder_and_takes_the_statements_for_athena(pancreas, expected, tmp_path):
-    shutil.copytree(f"{pancreas.root}/tables", tmp_path / "lake/tables")
+def test_spark_reads_a_folder_and_takes_the_statements_for_athena(study, expected, tmp_path):
+    shutil.copytree(f"{study.root}/tables", tmp_path / "lake/tables")
     for name in all_tables():
         (tmp_path / "lake/tables" / name).mkdir(exist_ok=True)
     statements = Cli(tmp_path / "lake")("athena").out
@@ -72,10 +80,10 @@ def test_spark_reads_a_folder_and_takes_the_statements_for_athena(pancreas, expe
     assert run(RECIPES["pyspark"] + ATHENAS_STATEMENTS, tmp_path, statements) == expected
 
 
-def test_delta_in_a_folder_and_in_a_bucket(pancreas, on_s3, expected, tmp_path, monkeypatch):
+def test_delta_in_a_folder_and_in_a_bucket(study, on_s3, expected, tmp_path, monkeypatch):
     for target in (tmp_path / "cells.delta", f"{on_s3.root}/cells.delta"):
-        for dataset in ("atlas", "reference"):
-            pancreas("export", dataset, "--model=pancreas", "--to", target)
+        for dataset, model in [("atlas", "pancreas"), ("atlas", "human-pancreas"), ("reference", "pancreas")]:
+            study("export", dataset, "--model", model, "--to", target)
     assert run(RECIPES["deltalake"], tmp_path) == expected
     monkeypatch.setenv("AWS_ALLOW_HTTP", "true")
     assert run(RECIPES["deltalake"].replace("cells.delta", f"{on_s3.root}/cells.delta"), tmp_path) == expected

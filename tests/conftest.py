@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import anndata
 import hypothesis
+import pandas as pd
 import pytest
 
 import lakeloc.families  # noqa: F401  (a test may open a lake before it has run any command)
@@ -117,6 +118,17 @@ def synthetic(built_once, tmp_path_factory):
     demo = "demo", "images", "--engine=local", *(f"--set={change}" for change in changes)
     original = built_once("synthetic", lambda folder: Cli(folder / "lake")(*demo))
     return Cli(shutil.copytree(original / "lake", tmp_path_factory.mktemp("synthetic") / "lake"))
+
+
+@pytest.fixture
+def few_cores(synthetic, cli, tmp_path):
+    """A dataset with one image each of ten of those proteins, since a training run goes on to annotate all it has."""
+    folder = Path(synthetic.root, "raw/demo/synthetic")
+    cores = pd.read_csv(folder / "manifest.csv").query("locations in ['Nucleus', 'Vesicles']")
+    cores = cores.drop_duplicates("protein")
+    cores.assign(path=[folder / name for name in cores["path"]]).to_csv(tmp_path / "few.csv", index=False)
+    cli("ingest", "images", tmp_path / "few.csv", "--name=few")
+    return "few"
 
 
 @pytest.fixture

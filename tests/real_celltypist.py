@@ -36,6 +36,7 @@ def normalised(path):
 
 def main(folder, kinds):
     reference = normalised(folder / "reference.h5ad")
+    queries = {path.stem[len("query-") :]: normalised(path) for path in folder.glob("query-*.h5ad")}
     for kind in kinds:
         cells = reference[reference.obs["cell_type"].isin(["alpha", "beta"])].copy() if kind == "binary" else reference
         model = celltypist.train(cells, "cell_type", check_expression=False, random_state=0, **OPTIONS[kind])
@@ -46,10 +47,10 @@ def main(folder, kinds):
         else:
             model.write(str(folder / f"{kind}.pkl"))
 
-        for path in folder.glob("query-*.h5ad"):
-            result = celltypist.annotate(normalised(path), model)
+        for name, query in queries.items():
+            result = celltypist.annotate(query, model)
             calls = {"label": result.predicted_labels["predicted_labels"], "p": result.probability_matrix.max(axis=1)}
-            pd.DataFrame(calls).to_csv(folder / f"{kind}-{path.stem[len('query-') :]}.csv", float_format="%.5f")
+            pd.DataFrame(calls).to_csv(folder / f"{kind}-{name}.csv", float_format="%.5f")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import tarfile
 import time
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ import anndata
 import h5py
 import numpy as np
 import pandas as pd
+import typer
 from scipy import io as scipy_io
 from scipy import sparse
 
@@ -28,6 +30,7 @@ from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.root import Lake
 
 ROOT = Path(__file__).parents[1]
+COMMANDS_BUILT_ONCE = cache(typer.main.get_command)  # Typer would build all commands anew for each call
 BARELY_TRAINED_ON_IMAGES = "--set=preset=tiny", "--set=settings.d_steps=2", "--set=settings.p_steps=2"
 
 
@@ -61,6 +64,7 @@ class Cli:
         out, err, found = io.StringIO(), io.StringIO(), None
         with (
             patch("sys.argv", self.command(*arguments)),
+            patch("typer.main.get_command", COMMANDS_BUILT_ONCE),
             patch("sys.stdin", io.StringIO(typed)),
             redirect_stdout(out),
             redirect_stderr(err),

@@ -93,7 +93,7 @@ def tissues(
 def export(
     model: ModelName,
     to: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv, .h5ad or .delta; for a model, a new folder.")],
-    dataset: Annotated[str | None, Argument(metavar="[DATASET]", help="Leave it out to export the model.")] = None,
+    dataset: Annotated[str | None, Argument(metavar="DATASET", help="Leave it out to export the model.")] = None,
     onto: Annotated[str | None, Option(metavar="MINE.h5ad", help="Add the labels to a copy of this file.")] = None,
     one_scale: Annotated[
         bool, Option("--one-scale", help="In h5ad, give every file log1p of counts per 10,000.")
@@ -135,7 +135,7 @@ def export(
 
 
 def athena(
-    tables: Annotated[list[str] | None, Argument(metavar="[TABLE]...", help="[default: every table]")] = None,
+    tables: Annotated[list[str] | None, Argument(metavar="TABLE", help="[default: every table]")] = None,
     lake: LakeUri = None,
 ) -> None:
     """Print the statements that define the lake's tables in Amazon Athena.

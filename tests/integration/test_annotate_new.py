@@ -66,7 +66,7 @@ def test_a_bad_item_fails_once_and_holds_up_no_other(cli, nightly, inbox, islets
     assert counts(cli)["human-mouse@v1"] == 40
 
 
-def test_a_manifest_with_its_images_is_one_item_and_reannotating_is_opt_in(cli, nightly, inbox, synthetic):
+def test_a_manifest_with_its_images_is_one_item_and_reannotating_is_opt_in(cli, nightly, inbox, synthetic, few_cores):
     shutil.copytree(f"{synthetic.root}/models", f"{cli.root}/models")
     for number in range(2):
         shutil.copy(f"{synthetic.root}/raw/demo/synthetic/synthetic-02-{number}.jpg", inbox / f"{number}.jpg")
@@ -74,8 +74,7 @@ def test_a_manifest_with_its_images_is_one_item_and_reannotating_is_opt_in(cli, 
     routes = [{"match": "*.csv", "model": "demo-synthetic"}]
     nightly(routes=routes)
     assert counts(cli, "image_predictions") == {"cores@v1": 2}
-    shutil.copytree(f"{synthetic.root}/datasets", f"{cli.root}/datasets", dirs_exist_ok=True)
-    cli("train", "demo-synthetic", "--model", "demo-synthetic", "--from", "demo-synthetic", *BARELY_TRAINED_ON_IMAGES)
+    cli("train", few_cores, "--model", "demo-synthetic", "--from", "demo-synthetic", *BARELY_TRAINED_ON_IMAGES)
     for arguments, version in (((), 1), (("--set", "reannotate=true"), 2)):
         nightly(*arguments, routes=routes)
         assert set(cli.table("image_predictions", dataset="cores")["model_version"]) == {version}

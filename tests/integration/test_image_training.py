@@ -1,7 +1,5 @@
 """DeePSLoc: blank images, groups, real cores and backbones."""
 
-import shutil
-
 import numpy as np
 import pytest
 import timm
@@ -51,13 +49,10 @@ def test_real_multi_label_cores_train_and_annotate(cli, data):
     assert cli.metric("label_f1", "train") > 0.7
 
 
-def test_a_backbone_starts_from_a_local_file(cli, synthetic, tmp_path):
-    shutil.copytree(f"{synthetic.root}/datasets", f"{cli.root}/datasets")
+def test_a_backbone_starts_from_a_local_file(cli, few_cores, tmp_path):
     weights = timm.create_model("test_resnet").state_dict()
     save_file(weights, tmp_path / "weights.safetensors")
     settings = {"weights": str(tmp_path / "weights.safetensors"), "frozen_share": 0.5, "d_steps": 1, "p_steps": 1}
-    model, _ = trained(cli.lake, "demo-synthetic", preset="tiny", settings=settings)
+    model, _ = trained(cli.lake, few_cores, preset="tiny", settings=settings)
     assert torch.equal(model.weights()["p.backbone.conv1.0.weight"], weights["conv1.0.weight"])
-    assert "cannot be used" in cli.refuses(
-        "train", "demo-synthetic", "--model", "m", "--set", "settings.backbone=nonesuch"
-    )
+    assert "cannot be used" in cli.refuses("train", few_cores, "--model", "m", "--set", "settings.backbone=nonesuch")

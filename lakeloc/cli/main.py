@@ -26,7 +26,7 @@ ingest = typer.Typer(**PLAIN, help="Store cells or images as a dataset.")
 jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")
 
 LAKE, JOBS = "Manage the lake", "Run jobs"
-COMMANDS: dict[str, list[Callable[..., None]]] = {
+COMMANDS: dict[str, list[Any]] = {
     "Label cells and images": [work.demo, work.annotate, work.train, work.relabel],
     "Analyse a study": [study.composition, study.compare, study.pseudobulk, study.methods],
     "Get results out": [results.query, results.export, results.report, results.athena],

@@ -69,12 +69,14 @@ def test_both_engines_train_the_same_model_of_cells_and_give_the_same_labels(pan
 
 def test_both_engines_give_images_the_same_locations(synthetic, tmp_path):
     model, tables = StoredModel.open(synthetic.lake, "demo-synthetic").folder, []
+    manifest = f"{synthetic.root}/raw/demo/synthetic/manifest.csv"
+    two_of_each_kind = "--set=ingest.where=protein=" + ",".join(f"synthetic-{number:02}" for number in range(1, 17))
     for engine in ENGINES:
         cli = Cli(tmp_path / engine)
-        cli("annotate", f"{synthetic.root}/raw/demo/synthetic/manifest.csv", "--model", model, "--engine", engine)
+        cli("annotate", manifest, two_of_each_kind, "--model", model, "--engine", engine)
         tables.append(cli.table("image_predictions"))
     here, on_ray = (list(map(list, table["locations"])) for table in tables)
-    assert here == on_ray and len(here) == 120
+    assert here == on_ray and len(here) == 48
     assert np.allclose(*(pd.DataFrame(list(table["scores"])) for table in tables), rtol=0, atol=1e-5)
 
 

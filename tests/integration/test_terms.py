@@ -146,12 +146,13 @@ def test_votes_in_groups_that_lakeloc_finds_correct_the_calls_of_shallow_cells(c
     query = simulated_islets(1500, seed=4)
     query.X.data = np.random.default_rng(0).binomial(query.X.data.astype(int), 0.04).astype(np.float32)
     query.write_h5ad(tmp_path / "a.h5ad")
-    cli("annotate", tmp_path / "a.h5ad", "--model", exported, "--set=part_cells=400")
+    unflagged = "--model", exported, "--unknown-below=0"  # or half of these cells would vote for unknown
+    cli("annotate", tmp_path / "a.h5ad", *unflagged, "--set=part_cells=400")
     alone = cli.table("cell_predictions")
-    cli("annotate", "a", "--model", exported, "--vote-by=auto")
-    cells, in_python = cli.table("cell_predictions"), lakeloc.load_model(exported).predict(query, vote_by="auto")
+    cli("annotate", "a", *unflagged, "--vote-by=auto")
+    cells = cli.table("cell_predictions")
+    in_python = lakeloc.load_model(exported).predict(query, vote_by="auto", unknown_below=0)
     assert cells["cell_type"].equals(alone["cell_type"]) and cells["voted_type"].nunique() == 5
-    assert (cells["voted_type"] == cells["true_type"]).mean() > 0.9 and (
-        cells["voted_type"] != cells["cell_type"]
-    ).any()
+    assert (cells["voted_type"] == cells["true_type"]).mean() > 0.9
+    assert (cells["voted_type"] != cells["cell_type"]).any()
     assert (in_python["voted_type"].to_numpy() == cells["voted_type"]).mean() > 0.98

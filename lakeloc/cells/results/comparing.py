@@ -53,7 +53,7 @@ class SampleCounts:
             raise InputError(f"No cell of {counter.predictions.dataset} has a value in each of {short_list(columns)}.")
 
         names = counter.in_order({name for group in groups for name in of_group[group] if name is not None})
-        counts = pd.DataFrame([[of_group[group][name] for name in names] for group in groups], columns=names)
+        counts = pd.DataFrame([of_group[group] for group in groups], columns=names).fillna(0).astype(int)
         n_left_out = pd.Series([of_group[group][None] for group in groups])
         return cls(pd.DataFrame(groups, columns=columns), counts, n_left_out, Branches(counter, names))
 

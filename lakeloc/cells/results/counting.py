@@ -47,8 +47,9 @@ def group_keys(rows: pa.Table, columns: Sequence[str]) -> list[pa.ChunkedArray]:
 def count_rows(columns: Sequence[pa.ChunkedArray]) -> Counter[Group]:
     """Counts the rows that have each combination of values."""
     table = pa.table(columns, list(map(str, range(len(columns)))))
-    counted = table.group_by(table.column_names).aggregate([([], "count_all")]).to_pylist()
-    return Counter({tuple(row[key] for key in table.column_names): row["count_all"] for row in counted})
+    counted = table.group_by(table.column_names).aggregate([([], "count_all")]).to_pydict()
+    combinations = zip(*(counted[name] for name in table.column_names), strict=True)
+    return Counter(dict(zip(combinations, counted["count_all"], strict=True)))
 
 
 def count_corrected(predictions: Predictions[CellManifest]) -> int:
@@ -94,7 +95,8 @@ class TypeCounter:
         is_filled = self.column not in ("voted_type", "resolved_type") or predictions.footer.row.unknown_fraction == 1
         columns = {named_by, f"{named_by}_id", self.column, "final_type", "is_corrected"}
         for rows in predictions.batches(list(columns)):
-            terms.update(pair for pair in count_rows([rows[named_by], rows[f"{named_by}_id"]]) if pair[0])
+            pairs = count_rows([rows[named_by], rows[f"{named_by}_id"]])
+            terms |= {name: term_id for name, term_id in pairs if name}
             corrections.update(pc.unique(rows["final_type"].filter(rows["is_corrected"])).to_pylist())
             is_filled |= rows[self.column].null_count < rows.num_rows
         if not is_filled:
@@ -102,9 +104,9 @@ class TypeCounter:
             flag = " --vote-by COLUMN" if self.column == "voted_type" else ""
             raise InputError(f"This result has no {self.column}. Run `{command}{flag}` first.")
 
-        self._written = corrections - {None, UNKNOWN, *terms}
-        of_corrections = ontology.ids_of(self._written, predictions.dataset.manifest.ontology_ids, beside=terms)
-        return terms | {name: of_corrections.get(name) for name in self._written}
+        self._users_own = corrections - {None, UNKNOWN, *terms}
+        of_corrections = ontology.ids_of(self._users_own, predictions.dataset.manifest.ontology_ids, beside=terms)
+        return terms | {name: of_corrections.get(name) for name in self._users_own}
 
     def term_of(self, name: str) -> str | None:
         """Returns the term of a name that cells are counted under."""
@@ -148,7 +150,7 @@ class TypeCounter:
         """Returns the level's name for a type. A correction that is no known term may lie under any."""
         assert self.level
         term_id = self.terms.get(name)
-        if name in self._written and not term_id and name not in self.level.ids:
+        if name in self._users_own and not term_id and name not in self.level.ids:
             cause = f"the correction {name!r} is no term of the Cell Ontology"
             self.warnings.append(f"{cause}, so --level counts it as unknown.")
             return UNKNOWN

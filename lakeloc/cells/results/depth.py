@@ -80,9 +80,7 @@ class ComparedCells:
     def of(cls, counter: TypeCounter, samples: pd.DataFrame, by: str, where: Sequence[str]) -> "ComparedCells":
         """Finds the cells of the samples. Conditions on the result are passed over, since depth decides those too."""
         predictions = counter.predictions
-        on_metadata = [
-            text for text in where if not any(each.column.startswith(RESULT) for each in predictions.conditions([text]))
-        ]
+        on_metadata = [text for text in where if not predictions.conditions([text])[0].column.startswith(RESULT)]
         keys = pd.MultiIndex.from_frame(samples)
         sample_of_row = np.full(predictions.dataset.manifest.n_rows, -1, np.int32)
         counted_column = "best_guess" if counter.keeps_bad_cells(where) else "final_type"

@@ -9,15 +9,17 @@ from typing import Any
 
 import s3fs.core
 from aiobotocore.session import AioSession
-from botocore.exceptions import ConnectionError as NoConnection
 from botocore.exceptions import (
+    ConnectionClosedError,
     CredentialRetrievalError,
     NoCredentialsError,
     PartialCredentialsError,
     ProfileNotFound,
+    ReadTimeoutError,
     SSOError,
     TokenRetrievalError,
 )
+from botocore.exceptions import ConnectionError as NoConnection
 
 from lakeloc.errors import StorageError
 
@@ -96,8 +98,12 @@ def _raise_without_response(exception: Exception, context: dict[str, Any], **_: 
     url = context["lakeloc_url"]
     if fault := credentials_fault(url, exception):
         raise fault from None
-    fault_class = Unreachable if isinstance(exception, NoConnection) else StorageError
-    raise fault_class(_kept_failing(url, type(exception).__name__)) from exception
+    message = _kept_failing(url, type(exception).__name__)
+    if isinstance(exception, NoConnection):
+        raise Unreachable(message) from exception
+    if isinstance(exception, ConnectionClosedError | ReadTimeoutError):
+        raise StorageError(message) from exception
+    raise _Transient(message) from exception  # such as an error's body that breaks off
 
 
 def _raise_for_status(http_response: Any, parsed: Any, model: Any, context: dict[str, Any], **_: Any) -> None:

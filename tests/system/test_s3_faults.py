@@ -87,6 +87,17 @@ def test_a_body_that_keeps_breaking_off_is_the_store_s_fault_and_not_the_file_s(
             file.read()
 
 
+@pytest.mark.parametrize("path", ["raw/file", "raw/absent"])
+@pytest.mark.parametrize("fault", [409, 500, "cut"])
+def test_a_read_that_fails_once_is_sent_again(s3_cli, s3_server, through, path, fault):
+    lake = s3_cli.lake
+    lake.write("raw/file", b"content")
+    expected, faults = lake.read(path), iter([fault])
+    with s3_proxy(s3_server, lambda _: next(faults, None)) as proxy:
+        through(proxy)
+        assert lake.read(path) == expected and proxy.faults[fault] == 1
+
+
 def test_a_write_carries_no_checksum_that_other_stores_reject(s3_cli, s3_server, through):
     headers = set()
     with s3_proxy(s3_server, lambda request: headers.update(map(str.lower, request.headers))) as proxy:

@@ -119,6 +119,12 @@ def test_samples_of_one_depth_keep_the_shares_of_composition(tumour, tmp_path):
     assert effects["mean"]["T cell"] == pytest.approx(shares[list(effects["includes"]["T cell"])].sum())
 
 
+def test_a_filter_on_counts_that_took_more_cells_from_the_shallow_samples_makes_no_finding(data, tmp_path):
+    unchanged = draw_study(anndata.read_h5ad(data / TISSUES[0].file), TISSUES[0].label, fold=1, seed=0, n_cells=800)
+    cli = annotated(unchanged[unchanged.X.sum(1).A1 >= 300].copy(), tmp_path)
+    assert found(as_rivals(cli)) and not found(compared(cli))
+
+
 def test_counts_are_recovered_from_their_logarithms(tumour, tmp_path):
     logged = tumour.copy()
     logged.X = logged.X.multiply(1e4 / logged.X.sum(1)).tocsr().log1p().astype(np.float32)

@@ -1,8 +1,7 @@
 """Arrays as the files of Zarr v3. A vector is one shard: one object, so one request on S3.
 
 Writing through anndata and zarr, which are slow to import and spend milliseconds on each array, makes `lakeloc
-annotate` take 20% more processor time on 2,142 cells, and 34% more on a small file of CELLxGENE's. A test has them
-read these files.
+annotate` take more processor time: 34% on 320 cells, 20% on 2,142 and 9% on 10,710. A test has them read these files.
 """
 
 import json

@@ -2,7 +2,7 @@
 
 import lakeloc
 from lakeloc.images.model.settings import FOR_ONE_LABORATORY
-from lakeloc.lake.models import SPLITS, StoredModel
+from lakeloc.lake.models.stored import SPLITS, StoredModel
 
 PLAIN_IMAGES = FOR_ONE_LABORATORY | {
     "channels": 256, "training_patch_size": 128, "learning_rate": 1e-3, "rotation": 15, "zoom": 0.15, "d_weight": 0.25,

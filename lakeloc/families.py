@@ -5,8 +5,9 @@ from typing import Any
 from lakeloc.cells.family import Cells
 from lakeloc.family import Family
 from lakeloc.images.family import Images
-from lakeloc.lake import registry
-from lakeloc.lake.records import DatasetManifest, ModelCard
+from lakeloc.lake.records import registry
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.manifests import DatasetManifest
 from lakeloc.spec import Ingest
 
 AnyFamily = Family[Ingest, DatasetManifest, ModelCard]

@@ -11,16 +11,17 @@ import pyarrow as pa
 from lakeloc.contracts import Map
 from lakeloc.engine.tasks import Annotation, TrainingTask
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import Ingestion
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.records import DatasetManifest, ModelCard
-from lakeloc.lake.registry import FamilyFormats
+from lakeloc.lake.commits.drafts import Ingestion
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import DatasetManifest
+from lakeloc.lake.records.registry import FamilyFormats
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
-from lakeloc.lake.storage import File
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Annotate, Compare, FamilyOptions, Ingest, Job, StoredDataset, Train
+from lakeloc.storage import File
 
 if TYPE_CHECKING:  # these load pandas, scipy or matplotlib, which a small job must not wait for
     from lakeloc.evaluation.design import StudyColumns

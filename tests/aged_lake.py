@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 import yaml
 
-from lakeloc.lake.parquet import parquet_bytes
-from lakeloc.lake.runs import RunRow, runs_table
+from lakeloc.lake.commits.runs import RunRow, runs_table
 from lakeloc.pipelines.inbox import Inbox
 from lakeloc.pipelines.kinds import parse_spec
+from lakeloc.storage.parquet import parquet_bytes
 from tests.s3_proxy import s3_proxy
 from tests.support import finished
 

@@ -16,8 +16,8 @@ import pandas as pd
 import pytest
 
 import lakeloc.families  # noqa: F401  (a test may open a lake before it has run any command)
-from lakeloc.lake import storage
-from lakeloc.lake.root import Lake
+from lakeloc import storage
+from lakeloc.lake.opening import open_lake
 from tests.servers import S3Server, free_port, s3_settings
 from tests.simulated import simulated_islets
 from tests.support import Cli, blocks, released_lake
@@ -151,4 +151,4 @@ def s3_cli(s3_server):
 
 @pytest.fixture(params=["folder", pytest.param("s3", marks=pytest.mark.s3)])
 def lake(request):
-    return Lake.at(request.getfixturevalue("cli" if request.param == "folder" else "s3_cli").root)
+    return open_lake(request.getfixturevalue("cli" if request.param == "folder" else "s3_cli").root)

@@ -26,8 +26,8 @@ import lakeloc
 from lakeloc.cells.store import parts as store
 from lakeloc.cli.main import main
 from lakeloc.images.ingest.synthetic import draw_core
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.root import Lake
+from lakeloc.lake.opening import open_lake
+from lakeloc.lake.records.datasets import Dataset
 
 ROOT = Path(__file__).parents[1]
 COMMANDS_BUILT_ONCE = cache(typer.main.get_command)  # Typer would build all commands anew for each call
@@ -55,7 +55,7 @@ class Cli:
 
     @property
     def lake(self):
-        return Lake.at(self.root)
+        return open_lake(self.root)
 
     def command(self, *arguments):
         return ["lakeloc", *map(str, arguments), "--lake", self.root]

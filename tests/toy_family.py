@@ -10,20 +10,22 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from lakeloc import storage
 from lakeloc.engine.tasks import Annotation, Summary
 from lakeloc.evaluation.plan import FamilyRules
 from lakeloc.evaluation.splits import TRAIN
 from lakeloc.family import Family, ModelSettings
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import LABEL, read_index, rows_by_part
-from lakeloc.lake.drafts import require_files
-from lakeloc.lake.parquet import parquet_bytes
-from lakeloc.lake.records import DatasetManifest, ModelCard, Part, RunFacts
-from lakeloc.lake.registry import FamilyFormats
-from lakeloc.lake.schemas import BOOLEAN, INTEGER, TEXT, result_table
+from lakeloc.lake.commits.drafts import require_files
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.datasets import LABEL, read_index, rows_by_part
+from lakeloc.lake.records.footers import RunFacts
+from lakeloc.lake.records.manifests import DatasetManifest, Part
+from lakeloc.lake.records.registry import FamilyFormats
+from lakeloc.lake.records.schemas import BOOLEAN, INTEGER, TEXT, result_table
 from lakeloc.reports.sections import FamilySections
 from lakeloc.results.model import Model
 from lakeloc.spec import Ingest
+from lakeloc.storage.parquet import parquet_bytes
 
 
 class IngestPoints(Ingest):

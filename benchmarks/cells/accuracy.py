@@ -18,7 +18,7 @@ from sklearn.svm import LinearSVC
 from benchmarks.cells.studies import SEEDS, by_query, for_peers, macro_f1, pairs, predict, stored, study
 from benchmarks.common import celltypist_command, publish, published
 from benchmarks.training import trained
-from lakeloc.lake.root import Lake
+from lakeloc.lake.opening import open_lake
 
 
 def on_genes(query, genes):
@@ -64,7 +64,7 @@ def own_models(lake, reference, seed):
 def main(with_peers):
     scores = defaultdict(lambda: defaultdict(list))
     with tempfile.TemporaryDirectory() as folder:
-        lake = Lake.at(f"{folder}/lake")
+        lake = open_lake(f"{folder}/lake")
         for reference, truths in pairs().items():
             known = {query: np.isin(labels, study(reference).obs["cell_type"]) for query, labels in truths.items()}
             for seed in SEEDS:

@@ -10,8 +10,8 @@ import pandas as pd
 import lakeloc
 from benchmarks.cells.lineages import USABLE, WRONG, lineage_of, true_term, verdict
 from benchmarks.common import data_folder
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.root import Lake
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.opening import open_lake
 from lakeloc.pipelines.jobfile import read_job
 
 
@@ -20,7 +20,7 @@ def lake_with_public_data():
     """Yields an empty lake whose raw/ is the folder of public data, as the shipped jobs expect."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "raw").symlink_to(data_folder())
-        yield Lake.at(folder)
+        yield open_lake(folder)
 
 
 def study_of(reference):

@@ -12,8 +12,8 @@ from benchmarks.cells.judging import true_terms
 from benchmarks.cells.studies import predict, study
 from benchmarks.common import markdown, publish
 from lakeloc.cells.taxonomy import ontology
-from lakeloc.lake.models import StoredModel, ready_made
-from lakeloc.lake.root import Lake
+from lakeloc.lake.models.stored import StoredModel, ready_made
+from lakeloc.lake.opening import open_lake
 
 CASES = (
     ("Zheng", "pbmc_10x_3k", "pbmc_zheng_sorted", "cell_type_original"),
@@ -79,7 +79,7 @@ def main():
     rows = []
     for title, reference, query, column in CASES:
         with tempfile.TemporaryDirectory() as folder:
-            for row in trials(Lake.at(folder), reference, query, column):
+            for row in trials(open_lake(folder), reference, query, column):
                 rows.append([f"{title}, `{reference}`", *row])
                 print(*rows[-1], sep=" | ", flush=True)
     header = ["study, model", "taught type", "its recall", "largest loss", "alone: its recall", "alone: largest loss"]

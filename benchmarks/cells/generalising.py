@@ -13,7 +13,7 @@ from benchmarks.cells.peers import peer_calls
 from benchmarks.cells.studies import SEEDS, predict, stored, study
 from benchmarks.common import markdown, publish
 from benchmarks.training import trained
-from lakeloc.lake.root import Lake
+from lakeloc.lake.opening import open_lake
 
 BLIND = {
     "3k → Triana": ("pbmc_10x_3k", "blood_marrow_triana_462genes"),
@@ -28,7 +28,7 @@ BLIND = {
 def main():
     scores = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
-        lake = Lake.at(folder)
+        lake = open_lake(folder)
         for reference, query in BLIND.values():
             models = [trained(lake, stored(lake, reference), seed=seed, test_fraction=0)[0] for seed in SEEDS]
             judge, own = Judge(models[0].card, study(query).obs["cell_type"]), study(reference)

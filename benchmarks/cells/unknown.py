@@ -12,7 +12,7 @@ from benchmarks.common import markdown, publish
 from benchmarks.training import trained
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.evaluation.splits import TEST
-from lakeloc.lake.root import Lake
+from lakeloc.lake.opening import open_lake
 
 PANCREAS, BLOOD = "pancreas_baron_human", "pbmc_10x_3k"
 LEFT_OUT = ("alpha", "beta", "delta", "gamma", "ductal", "acinar")
@@ -89,6 +89,6 @@ def foreign_tissues(lake):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        publish("foreign", foreign_tissues(Lake.at(folder)))
-        publish("trust", other_studies(Lake.at(folder)))
-        publish("left-out", left_out_types(Lake.at(folder)))
+        publish("foreign", foreign_tissues(open_lake(folder)))
+        publish("trust", other_studies(open_lake(folder)))
+        publish("left-out", left_out_types(open_lake(folder)))

@@ -31,8 +31,8 @@ from lakeloc.images.ingest.options import SHIPPED_MAPS
 from lakeloc.images.ingest.synthetic import write_synthetic
 from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR
 from lakeloc.images.store import stain
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.root import Lake
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.opening import open_lake
 from lakeloc.results.export import export_model
 from lakeloc.tabular.sheets import read_map
 
@@ -147,7 +147,7 @@ def one_seed(folder, seed, tests):
     lake = folder / f"lake-{seed}"
     ingest(lake, f"cores-{seed}", manifest())
     minutes = train(lake, f"cores-{seed}", seed=seed, test_where=[f"tissue={','.join(HELD_OUT)}"])
-    model = StoredModel.open(Lake.at(lake), "trial")
+    model = StoredModel.open(open_lake(lake), "trial")
     export_model(model, str(folder / f"model-{seed}"))
     accuracies = {name: accuracy(model, records(cores), cores["locations"]) for name, cores in tests.items()}
     result = accuracies, other_labs_scores(on_other_labs(model)), minutes

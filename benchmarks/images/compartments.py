@@ -23,8 +23,8 @@ from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.family import COMPARTMENTS_MODEL, READY_MADE
 from lakeloc.images.ingest.fetching import fetch
 from lakeloc.images.model.settings import CYTOPLASMIC, CYTOPLASMIC_OR_MEMBRANOUS, MEMBRANOUS, NUCLEAR, ImageSettings
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.root import Lake
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.opening import open_lake
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.results.export import export_model
 
@@ -43,7 +43,7 @@ def trained(folder, seed, with_crops):
     job = read_job(f"train-{COMPARTMENTS_MODEL}") | {"seed": seed}
     if not with_crops:
         job |= {"references": job["references"][:1], "where": []}
-    lake = Lake.at(folder / f"{seed}-{with_crops}")
+    lake = open_lake(folder / f"{seed}-{with_crops}")
     if not Path(lake.root).exists():
         Path(lake.root).mkdir(parents=True)
         Path(lake.root, "raw").symlink_to(data_folder())

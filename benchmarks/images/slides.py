@@ -15,7 +15,7 @@ from benchmarks.common import markdown, publish
 from benchmarks.images.accuracy import HELD_OUT, MPP, calls, manifest, records
 from benchmarks.images.other_labs import changed, enlarged
 from benchmarks.measuring import LAKELOC, measure
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.slide_files import write_slide
 
 SIDE, PITCH = 40_000, 4096

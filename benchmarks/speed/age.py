@@ -10,7 +10,7 @@ from pathlib import Path
 import lakeloc
 from benchmarks.cells.studies import study
 from benchmarks.common import markdown, publish
-from lakeloc.lake import storage
+from lakeloc import storage
 from tests.aged_lake import age, count_requests
 from tests.servers import S3Server, free_port, s3_settings
 from tests.support import Cli

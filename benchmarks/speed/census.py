@@ -16,9 +16,9 @@ from benchmarks.cells.studies import study
 from benchmarks.common import hardware, markdown, publish
 from benchmarks.measuring import LAKELOC, measure
 from benchmarks.speed.repeating import repeated
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.root import Lake
+from lakeloc import storage
+from lakeloc.lake.opening import open_lake
+from lakeloc.lake.records.datasets import Dataset
 from tests.census_builder import as_cellxgene, write_census
 from tests.s3_proxy import s3_proxy
 from tests.servers import NO_CREDENTIALS, S3Server, free_port, s3_settings
@@ -41,7 +41,7 @@ def ingest(server, lake, arguments):
         endpoint = f"AWS_ENDPOINT_URL={proxy.environment['AWS_ENDPOINT_URL']}"
         measure("env", *no_credentials, endpoint, *command, "--lake", f"{lake}-counted")
     run = measure("env", *no_credentials, *command, "--lake", lake)
-    n_cells = Dataset.open(Lake.at(lake), "cells").manifest.n_rows
+    n_cells = Dataset.open(open_lake(lake), "cells").manifest.n_rows
     share = proxy.bytes_served / sum(file.size for file in storage.files(CENSUS))
     stored = sum(file.size for file in storage.files(f"{lake}/datasets"))
     sizes = f"{proxy.bytes_served / 1e6:,.0f} ({share:.1%})", f"{stored / 1e6:,.0f}"

@@ -17,7 +17,7 @@ from benchmarks.cells.studies import for_peers, study
 from benchmarks.common import celltypist_command, hardware, markdown, publish
 from benchmarks.measuring import LAKELOC, measure, median_of
 from benchmarks.speed.repeating import STUDY, write_repeated
-from lakeloc.lake import storage
+from lakeloc import storage
 from tests.servers import S3Server, free_port, s3_settings
 
 CASES = ((STUDY, 1_000_000), ("pancreas_enge", 100_000))

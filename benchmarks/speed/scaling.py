@@ -16,9 +16,9 @@ from benchmarks.common import hardware, markdown, publish
 from benchmarks.measuring import LAKELOC, measure
 from benchmarks.speed.repeating import STUDY, write_repeated
 from benchmarks.speed.simulated_hcl import write_dge_files
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import DATASET, Versions
+from lakeloc.lake.opening import open_lake
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.versions import DATASET, Versions
 from tests.servers import silent_ray
 
 MODEL = "human-pancreas"
@@ -67,7 +67,7 @@ def time_on_nodes(lake, job, n_nodes):
 
 def five_million(folder):
     """Stores a few samples, judges their quality, and makes a dataset that lists their parts many times."""
-    lake = Lake.at(folder / "lake")
+    lake = open_lake(folder / "lake")
     samples = linked(write_repeated(study(STUDY), SAMPLE, folder / "sample.h5ad"), folder / "samples", N_SAMPLES)
     measure(LAKELOC, "ingest", "cells", *samples, "--name=few", "--lake", lake.root)
     measure(LAKELOC, "annotate", "few", f"--model={MODEL}", "--lake", lake.root)

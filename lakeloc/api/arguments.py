@@ -9,9 +9,10 @@ import pandas as pd
 from lakeloc.cells.api import is_anndata
 from lakeloc.errors import InputError
 from lakeloc.lake.addresses import stamps
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.fingerprints import digest
+from lakeloc.lake.records.versions import DATASET, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow, digest
-from lakeloc.lake.versions import DATASET, find
 from lakeloc.pipelines import jobs, refreshing
 from lakeloc.pipelines.ingest import ingest
 from lakeloc.pipelines.kinds import parse_spec

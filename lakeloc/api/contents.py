@@ -11,11 +11,11 @@ import pandas as pd
 
 from lakeloc.api import arguments
 from lakeloc.cells.celltypist import catalogue
-from lakeloc.lake import auto_choices
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.commits.runs import runs_table
+from lakeloc.lake.models import auto_choices
 from lakeloc.lake.names import is_path
-from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import runs_table
+from lakeloc.lake.opening import open_lake
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.pipelines import cleaning, contents, jobs
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.pipelines.kinds import parse_spec
@@ -41,7 +41,7 @@ def read_table(
         model: Keep only the rows of the model with this name, or of the one that "auto" chose.
         history: Return the rows of every finished run, and not only the current ones.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     if dataset and is_path(dataset):
         dataset = stored_name(opened, dataset)
     if model and auto_choices.means_auto(opened, model):
@@ -60,34 +60,34 @@ def run(spec: Mapping[str, Any] | Location, *, lake: Location | None = None) -> 
         parsed = parse_spec(spec, "the job")
     else:
         parsed = parse_spec(read_job(os.fspath(spec)), os.fspath(spec))
-    return as_frame(runs_table(jobs.run(Lake.at(lake), parsed).runs))
+    return as_frame(runs_table(jobs.run(open_lake(lake), parsed).runs))
 
 
 def query(sql: str, *, lake: Location | None = None) -> pd.DataFrame:
     """Runs DuckDB's SQL over the lake's tables, and returns the result."""
-    return as_frame(tables.query(Lake.at(lake), sql))
+    return as_frame(tables.query(open_lake(lake), sql))
 
 
 def ls(*, lake: Location | None = None) -> pd.DataFrame:
     """Lists the lake's datasets and models, at their newest versions."""
-    return as_frame(overview.listing(Lake.at(lake)))
+    return as_frame(overview.listing(open_lake(lake)))
 
 
 def models(*, celltypist: bool = False, lake: Location | None = None) -> pd.DataFrame:
     """Lists the models that ship with lakeloc and the lake's own, or with `celltypist` those of CellTypist."""
-    return as_frame(catalogue.models_table() if celltypist else overview.models_table(Lake.at(lake)))
+    return as_frame(catalogue.models_table() if celltypist else overview.models_table(open_lake(lake)))
 
 
 def show(name: Location, *, lake: Location | None = None) -> str:
     """Returns a text on where a dataset or a model came from, and how good it is."""
-    return "\n".join(contents.description(Lake.at(lake), os.fspath(name)))
+    return "\n".join(contents.description(open_lake(lake), os.fspath(name)))
 
 
 def terms(dataset: Any, *, lake: Location | None = None) -> pd.DataFrame:
     """Lists each label of a dataset with its term in the Cell Ontology. An edited copy can be `train`'s `terms`."""
     from lakeloc.cells.store.vocabulary import terms_table
 
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     return as_frame(terms_table(Dataset.open(opened, arguments.stored_dataset(opened, dataset))))
 
 
@@ -103,7 +103,7 @@ def rm(name: Location, *, kind: Literal["dataset", "model"] | None = None, lake:
 
     It does not ask first, and it cannot be undone. `kind` is needed if a dataset and a model share the name.
     """
-    removal = contents.plan_removal_of(Lake.at(lake), os.fspath(name), kind)
+    removal = contents.plan_removal_of(open_lake(lake), os.fspath(name), kind)
     removal.carry_out()
     return removal.left_in_place
 
@@ -120,9 +120,9 @@ def clean(
     With `keep_versions` or `keep_days`, it also removes the versions and past results that neither keeps, unless they
     are current or something that stays needs them.
     """
-    return cleaning.clean(Lake.at(lake), keep_versions=keep_versions, keep_days=keep_days, dry_run=dry_run)
+    return cleaning.clean(open_lake(lake), keep_versions=keep_versions, keep_days=keep_days, dry_run=dry_run)
 
 
 def verify(*, lake: Location | None = None) -> list[str]:
     """Reads every dataset, model and table. Returns a message with a remedy for each that is damaged."""
-    return list(contents.verification(Lake.at(lake)).problems())
+    return list(contents.verification(open_lake(lake)).problems())

@@ -11,6 +11,7 @@ from lakeloc.api import arguments
 from lakeloc.api.arguments import ModelArgument
 from lakeloc.cells.jobs import Pseudobulk
 from lakeloc.cells.results.options import Counted
+from lakeloc.lake.opening import open_lake
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.exporting import export_predictions
@@ -52,7 +53,7 @@ def composition(
         where: Conditions on the metadata, such as "donor!=P7". Only cells that meet them all count.
         quality: Leave out the empty droplets, the cells of low quality and the doublets.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     counting = {"level": level, "count": count, "where": where, "quality": quality}
     spec = _job_on_result(opened, "composition", dataset, model, by=by, **counting)
     return as_frame(jobs.run(opened, spec).table)
@@ -94,7 +95,7 @@ def compare(
     Raises:
         InputError: The design cannot answer the question. The message says why.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     design = {"by": by, "sample": sample, "reference": reference, "paired_by": paired_by, "covariates": covariates}
     counting = {"level": level, "count": count, "transform": transform, "where": where, "quality": quality}
     spec = _job_on_result(opened, "compare", dataset, model, **design, **counting)
@@ -126,7 +127,7 @@ def pseudobulk(
         where: Conditions on the metadata, such as "donor!=P7". Only cells that meet them all count.
         quality: Leave out the empty droplets, the cells of low quality and the doublets.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     counting = {"level": level, "count": count, "where": where, "quality": quality}
     spec = _job_on_result(opened, "pseudobulk", dataset, model, by=by, to=to, **counting)
     return cast(Pseudobulk, spec).summed(opened)
@@ -146,7 +147,7 @@ def review(
     from lakeloc.cells.results.review import review_sheet
 
     columns = by if isinstance(by, str) else ",".join(by)
-    sheet = as_frame(review_sheet(arguments.open_result(Lake.at(lake), dataset, model), columns))
+    sheet = as_frame(review_sheet(arguments.open_result(open_lake(lake), dataset, model), columns))
     return sheet.astype({"new_label": object})
 
 
@@ -173,7 +174,7 @@ def export(
         verbatim: In CSV, put no ' before text that looks like a formula.
         slide: For .geojson: which of the dataset's slides.
     """
-    predictions = arguments.open_result(Lake.at(lake), dataset, model)
+    predictions = arguments.open_result(open_lake(lake), dataset, model)
     options = ExportOptions(output_path(onto) if onto else None, one_scale, verbatim, slide)
     if to:
         export_predictions(predictions, output_path(to), options)
@@ -205,7 +206,7 @@ def report(
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
         genes: Genes to add to the dot plot.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     reference = arguments.model_reference(opened, model)
     name = None if dataset is None else arguments.annotated_dataset(opened, dataset, reference)
     write_report(opened, reference, name, output_path(to), [genes] if isinstance(genes, str) else genes)
@@ -220,4 +221,4 @@ def methods(dataset: Any, *, model: ModelArgument, lake: Location | None = None)
         model: The model that annotated it.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
     """
-    return methods_text(arguments.open_result(Lake.at(lake), dataset, model))
+    return methods_text(arguments.open_result(open_lake(lake), dataset, model))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, cast
 
+from lakeloc import storage
 from lakeloc.api import arguments
 from lakeloc.api.arguments import ModelArgument, Table
 from lakeloc.cells.api import CellModel, is_anndata
@@ -11,9 +12,10 @@ from lakeloc.cells.ingest.options import ValueKind
 from lakeloc.errors import InputError
 from lakeloc.families import family
 from lakeloc.images.api import ImageModel
-from lakeloc.lake import auto_choices, storage
-from lakeloc.lake.models import StoredModel, candidates_for_auto, ready_made
+from lakeloc.lake.models import auto_choices
+from lakeloc.lake.models.stored import StoredModel, candidates_for_auto, ready_made
 from lakeloc.lake.names import is_location, is_path
+from lakeloc.lake.opening import open_lake
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.naming import name_for
@@ -77,7 +79,7 @@ def train(
     Raises:
         InputError: The data or an argument cannot be used. The message says what to change.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     reading = {
         "label_column": label_column,
         "labels": arguments.table_path(opened, labels),
@@ -141,13 +143,13 @@ def load_model(name: Location, *, lake: Location | None = None, device: str = "c
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
         device: Where `predict` runs: "cpu", or a device of torch's such as "cuda".
     """
-    if name == auto_choices.AUTO and auto_choices.means_auto(Lake.at(lake), auto_choices.AUTO):
-        return _auto_model(Lake.at(lake), device)
+    if name == auto_choices.AUTO and auto_choices.means_auto(open_lake(lake), auto_choices.AUTO):
+        return _auto_model(open_lake(lake), device)
     if isinstance(name, os.PathLike) or is_location(name):
         opened = None
         stored = StoredModel.at(storage.resolve(os.fspath(name), os.getcwd()))
     else:
-        opened = Lake.at(lake)
+        opened = open_lake(lake)
         stored = StoredModel.open(opened, name)
     model = family(stored.card.family).python_model(stored, device)
     model.lake = opened

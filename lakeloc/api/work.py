@@ -9,9 +9,9 @@ from lakeloc.api import arguments
 from lakeloc.api.arguments import ModelArgument, Table
 from lakeloc.cells.api import is_anndata, joinable
 from lakeloc.errors import InputError
+from lakeloc.lake.commits.runs import runs_table
 from lakeloc.lake.names import is_path
-from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import runs_table
+from lakeloc.lake.opening import open_lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.typed_keys import with_whole_paths
 from lakeloc.results.model import Location, as_frame
@@ -43,7 +43,7 @@ def ingest(
         labels: A table of labels, as a data frame or a path, which is joined by cell id.
         **keys: Any other key of an ingest, such as `samples`, `label_column`, `layer` or `where`.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     keys |= {"append": append, "drop": drop, "labels": arguments.table_path(opened, labels)}
     if is_anndata(data):
         title = sample or arguments.content_title(opened, data, layer=keys.get("layer"))
@@ -82,7 +82,7 @@ def annotate(
         where: Conditions on the metadata, such as "tissue=lung". Only rows that meet them all are labelled.
         **keys: Any other key of the job, such as `quality=False`, `unknown_below`, or `ingest={"layer": "counts"}`.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     reading = keys.pop("ingest", None)
     dataset = arguments.dataset_or_path(opened, data, **reading or {})
     if reading and is_path(dataset):
@@ -121,7 +121,7 @@ def relabel(
         label_column: The table's column with the new labels. The default is `new_label`, or a usual name for types.
         by: The columns to join on. The default is the cells' names, or else the columns that the dataset has too.
     """
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     keys = {"dataset": arguments.stored_dataset(opened, dataset), "labels": arguments.table_path(opened, labels)}
     spec = arguments.job(opened, "relabel", label_column=label_column, by=by, **keys)
     return as_frame(runs_table(jobs.run(opened, spec).runs))

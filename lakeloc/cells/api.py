@@ -10,12 +10,12 @@ from typing import Any
 
 import pandas as pd
 
+from lakeloc import storage
 from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.ingest.options import IngestCells, ValueKind
 from lakeloc.cells.store.records import CellCard
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.results.model import Location, Model, warn
 from lakeloc.spec import AUTO, Annotate, parse_as

@@ -21,15 +21,15 @@ from lakeloc.contracts import Map
 from lakeloc.engine.tasks import Annotation, TrainingTask
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.family import AnnotationInputs, Demo, Family, ModelSettings
-from lakeloc.lake.datasets import Dataset, read_index
-from lakeloc.lake.drafts import Ingestion
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.registry import FamilyFormats
+from lakeloc.lake.commits.drafts import Ingestion
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset, read_index
+from lakeloc.lake.records.registry import FamilyFormats
 from lakeloc.lake.root import Lake
-from lakeloc.lake.storage import File
 from lakeloc.results.export import Writer
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Annotate, Compare
+from lakeloc.storage import File
 
 if TYPE_CHECKING:
     from lakeloc.evaluation.design import StudyColumns

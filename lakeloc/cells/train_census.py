@@ -10,8 +10,8 @@ from lakeloc.cells.biology.gene_tables import SPECIES
 from lakeloc.cells.biology.species import CENSUS_NAMES, census_name
 from lakeloc.cells.ingest.options import CensusKey
 from lakeloc.cells.store.records import STUDY, WHOLE_BODY
-from lakeloc.lake.datasets import LABEL, Dataset
 from lakeloc.lake.names import check_name, slug
+from lakeloc.lake.records.datasets import LABEL, Dataset
 from lakeloc.spec import Positive, Train
 from lakeloc.tabular import conditions
 

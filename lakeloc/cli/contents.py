@@ -17,10 +17,10 @@ def ls(output: OutputFormat = "table", lake: LakeUri = None) -> None:
     Example: lakeloc ls --lake s3://bucket/lake
     """
     from lakeloc.cli.printing import print_table
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.results.overview import listing
 
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     table = listing(opened)
     if table.num_rows or output != "table":
         print_table(table, output)
@@ -39,10 +39,10 @@ def models(
     """
     from lakeloc.cells.celltypist import catalogue
     from lakeloc.cli.printing import print_table
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.results.overview import models_table
 
-    print_table(catalogue.models_table() if celltypist else models_table(Lake.at(lake)), output)
+    print_table(catalogue.models_table() if celltypist else models_table(open_lake(lake)), output)
 
 
 def show(name: Reference, lake: LakeUri = None) -> None:
@@ -50,10 +50,10 @@ def show(name: Reference, lake: LakeUri = None) -> None:
 
     Example: lakeloc show pancreas@v1
     """
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines.contents import description
 
-    for line in description(Lake.at(lake), name):
+    for line in description(open_lake(lake), name):
         print(line)
 
 
@@ -68,10 +68,10 @@ def rm(
     Example: lakeloc rm atlas@v2
     """
     from lakeloc.errors import short_list
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines.contents import plan_removal_of
 
-    removal = plan_removal_of(Lake.at(lake), name, kind)
+    removal = plan_removal_of(open_lake(lake), name, kind)
     what = f"the {removal.out_of.kind} {short_list(reversed(removal.versions), 20)}"
     if not yes:
         typer.confirm(f"Remove {what}, with its tables and history? This cannot be undone", abort=True, err=True)
@@ -89,10 +89,10 @@ def clean(
 
     Example: lakeloc clean --keep-versions 2 --keep-days 30 --dry-run
     """
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines import cleaning
 
-    paths = cleaning.clean(Lake.at(lake), keep_versions=keep_versions, keep_days=keep_days, dry_run=dry_run)
+    paths = cleaning.clean(open_lake(lake), keep_versions=keep_versions, keep_days=keep_days, dry_run=dry_run)
     for path in paths:
         print(f"Would remove {path}" if dry_run else f"Removed {path}")
     if not paths:
@@ -105,10 +105,10 @@ def verify(lake: LakeUri = None) -> None:
     Example: lakeloc verify --lake s3://bucket/lake
     """
     from lakeloc.errors import LakelocError, short_list
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines import contents
 
-    verification = contents.verification(Lake.at(lake))
+    verification = contents.verification(open_lake(lake))
     n_problems = 0
     for problem in verification.problems():
         print(problem, flush=True)

@@ -3,14 +3,14 @@
 import sys
 from functools import partial
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.cli.cluster import RESULT_PREFIX
 from lakeloc.cli.exits import exiting_cleanly, run_and_exit
 from lakeloc.cli.printing import outcome_lines
 from lakeloc.engine.ray import resources
 from lakeloc.engine.ray.submission import CHECKS_PASSED, decode_job
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
+from lakeloc.lake.opening import open_lake
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.kinds import parse_spec
@@ -39,7 +39,7 @@ def main(encoded: str) -> None:
     """Checks that the cluster can run the submitted job, runs it, and prints its results into the job's log."""
     submitted = decode_job(encoded)
     _require_same_release(submitted["version"])
-    lake = Lake.at(submitted["lake"])
+    lake = open_lake(submitted["lake"])
     spec = parse_spec(submitted["spec"], "the submitted job")
 
     if submitted["probe"] and not lake.exists(submitted["probe"]):

@@ -8,13 +8,13 @@ from typing import Any
 
 import yaml
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.cli.cluster import cluster_address, show_log_line
 from lakeloc.cli.options import HowToRun
 from lakeloc.cli.printing import outcome_lines
 from lakeloc.errors import InputError
 from lakeloc.family import Outcome
-from lakeloc.lake import storage
+from lakeloc.lake.opening import open_lake
 from lakeloc.lake.root import SCRATCH, Lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.dry_run import dry_run
@@ -32,7 +32,7 @@ def launch(content: dict[str, Any], origin: str, keys: dict[str, Any], how: HowT
 
     `keys` were typed as flags, and change the content as `--set` does. None stands for a flag that was not given.
     """
-    lake = Lake.at(how.lake)
+    lake = open_lake(how.lake)
     spec = _build_spec(content, origin, keys, how, lake)
     if how.dry_run:
         for line in dry_run(lake, spec):

@@ -10,17 +10,17 @@ import pyarrow as pa
 
 from lakeloc.cli.options import Format
 from lakeloc.family import Outcome
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.parquet import read_parquet
-from lakeloc.lake.registry import formats_of
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.commits.tables import current_path
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.registry import formats_of
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
-from lakeloc.lake.tables import current_path
 from lakeloc.results.comparisons import effects_of_run
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import python_rows, write_csv
 from lakeloc.results.summaries import HEADLINES, Answers, headline
 from lakeloc.spec import Annotate, AnnotateNew, Compare, Job, OnDataset
+from lakeloc.storage.parquet import read_parquet
 
 SWEEP_METRICS_PRINTED = (*HEADLINES[:3], "n_scored")
 

@@ -13,11 +13,11 @@ if TYPE_CHECKING:
 
 def open_result(lake: str | None, dataset: str, model: str) -> "Predictions[Any]":
     """Opens a result by the names or paths that the user typed."""
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines import refreshing
     from lakeloc.pipelines.naming import stored_name, typed_model
 
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     return refreshing.open_result(opened, stored_name(opened, dataset), typed_model(opened, model))
 
 
@@ -45,10 +45,10 @@ def query(
     Example: lakeloc query "SELECT final_type, count(final_type) FROM cell_predictions GROUP BY 1"
     """
     from lakeloc.cli.printing import print_table
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.results import tables
 
-    print_table(tables.query(Lake.at(lake), sql), output, verbatim=verbatim)
+    print_table(tables.query(open_lake(lake), sql), output, verbatim=verbatim)
 
 
 def terms(
@@ -64,11 +64,11 @@ def terms(
     Example: lakeloc terms reference --to terms.csv
     """
     from lakeloc.cells.store.vocabulary import terms_table
-    from lakeloc.lake.datasets import Dataset
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
+    from lakeloc.lake.records.datasets import Dataset
     from lakeloc.pipelines.naming import stored_name
 
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     table = terms_table(Dataset.open(opened, stored_name(opened, dataset)))
     _print_or_write_sheet(opened, table, to, output)
 
@@ -109,7 +109,7 @@ def export(
     Example: lakeloc export atlas --model pancreas --to labelled.h5ad
     """
     from lakeloc.errors import InputError
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines.exporting import export_predictions, export_stored_model
     from lakeloc.pipelines.naming import typed_model
     from lakeloc.pipelines.typed_keys import output_path
@@ -129,7 +129,7 @@ def export(
         options = ExportOptions(output_path(onto) if onto else None, one_scale, verbatim, slide)
         export_predictions(open_result(lake, dataset, model), output_path(to), options)
     else:
-        opened = Lake.at(lake)
+        opened = open_lake(lake)
         export_stored_model(opened, typed_model(opened, model), output_path(to))
     print(output_path(to))
 
@@ -142,7 +142,7 @@ def athena(
 
     Example: lakeloc athena cell_predictions --lake s3://bucket/lake
     """
-    from lakeloc.lake.registry import all_tables
+    from lakeloc.lake.records.registry import all_tables
     from lakeloc.lake.root import Lake
     from lakeloc.results.athena import statements
     from lakeloc.spec import check_keys
@@ -163,12 +163,12 @@ def report(
 
     Example: lakeloc report pancreas --dataset atlas --to report.html
     """
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines.naming import stored_name, typed_model
     from lakeloc.pipelines.reporting import write_report
     from lakeloc.pipelines.typed_keys import output_path
 
-    opened = Lake.at(lake)
+    opened = open_lake(lake)
     name = stored_name(opened, dataset) if dataset else None
     write_report(opened, typed_model(opened, model), name, output_path(to), genes.replace(",", " ").split())
     print(output_path(to))

@@ -20,10 +20,10 @@ def _launch(kind: str, how: HowToRun, keys: dict[str, Any]) -> None:
 
 def _typed_dataset(text: str, how: HowToRun) -> str:
     """Returns the dataset's name or the absolute path that an argument stands for."""
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
     from lakeloc.pipelines.naming import typed_dataset
 
-    return typed_dataset(Lake.at(how.lake), text)
+    return typed_dataset(open_lake(how.lake), text)
 
 
 def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[str, Any]:
@@ -222,9 +222,9 @@ def demo(
     from lakeloc.cli.launching import launch
     from lakeloc.cli.results import query
     from lakeloc.families import family
-    from lakeloc.lake.root import Lake
+    from lakeloc.lake.opening import open_lake
 
-    prepared = family(kind).demo(Lake.at(how.lake))
+    prepared = family(kind).demo(open_lake(how.lake))
     console.say(prepared.about)
     launch(prepared.training_job | {"engine": "ray"}, "lakeloc demo", {}, how)
     if not (how.dry_run or how.no_wait):

@@ -14,9 +14,9 @@ from lakeloc import console
 from lakeloc.contracts import LoadPredictor
 from lakeloc.engine.choosing import executor_for, map_on_cpus
 from lakeloc.engine.tasks import Annotation
-from lakeloc.lake.parquet import parquet_bytes, parse_parquet, quick_parquet_bytes, read_parquet
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Job
+from lakeloc.storage.parquet import parquet_bytes, parse_parquet, quick_parquet_bytes, read_parquet
 
 PATH_COLUMN = "lakeloc:path"
 PIECES_WORTH_AN_ENGINE = 3

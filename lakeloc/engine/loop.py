@@ -17,11 +17,11 @@ from lakeloc.devices import accelerate, on_device, train_step, uncompiled
 from lakeloc.engine.tasks import TrainingTask
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import LakelocError
-from lakeloc.lake.checksums import checksum
-from lakeloc.lake.models import CARD, WEIGHTS, sha256
-from lakeloc.lake.parquet import parquet_bytes
-from lakeloc.lake.records import Provenance
+from lakeloc.lake.models.stored import CARD, WEIGHTS, sha256
+from lakeloc.lake.records.cards import Provenance
 from lakeloc.lake.root import Lake
+from lakeloc.storage.checksums import checksum
+from lakeloc.storage.parquet import parquet_bytes
 
 POINTS_ON_A_CURVE = 10
 SECONDS_BETWEEN_REPORTS = 1

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 import pyarrow as pa
 
 from lakeloc.contracts import LoadPredictor, Stage, Worker
-from lakeloc.lake.parquet import read_parquet
-from lakeloc.lake.records import ModelCard, Provenance, RunFacts
+from lakeloc.lake.records.cards import ModelCard, Provenance
+from lakeloc.lake.records.footers import RunFacts
+from lakeloc.storage.parquet import read_parquet
 
 if TYPE_CHECKING:
     import torch

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import column_key
+from lakeloc.lake.records.datasets import column_key
 
 CONTROLS = ("control", "ctrl", "healthy", "normal", "untreated", "wt", "wildtype", "baseline", "vehicle")
 MOST_CODES = 5  # so few whole numbers are names, as batches 1, 2 and 3 are

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.evaluation.splits import OTHER, TRAIN, VALIDATION
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.identities import row_identities, values_of_same_rows
-from lakeloc.lake.models import SPLITS, StoredModel
+from lakeloc.lake.models.stored import SPLITS, StoredModel
 from lakeloc.lake.names import is_location
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.identities import row_identities, values_of_same_rows
+from lakeloc.lake.records.versions import DATASET, MODEL, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import DATASET, MODEL, find
 
 
 def splits_table(dataset: Dataset[Any], splits: np.ndarray) -> pa.Table:

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.splits import OTHER, TEST, TRAIN, VALIDATION, grouped, stratified
-from lakeloc.lake.datasets import LABEL, Dataset, M
-from lakeloc.lake.models import Card, StoredModel
+from lakeloc.lake.models.stored import Card, StoredModel
+from lakeloc.lake.records.datasets import LABEL, Dataset, M
 from lakeloc.spec import Train
 from lakeloc.tabular import conditions
 from lakeloc.tabular.text import factorize

@@ -8,11 +8,10 @@ import pandas as pd
 import pyarrow as pa
 from PIL.Image import Image
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.store.records import ImageCard
-from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
 from lakeloc.results.model import Location, Model, as_frame, warn
 

@@ -13,14 +13,14 @@ from lakeloc.images.annotating.options import ImageAnnotateOptions, ImageCompare
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
 from lakeloc.images.store.records import BLANK, PREDICTIONS, PROTEINS, SLIDES, ImageCard, ImageManifest, ImagePart
-from lakeloc.lake.drafts import Ingestion
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.registry import FamilyFormats
+from lakeloc.lake.commits.drafts import Ingestion
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.registry import FamilyFormats
 from lakeloc.lake.root import Lake
-from lakeloc.lake.storage import File
 from lakeloc.results.export import ExportOptions, Writer
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Compare
+from lakeloc.storage import File
 
 if TYPE_CHECKING:
     from lakeloc.evaluation.design import StudyColumns

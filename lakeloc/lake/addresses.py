@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from lakeloc.lake import storage
+from lakeloc import storage
 from lakeloc.lake.root import Lake
 
 MOST_BYTES_HASHED = 256 << 20

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lakeloc.errors import Damaged, InputError, short_list
-from lakeloc.lake.checksums import checksum
+from lakeloc.storage.checksums import checksum
 
 NEW_TO_THIS_RELEASE = ("extra_forbidden", "unexpected_keyword_argument", "literal_error")
 Upgrade = Callable[[dict[str, Any]], dict[str, Any]]

@@ -13,11 +13,10 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError, StorageError, WrongAddress
-from lakeloc.lake import storage
-from lakeloc.lake.buckets import LAKE_BUCKETS, split_url
 from lakeloc.lake.formats import Record
+from lakeloc.storage.buckets import LAKE_BUCKETS, split_url
 
 SCRATCH = "work/scratch"
 STATE = "seen"
@@ -55,15 +54,6 @@ class Lake:
         if not (storage.is_local(root) or storage.is_s3(root)) or os.path.isfile(root):
             raise InputError(f"{root} cannot be a lake. Give --lake a folder or an s3:// prefix.")
         return root
-
-    @classmethod
-    def at(cls, uri: str | os.PathLike[str] | None = None) -> "Lake":
-        """Opens a lake, and finishes any commit that was interrupted."""
-        from lakeloc.lake.commits import recover
-
-        lake = cls(cls.locate(uri))
-        storage.check_reachable(lake.root)
-        return recover(lake)
 
     def url(self, path: str) -> str:
         """Returns the full URL of a path in the lake, following any redirect."""
@@ -104,7 +94,7 @@ class Lake:
     def remove_files(self, paths: Sequence[str]) -> None:
         """Removes files, which on S3 takes one request for a thousand."""
         if storage.is_s3(self.root):
-            storage.s3().delete([self.url(path) for path in paths])
+            storage.load_s3().delete([self.url(path) for path in paths])
             return
         for path in paths:
             Path(self.url(path)).unlink(missing_ok=True)
@@ -192,7 +182,7 @@ class Lake:
         """Writes only if nothing is there, and tells whether this call won."""
         if storage.is_s3(self.root):
             # A request that is sent again loses to itself.
-            return storage.s3().create(self.url(path), content) or self.read(path) == content
+            return storage.load_s3().create(self.url(path), content) or self.read(path) == content
         with self._draft() as draft:
             draft.write_bytes(content)
             try:
@@ -210,7 +200,7 @@ class Lake:
         """Refuses an S3 server that overwrites in silence, since two jobs could then commit the same version."""
         if not storage.is_s3(self.root):
             return
-        s3 = storage.s3()
+        s3 = storage.load_s3()
         try:
             for _ in range(2):  # a sound server refuses the second write, if not the first
                 if not s3.create(self.url(CREATED_ONCE), b"lakeloc"):

@@ -11,20 +11,21 @@ from lakeloc.errors import Damaged, InputError
 from lakeloc.evaluation.known_rows import splits_of
 from lakeloc.families import family
 from lakeloc.family import AnnotationInputs
-from lakeloc.lake import auto_choices
 from lakeloc.lake.addresses import portable_stamps, relative
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import require_files
-from lakeloc.lake.model_copies import keep_copy
-from lakeloc.lake.model_names import published_name
-from lakeloc.lake.models import StoredModel, candidates_for_auto
-from lakeloc.lake.records import Footer
-from lakeloc.lake.registry import formats_of, result_tables
-from lakeloc.lake.removal import remove_orphaned_results
+from lakeloc.lake.commits.drafts import require_files
+from lakeloc.lake.commits.runs import Attempt, RunRow
+from lakeloc.lake.commits.tables import Publication, current_path, read_footer
+from lakeloc.lake.fingerprints import fingerprints
+from lakeloc.lake.models import auto_choices
+from lakeloc.lake.models.copies import keep_copy
+from lakeloc.lake.models.names import published_name
+from lakeloc.lake.models.stored import StoredModel, candidates_for_auto
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.footers import Footer
+from lakeloc.lake.records.registry import formats_of, result_tables
+from lakeloc.lake.records.versions import DATASET, MODEL, Kind, Versions, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow, fingerprints
-from lakeloc.lake.tables import Publication, current_path, read_footer
-from lakeloc.lake.versions import DATASET, MODEL, Kind, Versions, find
+from lakeloc.lake.upkeep.removal import remove_orphaned_results
 from lakeloc.pipelines.kinds import refuse_foreign_options, table_paths_of
 from lakeloc.results.delta import write_delta
 from lakeloc.results.predictions import Predictions

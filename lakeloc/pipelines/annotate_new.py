@@ -5,11 +5,11 @@ import time
 from lakeloc import console
 from lakeloc.errors import Damaged, InputError, LakelocError, MissingExtra, StorageError, short_list
 from lakeloc.families import family
-from lakeloc.lake import compaction
+from lakeloc.lake.commits.runs import Attempt, RunRow
 from lakeloc.lake.formats import Record
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow
+from lakeloc.lake.upkeep import compaction
 from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.inbox import Inbox, InboxItem, ItemState
 from lakeloc.pipelines.ingest import RemovedByUser, ingest

@@ -2,10 +2,11 @@
 
 from lakeloc import console
 from lakeloc.errors import StorageError
-from lakeloc.lake import catalogue, compaction
-from lakeloc.lake.abandoned import abandoned, stale_marks
-from lakeloc.lake.expiry import Expiry, Retention
+from lakeloc.lake.commits import catalogue
 from lakeloc.lake.root import Lake
+from lakeloc.lake.upkeep import compaction
+from lakeloc.lake.upkeep.abandoned import abandoned, stale_marks
+from lakeloc.lake.upkeep.expiry import Expiry, Retention
 
 
 def clean(lake: Lake, *, keep_versions: int | None, keep_days: float | None, dry_run: bool) -> list[str]:

@@ -8,11 +8,11 @@ import pyarrow as pa
 from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.families import family
-from lakeloc.lake.records import Footer
+from lakeloc.lake.commits.runs import Attempt, RunRow
+from lakeloc.lake.commits.tables import Publication
+from lakeloc.lake.records.footers import Footer
+from lakeloc.lake.records.schemas import COMPARED_SAMPLES, COMPARISONS, Table
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow
-from lakeloc.lake.schemas import COMPARED_SAMPLES, COMPARISONS, Table
-from lakeloc.lake.tables import Publication
 from lakeloc.pipelines.kinds import refuse_foreign_options
 from lakeloc.pipelines.naming import stored_name
 from lakeloc.pipelines.refreshing import open_result

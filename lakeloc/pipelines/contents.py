@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
+from lakeloc import storage
 from lakeloc.families import families
-from lakeloc.lake import storage
-from lakeloc.lake.models import CARD, StoredModel
+from lakeloc.lake.models.stored import CARD, StoredModel
 from lakeloc.lake.names import is_path
-from lakeloc.lake.removal import Removal, plan_removal
 from lakeloc.lake.root import Lake
+from lakeloc.lake.upkeep.removal import Removal, plan_removal
 from lakeloc.pipelines.naming import stored_name, typed_path
 from lakeloc.results import overview
 from lakeloc.results.verification import Verification

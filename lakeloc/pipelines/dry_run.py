@@ -8,9 +8,9 @@ import yaml
 from lakeloc import console
 from lakeloc.families import family
 from lakeloc.family import FamilyJob
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import MissingDownload
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.commits.drafts import MissingDownload
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines.annotate import plan_annotation, with_chosen_model
 from lakeloc.pipelines.compare import check_comparison

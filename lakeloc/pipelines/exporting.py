@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError, short_list
 from lakeloc.families import families, family
-from lakeloc.lake import storage
 from lakeloc.lake.addresses import stamps
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import MissingDownload
+from lakeloc.lake.commits.drafts import MissingDownload
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.formats import Record
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow, digest
 from lakeloc.pipelines.inputs import ingest_of, jobs_on_each_input
 from lakeloc.pipelines.kinds import table_paths_of
 from lakeloc.pipelines.reporting import write_report_of

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 from fsspec.utils import glob_translate
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError
 from lakeloc.families import families
-from lakeloc.lake import storage
 from lakeloc.lake.addresses import content_stamps, relative, stamps
-from lakeloc.lake.auto_choices import means_auto
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.formats import Record
 from lakeloc.lake.migrations.whole_addresses import has_inbox_receipt
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.auto_choices import means_auto
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.root import STATE, Lake
-from lakeloc.lake.runs import digest
 from lakeloc.pipelines.naming import name_for
 from lakeloc.spec import AnnotateNew, Route
 

@@ -6,20 +6,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.errors import BrokenLink, InputError, short_list
 from lakeloc.families import family
-from lakeloc.lake import storage
 from lakeloc.lake.addresses import MOST_BYTES_HASHED, portable_stamps, relative, sha256_of
-from lakeloc.lake.changes import ChangedMeanwhile, DatasetChange
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import Draft, Ingestion
+from lakeloc.lake.commits.changes import ChangedMeanwhile, DatasetChange
+from lakeloc.lake.commits.drafts import Draft, Ingestion
+from lakeloc.lake.commits.runs import Attempt, RunRow
+from lakeloc.lake.fingerprints import fingerprints
 from lakeloc.lake.migrations.whole_addresses import ingest_identities
-from lakeloc.lake.records import DatasetManifest
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import DatasetManifest
+from lakeloc.lake.records.versions import DATASET, Version, Versions, require
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow, fingerprints
-from lakeloc.lake.versions import DATASET, Version, Versions, require
 from lakeloc.spec import Ingest
 from lakeloc.tabular import conditions
 
@@ -59,7 +59,7 @@ def ingest(
         # A file that was put back is the dataset's newest state again, though an older version has its cells.
         is_put_back = from_inbox != "unchanged" and not is_in_newest and not base and not known.isdisjoint(steps)
         attempt.identify(*identities[0], *base_run, force=spec.force or spec.fresh or is_put_back)
-        version = change.base if is_in_newest else change.versions.find_by_run(attempt)
+        version = change.base if is_in_newest else change.find_by_run(attempt)
 
         if version:
             done = "These cells are dropped" if spec.drop else "These files are stored"
@@ -176,7 +176,7 @@ def _make_version(
         uses_base = base is not None or manifest is not read
         origin = {"origin_step": step, "origin_options": reading_options(lake, spec)}
         manifest = manifest.model_copy(update={key: getattr(base.manifest, key) for key in origin} if base else origin)
-        if not change.versions.find_by_run(attempt):  # an attempt beside this one tidies up when it has won
+        if not change.find_by_run(attempt):  # an attempt beside this one tidies up when it has won
             attempt.require_work()
         version = change.commit(manifest, attempt, step, uses_base=uses_base)
     except (InputError, ChangedMeanwhile):

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError, short_list
 from lakeloc.families import families, family
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import MissingDownload, require_files
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.commits.drafts import MissingDownload, require_files
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.names import is_path
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.versions import DATASET, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
-from lakeloc.lake.versions import DATASET, find
 from lakeloc.pipelines.ingest import ingest, is_origin_of_dataset
 from lakeloc.pipelines.naming import datasets_from, name_for
 from lakeloc.pipelines.references import jobs_on_each_reference, join

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
+from lakeloc import storage
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.sheets import strip_code_fence
 

@@ -1,10 +1,10 @@
 """From a spec to the pipeline that runs it."""
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.family import FamilyJob, Outcome
-from lakeloc.lake import compaction, storage
+from lakeloc.lake.commits.runs import RunRow
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
+from lakeloc.lake.upkeep import compaction
 from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.annotate_new import annotate_new
 from lakeloc.pipelines.compare import compare

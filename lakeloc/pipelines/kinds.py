@@ -6,7 +6,7 @@ from typing import Any
 
 from lakeloc.errors import InputError
 from lakeloc.families import families, family
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.spec import (
     SHARED_KINDS,
     FamilyKeys,

@@ -5,14 +5,15 @@ import os
 import re
 from collections.abc import Callable, Sequence
 
+from lakeloc import storage
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake import catalogue, storage
 from lakeloc.lake.addresses import relative
+from lakeloc.lake.commits import catalogue
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.migrations import whole_addresses
 from lakeloc.lake.names import is_location, is_name, is_path, slug, with_hash_suffix
+from lakeloc.lake.records.versions import DATASET, Versions
 from lakeloc.lake.root import STATE, Lake
-from lakeloc.lake.runs import digest
-from lakeloc.lake.versions import DATASET, Versions
 from lakeloc.spec import INBOX
 from lakeloc.spec.keys import as_list
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.changes import DatasetChange
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.commits.changes import DatasetChange
+from lakeloc.lake.commits.runs import Attempt, RunRow
 from lakeloc.lake.names import is_path, slug
-from lakeloc.lake.records import DatasetManifest
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import DatasetManifest
+from lakeloc.lake.records.versions import DATASET, require
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow
-from lakeloc.lake.versions import DATASET, require
 from lakeloc.spec import Train
 
 STUDY = "study"
@@ -54,7 +54,7 @@ def join(lake: Lake, spec: Train, stored: list[str]) -> RunRow:
         if studies:
             inputs.append(studies)
         attempt.identify(*inputs)
-        version = change.versions.find_by_run(attempt)
+        version = change.find_by_run(attempt)
         if not version:
             version = change.commit(_joined_manifest(datasets, studies), attempt, attempt.fingerprint, uses_base=False)
         for dataset in datasets:  # `rm` refuses to take one away from now on, but may have done so before

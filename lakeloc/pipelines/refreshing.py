@@ -5,10 +5,10 @@ from typing import Any
 from lakeloc import console
 from lakeloc.errors import InputError
 from lakeloc.families import family
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.versions import DATASET, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
-from lakeloc.lake.versions import DATASET, find
 from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.kinds import parse_spec
 from lakeloc.results.predictions import Outdated, Predictions, current_results

@@ -5,7 +5,7 @@ from typing import Any
 
 from lakeloc.errors import InputError
 from lakeloc.families import family
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.names import is_location
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines.refreshing import open_result

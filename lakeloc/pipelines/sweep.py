@@ -17,13 +17,14 @@ from lakeloc.evaluation.splits import TEST
 from lakeloc.families import family
 from lakeloc.family import AnnotationInputs
 from lakeloc.lake.addresses import stamps
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import require_files
+from lakeloc.lake.commits.drafts import require_files
+from lakeloc.lake.commits.runs import Attempt, RunRow
+from lakeloc.lake.commits.tables import Publication
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.formats import Record
-from lakeloc.lake.registry import result_tables
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.registry import result_tables
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow, digest
-from lakeloc.lake.tables import Publication
 from lakeloc.pipelines.annotate import plan_annotation
 from lakeloc.pipelines.inputs import ingest_first
 from lakeloc.pipelines.kinds import parse_spec

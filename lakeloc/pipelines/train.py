@@ -7,20 +7,20 @@ import pyarrow.compute as pc
 from lakeloc import console
 from lakeloc.errors import InputError, LakelocError, short_list
 from lakeloc.evaluation.known_rows import splits_table
-from lakeloc.lake import auto_choices
-from lakeloc.lake.changes import Change
-from lakeloc.lake.checksums import checksum
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import SPLITS, StoredModel
+from lakeloc.lake.commits.changes import Change
+from lakeloc.lake.commits.runs import Attempt, RunRow
+from lakeloc.lake.models import auto_choices
+from lakeloc.lake.models.stored import SPLITS, StoredModel
 from lakeloc.lake.names import slug
-from lakeloc.lake.parquet import parquet_bytes
-from lakeloc.lake.records import ModelManifest
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import ModelManifest
+from lakeloc.lake.records.versions import MODEL, Version, Versions
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow
-from lakeloc.lake.versions import MODEL, Version, Versions
 from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.spec import Annotate, Train
+from lakeloc.storage.checksums import checksum
+from lakeloc.storage.parquet import parquet_bytes
 from lakeloc.tabular import conditions
 
 
@@ -71,7 +71,7 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
         setup = TrainingSetup.of(spec, dataset)
         attempt.identify(*setup.identity(), force=spec.force)
         change = Change.of(versions)
-        version = versions.find_by_run(attempt)
+        version = change.find_by_run(attempt)
         if version:
             console.say(f"This model is trained already, as {version}")
         else:

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.engine.choosing import executor_for, training_workers
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.plan import SplitPlan, TrainingInputs, plan_splits
 from lakeloc.evaluation.splits import NAMES, TRAIN
 from lakeloc.families import AnyFamily, family
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import require_files
-from lakeloc.lake.models import StoredModel, sha256
+from lakeloc.lake.commits.drafts import require_files
+from lakeloc.lake.models.stored import StoredModel, sha256
 from lakeloc.lake.names import is_name
-from lakeloc.lake.records import About, DatasetManifest, ModelCard, ParentModel, Provenance, TrainedOn
+from lakeloc.lake.records.cards import About, ModelCard, ParentModel, Provenance
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import DatasetManifest, TrainedOn
 from lakeloc.pipelines.jobfile import SHIPPED
 from lakeloc.spec import Train, check_keys, parse_settings
 

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from lakeloc.lake import storage
+from lakeloc import storage
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines.kinds import path_marks
 from lakeloc.pipelines.naming import typed_path

@@ -8,7 +8,7 @@ from importlib.resources import files
 from typing import Any
 
 from lakeloc.errors import InputError
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.reports import figures
 from lakeloc.reports.comparison import comparison_section

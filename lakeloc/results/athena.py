@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-from lakeloc.lake.schemas import BOOLEAN, FLOAT, INTEGER, PARTITIONS, TEXT, TIMESTAMP, Table
+from lakeloc.lake.records.schemas import BOOLEAN, FLOAT, INTEGER, PARTITIONS, TEXT, TIMESTAMP, Table
 
 HIVE_TYPES = {TEXT: "string", INTEGER: "bigint", FLOAT: "double", BOOLEAN: "boolean", TIMESTAMP: "timestamp"}
 

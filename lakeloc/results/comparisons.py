@@ -5,13 +5,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeloc.lake.parquet import read_parquet
-from lakeloc.lake.records import Footer
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.commits.tables import current_path, history_folder, read_footer
+from lakeloc.lake.records.footers import Footer
+from lakeloc.lake.records.schemas import COMPARED_SAMPLES, COMPARISONS
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
-from lakeloc.lake.schemas import COMPARED_SAMPLES, COMPARISONS
-from lakeloc.lake.tables import current_path, history_folder, read_footer
 from lakeloc.results.predictions import Predictions
+from lakeloc.storage.parquet import read_parquet
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError, StorageError, require_extra
-from lakeloc.lake import storage
-from lakeloc.lake.schemas import PARTITIONS
+from lakeloc.lake.records.schemas import PARTITIONS
 from lakeloc.results.predictions import Predictions
 
 SUFFIX = ".delta"
@@ -30,7 +29,7 @@ def _storage_options(url: str) -> dict[str, str] | None:
     """Returns the options with which deltalake reaches a bucket as lakeloc does, and None for a folder."""
     if not storage.is_s3(url):
         return None
-    connection = storage.s3().connection(url)
+    connection = storage.load_s3().connection(url)
     options = {"AWS_REGION": connection.region, "AWS_REQUEST_PAYER": str(connection.requester_pays).lower()}
     if connection.endpoint_url:
         options |= {"AWS_ENDPOINT_URL": connection.endpoint_url, "AWS_ALLOW_HTTP": "true"}

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
-from lakeloc.lake.models import CARD, README, WEIGHTS, StoredModel
+from lakeloc.lake.models.stored import CARD, README, WEIGHTS, StoredModel
 from lakeloc.results.model_card import readme, scores_in_readme
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import write_csv

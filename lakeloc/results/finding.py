@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.commits.tables import current_path, history_folder, read_footer
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.names import is_location, split_reference, with_hash_suffix
-from lakeloc.lake.records import Footer
+from lakeloc.lake.records.footers import Footer
+from lakeloc.lake.records.versions import MODEL, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.tables import current_path, history_folder, read_footer
-from lakeloc.lake.versions import MODEL, find
 
 
 class _Place(NamedTuple):

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from lakeloc.errors import short_list
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.results import tables
 from lakeloc.results.comparisons import PublishedComparison, current_comparison

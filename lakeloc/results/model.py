@@ -9,8 +9,8 @@ from typing import Any, Generic
 import pandas as pd
 import pyarrow as pa
 
-from lakeloc.lake import storage
-from lakeloc.lake.models import Card, StoredModel
+from lakeloc import storage
+from lakeloc.lake.models.stored import Card, StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.results.export import export_model
 from lakeloc.results.overview import training_scores

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from lakeloc.lake import storage
-from lakeloc.lake.models import README, StoredModel
-from lakeloc.lake.records import ModelCard
+from lakeloc import storage
+from lakeloc.lake.models.stored import README, StoredModel
+from lakeloc.lake.records.cards import ModelCard
 
 SCORES_START = "<!-- scores -->"
 SCORES_END = "<!-- /scores -->"

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import catalogue, storage
 from lakeloc.lake.addresses import with_root
+from lakeloc.lake.commits import catalogue
+from lakeloc.lake.records.versions import DATASET, Versions
 from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import DATASET, Versions
 
 LAKES_OWN_FOLDERS = ("datasets", "models", "tables", "history", "work", "seen")
 

@@ -7,21 +7,24 @@ from typing import Any
 
 import pyarrow as pa
 
+from lakeloc import storage
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake import auto_choices, storage
-from lakeloc.lake.catalogue import Catalogue
-from lakeloc.lake.models import StoredModel, ready_made
-from lakeloc.lake.parquet import read_parquet
-from lakeloc.lake.records import DatasetManifest, ModelCard, ModelManifest, RunFacts
-from lakeloc.lake.registry import formats_of
+from lakeloc.lake.commits.catalogue import Catalogue
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.commits.tables import history_path
+from lakeloc.lake.models import auto_choices
+from lakeloc.lake.models.stored import StoredModel, ready_made
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.footers import RunFacts
+from lakeloc.lake.records.manifests import DatasetManifest, ModelManifest
+from lakeloc.lake.records.registry import formats_of
+from lakeloc.lake.records.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, find, newest_of_each
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
-from lakeloc.lake.tables import history_path
-from lakeloc.lake.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, find, newest_of_each
 from lakeloc.results import tables
 from lakeloc.results.finding import results_of_version
 from lakeloc.results.model_card import scores_in_readme
 from lakeloc.results.summaries import headline
+from lakeloc.storage.parquet import read_parquet
 
 ANNOTATIONS_SHOWN = 20
 

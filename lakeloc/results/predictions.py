@@ -10,20 +10,21 @@ import pyarrow as pa
 
 from lakeloc import console
 from lakeloc.errors import InputError
-from lakeloc.lake import auto_choices
-from lakeloc.lake.datasets import Dataset, M, match_column, require_column
+from lakeloc.lake.commits.runs import RunRow
+from lakeloc.lake.commits.tables import Publication, current_path, history_path, read_footer
 from lakeloc.lake.migrations.tables import read_upgraded
-from lakeloc.lake.model_copies import model_of_result
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models import auto_choices
+from lakeloc.lake.models.copies import model_of_result
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.names import split_reference
-from lakeloc.lake.parquet import read_parquet
-from lakeloc.lake.records import DatasetManifest, Footer
-from lakeloc.lake.registry import formats_of, result_tables
+from lakeloc.lake.records.datasets import Dataset, M, match_column, require_column
+from lakeloc.lake.records.footers import Footer
+from lakeloc.lake.records.manifests import DatasetManifest
+from lakeloc.lake.records.registry import formats_of, result_tables
+from lakeloc.lake.records.schemas import Table
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import RunRow
-from lakeloc.lake.schemas import Table
-from lakeloc.lake.tables import Publication, current_path, history_path, read_footer
 from lakeloc.results.finding import find_result
+from lakeloc.storage.parquet import read_parquet
 from lakeloc.tabular.conditions import Condition, check_conditions, parse, row_mask
 from lakeloc.version import __version__
 

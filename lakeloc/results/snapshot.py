@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from lakeloc.lake import storage
-from lakeloc.lake.registry import all_formats, result_tables
+from lakeloc import storage
+from lakeloc.lake.commits.tables import read_footer
+from lakeloc.lake.records.registry import all_formats, result_tables
+from lakeloc.lake.records.schemas import COMPARISONS
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import COMPARISONS
-from lakeloc.lake.tables import read_footer
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
 from lakeloc.lake.root import Lake
 from lakeloc.results.outputs import writing_output
 

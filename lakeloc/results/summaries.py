@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.lake.registry import all_formats, formats_of
+from lakeloc.lake.records.registry import all_formats, formats_of
 from lakeloc.results.predictions import Predictions
 
 SPLITS_HELD_OUT_FIRST = ("test", "validation", "all", "train")

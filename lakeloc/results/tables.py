@@ -8,14 +8,14 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
-from lakeloc.lake.compaction import read_runs
 from lakeloc.lake.migrations.tables import read_upgraded, stored_formats
 from lakeloc.lake.names import is_name
-from lakeloc.lake.registry import all_formats, all_tables, result_tables
+from lakeloc.lake.records.registry import all_formats, all_tables, result_tables
+from lakeloc.lake.records.schemas import PARTITIONS, RUNS, Table
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import PARTITIONS, RUNS, Table
+from lakeloc.lake.upkeep.compaction import read_runs
 from lakeloc.results.snapshot import Snapshot
 
 if TYPE_CHECKING:

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from lakeloc import storage
 from lakeloc.errors import BrokenLink, Damaged, short_list
-from lakeloc.lake import parquet, storage
-from lakeloc.lake.checksums import read_checked, read_folder
-from lakeloc.lake.models import SPLITS, StoredModel
-from lakeloc.lake.records import DatasetManifest, ModelManifest, Part
-from lakeloc.lake.registry import all_formats
+from lakeloc.lake.commits.tables import read_footer
+from lakeloc.lake.models.stored import SPLITS, StoredModel
+from lakeloc.lake.records.manifests import DatasetManifest, ModelManifest, Part
+from lakeloc.lake.records.registry import all_formats
+from lakeloc.lake.records.versions import DATASET, KINDS, Version, Versions, all_versions
 from lakeloc.lake.root import Lake
-from lakeloc.lake.tables import read_footer
-from lakeloc.lake.versions import DATASET, KINDS, Version, Versions, all_versions
+from lakeloc.storage import parquet
+from lakeloc.storage.checksums import read_checked, read_folder
 
 Check = Callable[[], object]
 """A call that reads something from the lake, and raises `Damaged` if that is damaged."""

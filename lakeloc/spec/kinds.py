@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from lakeloc.errors import short_list
-from lakeloc.lake.auto_choices import AUTO
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.models.auto_choices import AUTO
 from lakeloc.lake.names import is_path
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.spec.keys import (
     Commas,
     DatasetOrPath,

@@ -7,8 +7,8 @@ import pydantic
 from pydantic import ValidationError
 
 from lakeloc.errors import InputError
-from lakeloc.lake.storage import SECRET_IN_URL
 from lakeloc.spec.keys import FamilyKeys, Job, check_keys
+from lakeloc.storage import SECRET_IN_URL
 
 Settings = TypeVar("Settings")
 Spec = TypeVar("Spec", bound=Job)

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.tabular.text import NUMBER, as_numbers
 
 COMPARISONS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}

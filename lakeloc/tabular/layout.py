@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from lakeloc.lake.datasets import match_column
+from lakeloc.lake.records.datasets import match_column
 
 ROWS_TO_FIND_THE_DELIMITER = 50
 NUMBER_WITH_EITHER_MARK = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")

@@ -12,10 +12,9 @@ from unicodedata import normalize
 
 import pandas as pd
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import column_key, match_column
+from lakeloc.lake.records.datasets import column_key, match_column
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.layout import (
     MAYBE_THOUSANDS,

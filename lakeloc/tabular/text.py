@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.lake.schemas import TEXT_MAP
+from lakeloc.lake.records.schemas import TEXT_MAP
 
 MOST_VALUES_IN_A_MAP = 1000
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"

@@ -16,8 +16,8 @@ import tiledbsoma.io
 from lakeloc.cells.formats import soma
 from lakeloc.cells.ingest.census import scanning
 from lakeloc.cells.training.atlas.groups import _attested_types
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
 from tests.census_builder import RELEASE, as_cellxgene, write_census
 from tests.simulated import simulated_islets
 from tests.support import Cli, column, stored_cells

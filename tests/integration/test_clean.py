@@ -6,7 +6,7 @@ from unittest.mock import patch
 import duckdb
 import pytest
 
-from lakeloc.lake import compaction
+from lakeloc.lake.upkeep import compaction
 
 TRAIN = "--preset=tiny", "--set=settings.steps=20"
 

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import lakeloc
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.simulated import simulated_islets
 from tests.support import Cli, drawn
 

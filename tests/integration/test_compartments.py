@@ -16,7 +16,7 @@ from lakeloc.images.ingest.fetching import record_as_stored
 from lakeloc.images.ingest.synthetic import draw_core, write_synthetic
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.standard import scale_of
-from lakeloc.lake.models import StoredModel, ready_made
+from lakeloc.lake.models.stored import StoredModel, ready_made
 
 
 def test_it_is_small_and_is_what_its_job_makes():

@@ -13,8 +13,8 @@ import pytest
 
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.registry import all_tables
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.registry import all_tables
 from lakeloc.pipelines.jobfile import parse_yaml, shipped_names
 from lakeloc.pipelines.kinds import family_keys, job_kinds, parse_spec
 from tests.manual_study import awkward_study, composition, counts_of_composition

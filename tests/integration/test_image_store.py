@@ -17,8 +17,8 @@ from lakeloc.images.ingest import fetching
 from lakeloc.images.ingest.catalogue import build_catalogue
 from lakeloc.images.ingest.locations import read_labels
 from lakeloc.images.ingest.options import IngestImages
-from lakeloc.lake.datasets import LABEL, Dataset
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import LABEL, Dataset
 from tests.support import BARELY_TRAINED_ON_IMAGES, column, drawn
 
 

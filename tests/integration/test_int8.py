@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.support import drawn
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from lakeloc import InputError
-from lakeloc.lake.datasets import LABEL
+from lakeloc.lake.records.datasets import LABEL
 from lakeloc.tabular.sheets import read_map
 from tests.support import column, small_cells, write_10x_h5
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 import lakeloc
 from lakeloc.cells.store import parts as store
-from lakeloc.lake.registry import result_tables
+from lakeloc.lake.records.registry import result_tables
 from lakeloc.lake.root import Lake
 from tests.support import Cli, finished, small_cells, stored_cells
 

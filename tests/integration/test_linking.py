@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from lakeloc.lake import storage
+from lakeloc import storage
 from tests.support import WRITERS, Cli, stored_cells
 
 CALLS = ["cell_id", "cell_type", "confidence", "quality", "is_unknown"]

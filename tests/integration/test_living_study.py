@@ -14,7 +14,7 @@ import yaml
 
 import lakeloc
 from lakeloc.cells.annotating.reading import ValueReader
-from lakeloc.lake.datasets import LABEL, Dataset
+from lakeloc.lake.records.datasets import LABEL, Dataset
 from tests.simulated import simulated_islets
 from tests.support import ROOT, Cli, column
 

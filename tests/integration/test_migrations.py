@@ -11,10 +11,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from lakeloc.lake import registry
 from lakeloc.lake.formats import Record
 from lakeloc.lake.migrations import tables as migrations
-from lakeloc.lake.schemas import TEXT
+from lakeloc.lake.records import registry
+from lakeloc.lake.records.schemas import TEXT
 from lakeloc.results.predictions import Predictions
 from tests.support import Cli
 

@@ -13,7 +13,7 @@ from lakeloc.images.annotating.refusing import reason_from_colours
 from lakeloc.images.formats import slides
 from lakeloc.images.formats.manifest import Entry
 from lakeloc.images.ingest.fetching import fetch, record_as_stored
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.slide_files import write_leica, write_philips
 from tests.support import drawn
 

@@ -9,9 +9,9 @@ import pytest
 from safetensors.torch import save_file
 
 from lakeloc.images.model.network import make_backbone
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.registry import REGISTERED
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.registry import REGISTERED
 from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Train

@@ -13,7 +13,7 @@ import pytest
 from scipy import io
 
 import lakeloc
-from lakeloc.lake.datasets import LABEL
+from lakeloc.lake.records.datasets import LABEL
 from tests.support import ROOT, column, small_cells, stored_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -9,10 +9,10 @@ import duckdb
 import pytest
 import yaml
 
-from lakeloc.lake import storage
+from lakeloc import storage
 from lakeloc.lake.fingerprints import digest
-from lakeloc.lake.registry import all_tables
-from lakeloc.lake.versions import DATASET, Versions
+from lakeloc.lake.records.registry import all_tables
+from lakeloc.lake.records.versions import DATASET, Versions
 from tests.support import Cli, released_lake
 
 

@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from lakeloc.images.ingest.fetching import record_as_stored
 from lakeloc.images.store.nuclei import estimated_mpp, find_nuclei
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 
 
 def section(n_positive, radius=7, seed=0):

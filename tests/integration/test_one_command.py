@@ -10,9 +10,9 @@ import pandas as pd
 import pytest
 import yaml
 
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import StoredModel
+from lakeloc import storage
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.pipelines.inputs import ingest_of
 from lakeloc.spec import Train
 from tests.support import BARELY_TRAINED_ON_IMAGES, drawn, finished, write_10x_h5, write_mtx

@@ -18,8 +18,8 @@ from lakeloc.images.model.network import Branch
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store import stain
 from lakeloc.images.store.normalising import Normaliser
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
 from tests.slide_files import GLASS, write_slide
 from tests.support import drawn
 

@@ -13,8 +13,8 @@ import pytest
 import lakeloc
 from lakeloc.cells.store.labels import label_origins
 from lakeloc.cells.store.records import CORRECTION
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.root import Lake
+from lakeloc.lake.opening import open_lake
+from lakeloc.lake.records.datasets import Dataset
 from tests.killing import before_write
 from tests.simulated import simulated_islets
 from tests.support import stored_cells
@@ -107,7 +107,7 @@ class Study:
 
     def cells(self, reference="study"):
         """Reads every stored cell, with its correction."""
-        lake = Lake.at(self.root)
+        lake = open_lake(self.root)
         if "study@" not in lakeloc.ls(lake=self.root).to_csv():
             return {}
         dataset = Dataset.open(lake, reference)

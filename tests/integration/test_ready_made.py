@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lakeloc.lake.models import StoredModel, ready_made
+from lakeloc.lake.models.stored import StoredModel, ready_made
 from lakeloc.pipelines.jobfile import read_job
 from tests.support import finished
 

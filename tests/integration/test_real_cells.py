@@ -11,7 +11,7 @@ import lakeloc
 from benchmarks.training import trained
 from lakeloc.api import CellModel
 from lakeloc.evaluation.splits import TEST
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 
 CD8 = "CD8-positive, alpha-beta T cell"
 

@@ -12,7 +12,7 @@ import pytest
 
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.families import family
-from lakeloc.lake.registry import all_tables
+from lakeloc.lake.records.registry import all_tables
 from tests.support import released_lake
 
 NOT_IN_EVERY_LAKE = {"slide_predictions", "comparisons", "comparison_samples"}

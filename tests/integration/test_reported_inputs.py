@@ -7,7 +7,7 @@ import pytest
 import lakeloc
 from benchmarks.training import trained
 from lakeloc.images.ingest import fetching
-from lakeloc.lake.datasets import LABEL
+from lakeloc.lake.records.datasets import LABEL
 from tests.support import Cli, column
 
 

@@ -4,7 +4,7 @@ import json
 
 import lakeloc
 from lakeloc import families
-from lakeloc.lake import registry
+from lakeloc.lake.records import registry
 from tests.toy_family import Points
 
 

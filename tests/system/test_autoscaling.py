@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.servers import RayCluster
 from tests.support import ROOT, finished, wait_until
 

@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset
+from lakeloc import storage
+from lakeloc.lake.records.datasets import Dataset
 from tests.census_builder import as_cellxgene, write_census
 from tests.integration.test_census import HUMAN, assert_same_cells
 from tests.s3_proxy import s3_proxy

@@ -7,8 +7,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from lakeloc.lake.registry import result_tables
-from lakeloc.lake.versions import KINDS, all_versions
+from lakeloc.lake.records.registry import result_tables
+from lakeloc.lake.records.versions import KINDS, all_versions
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.kinds import parse_spec
 from lakeloc.results import tables

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from lakeloc.engine.ray import session
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.servers import silent_ray
 from tests.support import Cli, finished
 from tests.two_workers import train_on_two_workers

@@ -9,7 +9,7 @@ from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.ingest.fetching import record_as_stored
 from lakeloc.images.ingest.synthetic import draw_core
 from lakeloc.images.store.standard import StandardImage
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.support import Cli
 
 

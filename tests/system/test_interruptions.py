@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from tests.checkpoints import checkpoint_past
 from tests.support import finished, wait_until
 

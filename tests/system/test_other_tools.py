@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lakeloc.lake.registry import all_tables
+from lakeloc.lake.records.registry import all_tables
 from tests.manual_study import awkward_study, counts_of_composition
 from tests.support import Cli, blocks
 

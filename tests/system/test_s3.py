@@ -5,10 +5,10 @@ from unittest.mock import patch
 
 import pytest
 
-from lakeloc.lake import storage
-from lakeloc.lake.changes import Change
-from lakeloc.lake.records import ModelManifest, TrainedOn
-from lakeloc.lake.versions import MODEL, Versions
+from lakeloc import storage
+from lakeloc.lake.commits.changes import Change
+from lakeloc.lake.records.manifests import ModelManifest, TrainedOn
+from lakeloc.lake.records.versions import MODEL, Versions
 from tests.servers import free_port
 from tests.support import WRITERS, finished, small_cells, stored_cells, write_mtx
 

@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 import lakeloc
+from lakeloc import storage
 from lakeloc.errors import StorageError
-from lakeloc.lake import s3, storage
+from lakeloc.storage import s3
 from tests.s3_proxy import s3_proxy
 from tests.support import Cli, bucket_policy, finished
 
@@ -134,7 +135,7 @@ def test_without_the_right_to_delete_jobs_work_and_rm_and_clean_fail(s3_cli, s3_
     before = s3_cli.lake.files("")
     for name, value in user.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr("lakeloc.lake.abandoned.ABANDONED_AFTER_SECONDS", -5)
+    monkeypatch.setattr("lakeloc.lake.upkeep.abandoned.ABANDONED_AFTER_SECONDS", -5)
     s3.Bucket.clear_instance_cache()
     try:
         for refused in (("rm", "item-0", "--yes"), ("clean",)):

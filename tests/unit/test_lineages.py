@@ -4,7 +4,7 @@ import pytest
 
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.cells.taxonomy.lineages import broad_type, finest_above, is_kind_of, lineage_of
-from lakeloc.lake.models import StoredModel, ready_made
+from lakeloc.lake.models.stored import StoredModel, ready_made
 
 
 def term(name):

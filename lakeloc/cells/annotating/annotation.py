@@ -29,8 +29,8 @@ from lakeloc.cells.store.records import (
 from lakeloc.engine.tasks import Annotation, Summary
 from lakeloc.evaluation.splits import TEST
 from lakeloc.family import AnnotationInputs
-from lakeloc.lake.datasets import match_column, rows_by_part
-from lakeloc.lake.records import RunFacts
+from lakeloc.lake.records.datasets import match_column, rows_by_part
+from lakeloc.lake.records.footers import RunFacts
 from lakeloc.results.predictions import first_model
 from lakeloc.spec import AUTO
 from lakeloc.tabular.sheets import read_map, warn_if_map_unused

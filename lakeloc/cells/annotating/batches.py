@@ -19,7 +19,7 @@ from lakeloc.cells.quality.samples import (
 )
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.engine.choosing import map_on_cpus
-from lakeloc.lake.datasets import Dataset, PartRows
+from lakeloc.lake.records.datasets import Dataset, PartRows
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Job
 

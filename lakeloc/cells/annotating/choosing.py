@@ -19,8 +19,8 @@ from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.cells.taxonomy.lineages import HEMATOPOIETIC_CELL, are_kin, is_kind_of
 from lakeloc.cells.taxonomy.tree import Calls
 from lakeloc.errors import InputError
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.tabular.sheets import read_map
 
 BLOOD = "blood"

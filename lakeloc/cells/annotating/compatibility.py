@@ -6,7 +6,7 @@ from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.biology.species import common_name, nearest_species
 from lakeloc.cells.store.records import CellCard
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 
 FEW_GENES = 500
 MOSTLY_UNKNOWN = 0.3

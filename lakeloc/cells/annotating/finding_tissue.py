@@ -12,8 +12,8 @@ from lakeloc.cells.annotating.tissue import TISSUE_COLUMN, Tissues
 from lakeloc.cells.store.records import CellCard, CellManifest
 from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.errors import short_list
-from lakeloc.lake.datasets import Dataset, match_column
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset, match_column
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from lakeloc.cells.annotating.batches import Batch
 from lakeloc.cells.annotating.voting import ClusterVotes
 from lakeloc.cells.store.parts import with_columns
 from lakeloc.engine.tasks import PARTS_IN_A_PIECE
-from lakeloc.lake.parquet import read_parquet
-from lakeloc.lake.schemas import TEXTS
+from lakeloc.lake.records.schemas import TEXTS
+from lakeloc.storage.parquet import read_parquet
 
 
 def plan_pieces(

@@ -24,9 +24,9 @@ from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.engine.inference import predict_parts
 from lakeloc.evaluation.splits import OTHER
 from lakeloc.family import AnnotationInputs
-from lakeloc.lake.datasets import Dataset, read_index
-from lakeloc.lake.drafts import Draft
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.commits.drafts import Draft
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset, read_index
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Annotate
 

@@ -18,8 +18,8 @@ from lakeloc.cells.store.answers import with_answers
 from lakeloc.cells.store.parts import read_genes
 from lakeloc.cells.store.records import CellCard, CellManifest
 from lakeloc.cells.taxonomy import ontology
-from lakeloc.lake.datasets import Dataset, rows_by_part
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset, rows_by_part
 from lakeloc.spec import Annotate
 from lakeloc.tabular.sheets import read_map, warn_if_map_unused
 

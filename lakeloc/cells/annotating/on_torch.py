@@ -8,7 +8,7 @@ from lakeloc.cells.model.network import ScTransSort, densify
 from lakeloc.cells.store.blocks import sparse_batch
 from lakeloc.cells.store.records import CellCard
 from lakeloc.devices import accelerate, on_device
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 
 
 class TorchNetwork:

@@ -13,7 +13,7 @@ from lakeloc.cells.model.in_numpy import NumpyNetwork
 from lakeloc.cells.store.blocks import MEASURED, VALUES, measured_genes, sparse_matrix
 from lakeloc.cells.store.records import CellCard
 from lakeloc.cells.taxonomy.cell_types import TissueTable
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 
 TISSUE_TEXT = "tissue_text"
 """The column with the text in which a dataset states each cell's tissue."""

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakeloc import storage
 from lakeloc.cells.annotating.batches import Batch
 from lakeloc.cells.annotating.predictor import TISSUE_TEXT
 from lakeloc.cells.annotating.reusing import EarlierCalls
@@ -30,10 +31,9 @@ from lakeloc.cells.store.records import (
     CellPart,
 )
 from lakeloc.evaluation.splits import NAMES, OTHER
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import COMPUTED, LABEL, Dataset, PartRows, dataset_rows, read_index
+from lakeloc.lake.records.datasets import COMPUTED, LABEL, Dataset, PartRows, dataset_rows, read_index
+from lakeloc.lake.records.schemas import NUMBER_MAP
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import NUMBER_MAP
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP, are_numbers, as_map, as_numbers
 
 

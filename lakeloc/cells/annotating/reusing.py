@@ -10,9 +10,9 @@ import pyarrow as pa
 from lakeloc.cells.annotating.finding_tissue import TissueChoice
 from lakeloc.cells.annotating.predictor import CALLS
 from lakeloc.cells.store.records import QUALITY, QUALITY_LIMITS_NOTE, TISSUE_NOTE, CellManifest, CellPart
-from lakeloc.lake.datasets import PartRows
-from lakeloc.lake.parquet import read_range
+from lakeloc.lake.records.datasets import PartRows
 from lakeloc.results.predictions import Predictions
+from lakeloc.storage.parquet import read_range
 
 
 @dataclass(frozen=True)

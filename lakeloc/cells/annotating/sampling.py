@@ -10,7 +10,7 @@ from lakeloc.cells.quality.samples import good_cells
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.blocks import model_columns
 from lakeloc.cells.store.records import CellCard, CellManifest
-from lakeloc.lake.datasets import Dataset, rows_by_part
+from lakeloc.lake.records.datasets import Dataset, rows_by_part
 from lakeloc.tabular.sampling import evenly_spaced
 
 CELLS_SAMPLED = 2000

@@ -12,7 +12,7 @@ from lakeloc.cells.store.records import CellCard, CellManifest
 from lakeloc.cells.store.same_type import SameType
 from lakeloc.errors import short_list
 from lakeloc.evaluation import calibration, metrics
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.results.summaries import LINEAR_PREFIX
 
 Confusion = Counter[tuple[str, str | None]]

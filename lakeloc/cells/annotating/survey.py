@@ -12,7 +12,7 @@ from lakeloc.cells.store.blocks import measured_genes
 from lakeloc.cells.store.records import CellCard
 from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.cells.taxonomy.tree import Calls
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 
 
 @dataclass(frozen=True)

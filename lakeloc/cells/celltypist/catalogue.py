@@ -8,10 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 from pydantic import BaseModel
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import InputError, StorageError, short_list
-from lakeloc.lake import storage
-from lakeloc.lake.models import CARD
+from lakeloc.lake.models.stored import CARD
 
 SCHEME = "celltypist://"
 SUFFIX = ".pkl"

@@ -17,11 +17,12 @@ from lakeloc.cells.model.settings import CellSettings
 from lakeloc.cells.store.records import CELLTYPIST, Calibration, CellCard
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.errors import InputError
-from lakeloc.lake.checksums import checksum
-from lakeloc.lake.models import CARD, WEIGHTS, sha256
+from lakeloc.lake.models.stored import CARD, WEIGHTS, sha256
 from lakeloc.lake.names import slug
-from lakeloc.lake.parquet import parquet_bytes
-from lakeloc.lake.records import About, Source, TrainedOn
+from lakeloc.lake.records.cards import About
+from lakeloc.lake.records.manifests import Source, TrainedOn
+from lakeloc.storage.checksums import checksum
+from lakeloc.storage.parquet import parquet_bytes
 
 MOST_BYTES = 256 << 20
 MOST_NAMES = 100_000

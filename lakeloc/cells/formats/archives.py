@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
 
 ARCHIVE_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".zip")

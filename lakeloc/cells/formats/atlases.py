@@ -5,8 +5,8 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 
 from lakeloc.cells.formats.expression import MatrixFile
-from lakeloc.lake.datasets import column_key
-from lakeloc.lake.storage import basename
+from lakeloc.lake.records.datasets import column_key
+from lakeloc.storage import basename
 
 DGE = re.compile(r"(.+?)[._]?(?:(rm\.?batch)|raw)?[._]?dge\.txt(\.gz)?", re.IGNORECASE)
 DGE_LABELS = re.compile(r"(.+?)[._]?(rm\.?batch)?[._]?anno\.csv", re.IGNORECASE)

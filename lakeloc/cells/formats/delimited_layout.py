@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from lakeloc.errors import InputError
-from lakeloc.lake.datasets import column_key
+from lakeloc.lake.records.datasets import column_key
 from lakeloc.tabular.layout import NUMBER_WITH_EITHER_MARK, detect_delimiter, find_header, split_rows
 from lakeloc.tabular.streams import open_limited
 

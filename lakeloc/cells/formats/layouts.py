@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
+from lakeloc import storage
 from lakeloc.cells.formats import archives, atlases
 from lakeloc.cells.formats.archives import is_archive
 from lakeloc.cells.formats.expression import MatrixFile
@@ -13,8 +14,7 @@ from lakeloc.cells.formats.opening import BINARY_SUFFIXES, MATRIX_MARKET_SUFFIXE
 from lakeloc.cells.formats.pipeline_outputs import WORK_FOLDER, PipelineRun, find_runs
 from lakeloc.cells.store.sample_names import sample_name
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake import storage
-from lakeloc.lake.storage import basename, is_hidden, parent
+from lakeloc.storage import basename, is_hidden, parent
 
 MATRIX_SUFFIXES = (*BINARY_SUFFIXES, *MATRIX_MARKET_SUFFIXES, *TEXT_SUFFIXES, "_data.gz")
 NOT_A_MATRIX = re.compile(

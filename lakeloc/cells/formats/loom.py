@@ -8,7 +8,7 @@ import pandas as pd
 
 from lakeloc.cells.formats.expression import Expression, Slot, check_size, decode_array
 from lakeloc.cells.store.matrices import Dense
-from lakeloc.lake.datasets import match_column
+from lakeloc.lake.records.datasets import match_column
 
 ID_ATTRIBUTES = ("CellID", "obs_names", "cell_names", "cell_name", "cell", "barcode", "barcodes", "colnames", "index")
 NAME_ATTRIBUTES = ("Gene", "var_names", "gene_names")

@@ -10,7 +10,7 @@ import pandas as pd
 from lakeloc.cells.formats.anndata_file import LazyFrame, read_anndata, read_embeddings
 from lakeloc.cells.formats.expression import Expression
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import column_key
+from lakeloc.lake.records.datasets import column_key
 
 NAMES_OF_RNA = ("rna", "gex", "geneexpression", "mrna", "scrna", "snrna", "transcriptome", "originalexp", "sct")
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 
+from lakeloc import storage
 from lakeloc.cells.formats.anndata_file import read_anndata
 from lakeloc.cells.formats.archives import gunzip
 from lakeloc.cells.formats.delimited import read_delimited
@@ -19,7 +20,6 @@ from lakeloc.cells.formats.soma import SomaCells, open_soma
 from lakeloc.cells.formats.tenx import genome_groups, read_10x_h5
 from lakeloc.cells.store.in_place import open_hdf5, open_zarr
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"

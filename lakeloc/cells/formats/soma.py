@@ -11,10 +11,10 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from lakeloc import storage
 from lakeloc.cells.formats.expression import Expression, MatrixFile, Slot, check_size
 from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.errors import InputError, StorageError, require_extra, short_list
-from lakeloc.lake import storage
 
 JOIN_ID = "soma_joinid"
 PRESENCE = "feature_dataset_presence_matrix"
@@ -55,7 +55,7 @@ class SomaStore:
         config = {"soma.init_buffer_bytes": str(BUFFER_BYTES)}
         if not storage.is_s3(self.url):
             return config
-        connection = storage.s3().connection(self.url, self.public_region)
+        connection = storage.load_s3().connection(self.url, self.public_region)
         config["vfs.s3.region"] = connection.region
         if connection.endpoint_url:
             scheme, _, host = connection.endpoint_url.partition("://")

@@ -7,11 +7,11 @@ import pandas as pd
 
 from lakeloc.cells.store.records import PREDICTIONS, CellManifest
 from lakeloc.errors import InputError
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.identities import row_identities, values_of_same_rows
-from lakeloc.lake.storage import basename
-from lakeloc.lake.tables import read_footer
+from lakeloc.lake.commits.tables import read_footer
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.identities import row_identities, values_of_same_rows
 from lakeloc.results.predictions import Predictions
+from lakeloc.storage import basename
 
 AUTO_CLUSTER = "auto_cluster"
 """The sheet's column of their names."""

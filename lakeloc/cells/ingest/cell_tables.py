@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import pandas as pd
 
-from lakeloc.lake import storage
+from lakeloc import storage
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.streams import limit_lines
 

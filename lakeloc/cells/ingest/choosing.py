@@ -12,7 +12,7 @@ from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.values import Values, detect_values
 from lakeloc.cells.store.matrices import Matrix, count_filled_rows
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import column_key
+from lakeloc.lake.records.datasets import column_key
 
 SAMPLED_RUNS = 25
 CELLS_SAMPLED = 200

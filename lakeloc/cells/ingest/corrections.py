@@ -21,9 +21,9 @@ from lakeloc.cells.store.records import (
 )
 from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import Dataset, column_key, match_column, require_column
-from lakeloc.lake.storage import basename
+from lakeloc.lake.records.datasets import Dataset, column_key, match_column, require_column
 from lakeloc.results.spreadsheet import FORMULA_STARTS
+from lakeloc.storage import basename
 from lakeloc.tabular.sheets import collapse_whitespace, read_sheet
 
 ID_COLUMNS = ("cell", "cell_id", "barcode", "barcodes", "cell_name", "index", "obs_names", "unnamed_0")

@@ -9,8 +9,8 @@ from lakeloc.cells.ingest.tally import Tally, with_tallies
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.labels import label_origins
 from lakeloc.cells.store.records import CellManifest, CellPart
-from lakeloc.lake.datasets import Dataset, rows_by_part
-from lakeloc.lake.identities import FIRST_ROW, first_rows
+from lakeloc.lake.records.datasets import Dataset, rows_by_part
+from lakeloc.lake.records.identities import FIRST_ROW, first_rows
 from lakeloc.lake.root import Lake
 
 

@@ -25,8 +25,8 @@ from lakeloc.cells.store.records import (
     CellPart,
 )
 from lakeloc.cells.store.sample_names import SAMPLE
-from lakeloc.lake.datasets import LABEL, Dataset, match_column, read_index, rows_by_part
-from lakeloc.lake.parquet import parquet_bytes
+from lakeloc.lake.records.datasets import LABEL, Dataset, match_column, read_index, rows_by_part
+from lakeloc.storage.parquet import parquet_bytes
 
 REPEAT = "lakeloc:repeat"
 """How many cells before this one have its id, in its file and sample."""

@@ -14,7 +14,7 @@ from lakeloc.cells.biology.gene_tables import ensembl_id, key_of
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.formats import gene_names
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import match_column
+from lakeloc.lake.records.datasets import match_column
 
 GENE_EXPRESSION = "Gene Expression"
 RHAPSODY_ANTIBODY = re.compile(r"[|.-]pAbO$")

@@ -17,7 +17,7 @@ from lakeloc.cells.store.records import CELL_ID, EMPTY, ONTOLOGY_ID
 from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.cells.taxonomy.ontology import ANY_CELL
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import LABEL, match_column, require_column
+from lakeloc.lake.records.datasets import LABEL, match_column, require_column
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.text import as_text
 

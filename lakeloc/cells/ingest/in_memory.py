@@ -13,9 +13,9 @@ from lakeloc.cells.ingest.choosing import choose_matrix
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.store.matrices import InMemory
 from lakeloc.errors import InputError
-from lakeloc.lake.drafts import require_files
+from lakeloc.lake.commits.drafts import require_files
 from lakeloc.lake.root import Lake
-from lakeloc.lake.storage import File
+from lakeloc.storage import File
 from lakeloc.tabular.errors import errors_naming
 
 CELLS_HASHED_AT_ONCE = 4096

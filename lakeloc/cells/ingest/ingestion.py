@@ -9,7 +9,7 @@ from warnings import catch_warnings, filterwarnings
 
 import numpy as np
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.cells.formats.opening import HDF5_SUFFIXES
 from lakeloc.cells.formats.soma import SomaCells
@@ -31,10 +31,9 @@ from lakeloc.engine.choosing import is_on_a_cluster
 from lakeloc.engine.executor import cpu_count
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import Draft, Ingestion
-from lakeloc.lake.records import DatasetManifest
+from lakeloc.lake.commits.drafts import Draft, Ingestion
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import DatasetManifest
 from lakeloc.lake.root import Lake
 from lakeloc.tabular import conditions
 from lakeloc.tabular.sheets import read_map

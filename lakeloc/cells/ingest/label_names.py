@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from unicodedata import normalize
 
 from lakeloc.errors import short_list
-from lakeloc.lake.datasets import column_key, match_column
+from lakeloc.lake.records.datasets import column_key, match_column
 from lakeloc.tabular.sheets import MISSING, collapse_whitespace
 
 LABEL_COLUMNS = ("cell_type", "cell_types", "annotation", "cell_ontology_class", "label", "labels", "bulk_labels")

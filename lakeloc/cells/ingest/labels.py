@@ -10,7 +10,7 @@ import pandas as pd
 from lakeloc.cells.ingest.cell_ids import SPELLINGS, barcode_in, match_ids, sample_prefix
 from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import column_key
+from lakeloc.lake.records.datasets import column_key
 from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.sheets import read_sheet
 

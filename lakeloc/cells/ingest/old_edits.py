@@ -7,9 +7,9 @@ from lakeloc.cells.ingest.edits import DROPPED, Edits, cell_keys
 from lakeloc.cells.store.labels import label_origins
 from lakeloc.cells.store.parts import with_columns
 from lakeloc.cells.store.records import CORRECTED_LABEL, CORRECTION, CellManifest
-from lakeloc.lake.datasets import Dataset, read_index
-from lakeloc.lake.identities import row_identities, values_of_same_rows
-from lakeloc.lake.versions import DATASET, Versions
+from lakeloc.lake.records.datasets import Dataset, read_index
+from lakeloc.lake.records.identities import row_identities, values_of_same_rows
+from lakeloc.lake.records.versions import DATASET, Versions
 
 
 def edits_in_versions(study: Dataset[CellManifest]) -> Edits:

@@ -25,7 +25,7 @@ from lakeloc.cells.store.matrices import Transposed
 from lakeloc.cells.store.metrics import compute_metrics
 from lakeloc.cells.store.records import FILE_ROW, METRICS, FileFacts, Link
 from lakeloc.errors import InputError
-from lakeloc.lake.datasets import COMPUTED, require_column
+from lakeloc.lake.records.datasets import COMPUTED, require_column
 from lakeloc.tabular import conditions
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.sheets import warn_if_map_unused

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.cells.ingest.corrections import Corrections
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
-from lakeloc.lake.changes import ChangedMeanwhile, DatasetChange
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.drafts import require_files
-from lakeloc.lake.models import sha256
+from lakeloc.lake.commits.changes import ChangedMeanwhile, DatasetChange
+from lakeloc.lake.commits.drafts import require_files
+from lakeloc.lake.commits.runs import Attempt, RunRow
+from lakeloc.lake.fingerprints import digest
+from lakeloc.lake.models.stored import sha256
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.versions import Version
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow, digest
-from lakeloc.lake.versions import Version
 from lakeloc.spec import Job
 
 
@@ -45,10 +45,7 @@ def relabel(lake: Lake, job: Job, reference: str, table: str, label_column: str 
         attempt.identify(dataset.manifest.run, step, force=job.force)
 
         version: Version[Any] | None
-        if dataset.manifest.steps[-1:] == [step] and not job.force:
-            version = dataset
-        else:
-            version = change.versions.find_by_run(attempt)
+        version = dataset if dataset.manifest.steps[-1:] == [step] and not job.force else change.find_by_run(attempt)
 
         if version:
             console.say(f"These corrections are in {version} already")

@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.cells.store.parts import genes_per_cell, read_cells
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.cells.store.sample_names import RUN_COLUMNS, SAMPLE, sample_columns, unique_sample_names
 from lakeloc.errors import short_list
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset, match_column, read_index
-from lakeloc.lake.drafts import refuse_stored_files
+from lakeloc.lake.commits.drafts import refuse_stored_files
+from lakeloc.lake.records.datasets import Dataset, match_column, read_index
 from lakeloc.lake.root import Lake
 
 

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from typing import Protocol
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.cells.formats import layouts
 from lakeloc.cells.formats.expression import Expression, MatrixFile
 from lakeloc.cells.formats.opening import open_matrix
@@ -15,8 +15,7 @@ from lakeloc.cells.ingest.messages import merge_messages
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.samples import real_path
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
-from lakeloc.lake.drafts import require_files
+from lakeloc.lake.commits.drafts import require_files
 from lakeloc.lake.root import Lake
 from lakeloc.tabular.sheets import read_sheet
 

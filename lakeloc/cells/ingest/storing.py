@@ -9,8 +9,8 @@ from lakeloc.cells.ingest.one_file import Block, FileReader
 from lakeloc.cells.ingest.tally import Tally, merge_values
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import METRICS, CellPart, FileFacts
-from lakeloc.lake.drafts import Draft, Receipt
-from lakeloc.lake.parquet import read_parquet
+from lakeloc.lake.commits.drafts import Draft, Receipt
+from lakeloc.storage.parquet import read_parquet
 
 GeneFiles = dict[bytes, dict[str, int]]
 """For each set of measured genes, the path and the checksum of its list."""

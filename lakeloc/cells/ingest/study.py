@@ -13,8 +13,8 @@ from lakeloc.cells.ingest.edits import DROPPED, Edits, apply_changes, cell_keys
 from lakeloc.cells.ingest.old_edits import edits_in_versions
 from lakeloc.cells.store.records import CORRECTION, CellManifest
 from lakeloc.errors import InputError
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.parquet import read_parquet
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.storage.parquet import read_parquet
 
 Study = Dataset[CellManifest]
 

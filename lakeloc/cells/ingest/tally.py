@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.store.records import EMPTY, ONTOLOGY_ID, CellManifest
-from lakeloc.lake.datasets import LABEL
+from lakeloc.lake.records.datasets import LABEL
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP, are_numbers
 
 

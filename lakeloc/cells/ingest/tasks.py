@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from lakeloc import storage
 from lakeloc.cells.formats.expression import Expression, MatrixFile
 from lakeloc.cells.formats.opening import open_matrix
 from lakeloc.cells.ingest.joined_labels import JoinedLabels, join_labels
@@ -17,8 +18,7 @@ from lakeloc.cells.ingest.labels import LabelTable
 from lakeloc.cells.ingest.one_file import FileReader, GeneMap
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.storing import store_spans
-from lakeloc.lake import storage
-from lakeloc.lake.drafts import Draft
+from lakeloc.lake.commits.drafts import Draft
 
 MOST_SPANS_IN_A_CHUNK = 16
 FEWEST_CHUNKS = 4

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from lakeloc import storage
 from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.engine.threads import map_in_threads
-from lakeloc.lake import storage
-from lakeloc.lake.drafts import Draft
+from lakeloc.lake.commits.drafts import Draft
 
 
 def share_unpacked(items: list[MatrixFile], folders: Sequence[str], draft: Draft) -> list[MatrixFile]:

@@ -16,7 +16,7 @@ from lakeloc.cells.store.coordinates import is_spatial
 from lakeloc.cells.store.metrics import METRIC_COLUMNS, read_metrics
 from lakeloc.cells.store.parts import Cells, read_cells
 from lakeloc.cells.store.records import CellManifest, CellPart
-from lakeloc.lake.datasets import Dataset, PartRows, dataset_rows, split_by_part
+from lakeloc.lake.records.datasets import Dataset, PartRows, dataset_rows, split_by_part
 from lakeloc.lake.root import Lake
 from lakeloc.tabular.text import factorize
 

@@ -13,7 +13,7 @@ from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.cells.store.sample_names import SAMPLE
-from lakeloc.lake.datasets import rows_by_part
+from lakeloc.lake.records.datasets import rows_by_part
 from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.text import factorize

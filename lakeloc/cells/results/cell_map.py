@@ -15,7 +15,7 @@ from lakeloc.cells.results.clusters import Clusters
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.blocks import read_block, sparse_matrix
 from lakeloc.cells.store.records import CellManifest, CellPart
-from lakeloc.lake.datasets import Dataset, PartRows, dataset_rows
+from lakeloc.lake.records.datasets import Dataset, PartRows, dataset_rows
 from lakeloc.reports import figures
 
 CELLS_ON_THE_MAP = 3000

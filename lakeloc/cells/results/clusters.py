@@ -13,7 +13,7 @@ from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.cells.training.profiles import Profiles, sums_by_type
 from lakeloc.evaluation.splits import capped_sample
-from lakeloc.lake.datasets import match_column, rows_by_part
+from lakeloc.lake.records.datasets import match_column, rows_by_part
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import AUTO
 

@@ -18,7 +18,7 @@ from lakeloc.cells.taxonomy.lineages import broad_type
 from lakeloc.engine.executor import cpu_count
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
-from lakeloc.lake.datasets import Dataset, PartRows, rows_by_part
+from lakeloc.lake.records.datasets import Dataset, PartRows, rows_by_part
 from lakeloc.lake.root import Lake
 from lakeloc.results.predictions import RESULT
 

@@ -10,7 +10,7 @@ from scipy import sparse
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest, CellPart
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.records.datasets import Dataset
 
 
 class GeneLists:

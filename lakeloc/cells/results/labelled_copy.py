@@ -9,6 +9,7 @@ import h5py
 import hdf5plugin  # noqa: F401  (the user's own file may be compressed with zstd or blosc)
 import numpy as np
 
+from lakeloc import storage
 from lakeloc.cells.formats.anndata_file import LazyFrame
 from lakeloc.cells.results.hdf5_output import write_h5ad, writing_h5ad
 from lakeloc.cells.results.matching import dataset_rows
@@ -16,8 +17,7 @@ from lakeloc.cells.results.metadata import cell_names
 from lakeloc.cells.results.obs_columns import add_predictions
 from lakeloc.cells.store.records import CELL_ID, CellManifest
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset, read_index
+from lakeloc.lake.records.datasets import Dataset, read_index
 from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.errors import errors_naming
 

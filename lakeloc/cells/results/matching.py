@@ -7,7 +7,7 @@ from lakeloc import console
 from lakeloc.cells.ingest.cell_ids import match_ids
 from lakeloc.cells.store.sample_names import sample_columns
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import column_key
+from lakeloc.lake.records.datasets import column_key
 
 
 def _samples_in_obs(obs: pd.DataFrame, dataset_samples: np.ndarray) -> np.ndarray | None:

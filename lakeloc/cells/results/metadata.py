@@ -11,7 +11,7 @@ from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.frames import as_obs_frame
 from lakeloc.cells.store.records import CELL_ID, CellManifest, CellPart
 from lakeloc.cells.store.sample_names import SAMPLE
-from lakeloc.lake.datasets import Dataset, read_index
+from lakeloc.lake.records.datasets import Dataset, read_index
 from lakeloc.lake.root import Lake
 from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.text import infer_dtype

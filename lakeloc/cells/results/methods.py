@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from lakeloc.cells.store.records import CORRECTIONS_NOTE, QUALITY_NOTE, TISSUE_NOTE, CellCard, CellManifest
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.results.methods import MethodsText
 from lakeloc.results.predictions import Predictions
 

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from lakeloc.cells.quality.samples import metrics_of, samples_among
 from lakeloc.cells.quality.verdicts import OK
 from lakeloc.cells.store.records import QUALITIES, QUALITY_LIMITS_NOTE, CellManifest
-from lakeloc.lake.datasets import rows_by_part
+from lakeloc.lake.records.datasets import rows_by_part
 from lakeloc.reports import figures
 from lakeloc.results.predictions import Predictions
 

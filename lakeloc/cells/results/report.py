@@ -23,8 +23,8 @@ from lakeloc.cells.store.records import TISSUE_NOTE, CellCard, CellManifest
 from lakeloc.cells.store.same_type import SameType
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.calibration import BINS, confidence_bin
-from lakeloc.lake.datasets import Dataset
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.reports import figures
 from lakeloc.reports.sections import FamilySections, template
 from lakeloc.results.predictions import Predictions

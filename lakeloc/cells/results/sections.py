@@ -10,9 +10,9 @@ import pandas as pd
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.coordinates import COORDINATE_COLUMNS, EMBEDDINGS
 from lakeloc.cells.store.records import CellManifest, CellPart
-from lakeloc.lake.datasets import Dataset, PartRows, dataset_rows, match_column, rows_by_part
-from lakeloc.lake.storage import basename
+from lakeloc.lake.records.datasets import Dataset, PartRows, dataset_rows, match_column, rows_by_part
 from lakeloc.reports import figures
+from lakeloc.storage import basename
 from lakeloc.tabular.text import as_numbers
 
 SECTION_COLUMNS = ("section", "section_id", "slice", "slice_id", "slide", "slide_id", "library_id")

@@ -22,7 +22,7 @@ from lakeloc.engine.executor import cpu_count
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
 from lakeloc.evaluation.splits import OTHER
-from lakeloc.lake.datasets import PartRows, dataset_rows, rows_by_part
+from lakeloc.lake.records.datasets import PartRows, dataset_rows, rows_by_part
 from lakeloc.results.predictions import Predictions, first_model
 from lakeloc.spec import Annotate
 

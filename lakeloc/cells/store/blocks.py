@@ -10,7 +10,7 @@ from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.store.parts import Cells, read_genes, read_onto
 from lakeloc.cells.store.records import CellCard, CellPart
 from lakeloc.contracts import Arrays
-from lakeloc.lake.datasets import PartRows
+from lakeloc.lake.records.datasets import PartRows
 from lakeloc.lake.root import Lake
 
 VALUES = "values"

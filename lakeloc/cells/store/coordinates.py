@@ -2,7 +2,7 @@
 
 from lakeloc.cells.store.parts import has_embedding
 from lakeloc.cells.store.records import CellManifest, CellPart
-from lakeloc.lake.datasets import Dataset, match_column, read_index
+from lakeloc.lake.records.datasets import Dataset, match_column, read_index
 
 EMBEDDINGS = ("spatial", "X_spatial")
 COORDINATE_COLUMNS = (

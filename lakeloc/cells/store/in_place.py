@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lakeloc.lake import storage
+from lakeloc import storage
 
 CACHE_BYTES = 64 << 20
 BYTES_PER_RANGE = 2 << 20
@@ -17,7 +17,7 @@ def open_zarr(url: str) -> Any:
     """Returns the group at the root of a Zarr folder."""
     import zarr  # it takes a third of a second to load
 
-    from lakeloc.lake.ranged_zarr import RangedStore
+    from lakeloc.storage.ranged_zarr import RangedStore
 
     return zarr.open_group(zarr.storage.LocalStore(url) if storage.is_local(url) else RangedStore(url), mode="r")
 

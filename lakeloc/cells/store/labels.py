@@ -5,9 +5,9 @@ import pyarrow.compute as pc
 
 from lakeloc.cells.store.records import CORRECTED_LABEL, CORRECTION, FILE_LABEL, CellManifest, CellPart
 from lakeloc.cells.store.sample_names import SAMPLE
-from lakeloc.lake.datasets import LABEL, Dataset, read_index
-from lakeloc.lake.parquet import read_parquet
+from lakeloc.lake.records.datasets import LABEL, Dataset, read_index
 from lakeloc.lake.root import Lake
+from lakeloc.storage.parquet import read_parquet
 
 UNKNOWN = "unknown"
 """The correction of a cell whose label the user has taken away, and the name that flagged cells are counted under."""

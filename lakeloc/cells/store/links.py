@@ -10,7 +10,7 @@ from lakeloc.cells.store.in_place import open_hdf5, open_zarr
 from lakeloc.cells.store.matrices import Compressed, Dense, Matrix
 from lakeloc.cells.store.records import CellPart, Link, broken_link
 from lakeloc.errors import StorageError
-from lakeloc.lake.checksums import checksum
+from lakeloc.storage.checksums import checksum
 from lakeloc.tabular.errors import raise_if_machine_fault
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.store.parts import Cells, read_cells, read_genes
 from lakeloc.cells.store.records import METRICS, CellPart
-from lakeloc.lake.datasets import COMPUTED, PartRows
+from lakeloc.lake.records.datasets import COMPUTED, PartRows
 from lakeloc.lake.root import Lake
 
 METRIC_COLUMNS = [COMPUTED + name for name in METRICS]

@@ -10,7 +10,7 @@ from lakeloc.cells.store.answers import WAS_REVIEWED, with_answers
 from lakeloc.cells.store.labels import samples_of_part
 from lakeloc.cells.store.parts import with_columns
 from lakeloc.cells.store.records import CORRECTED_BY_NAME, CORRECTION, PREDICTIONS
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.root import Lake
 
 

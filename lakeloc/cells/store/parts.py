@@ -13,6 +13,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from lakeloc import storage
 from lakeloc.cells.biology.gene_tables import ensembl_id
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.store.columns import Vectors, look_up, move_columns
@@ -20,11 +21,10 @@ from lakeloc.cells.store.elements import element_files, encoding
 from lakeloc.cells.store.links import read_span
 from lakeloc.cells.store.records import CellPart, Link
 from lakeloc.cells.store.shards import group_files, read_vector, vector_files
-from lakeloc.lake import storage
-from lakeloc.lake.checksums import Contents, checksum, damaged, folder_checksum, read_checked, read_folder
-from lakeloc.lake.datasets import read_index
-from lakeloc.lake.parquet import parquet_bytes, parse_parquet
+from lakeloc.lake.records.datasets import read_index
 from lakeloc.lake.root import Lake
+from lakeloc.storage.checksums import Contents, checksum, damaged, folder_checksum, read_checked, read_folder
+from lakeloc.storage.parquet import parquet_bytes, parse_parquet
 
 FORMAT_VERSION = 2
 VECTORS = ("X/data", "X/indices", "X/indptr")

@@ -7,6 +7,7 @@ from typing import Any, Final, Literal, Self
 
 import numpy as np
 
+from lakeloc import storage
 from lakeloc.cells.biology.gene_tables import SPECIES
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.settings import CellSettings
@@ -14,15 +15,15 @@ from lakeloc.cells.store.sample_names import RUN_COLUMNS, sample_columns, sample
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.errors import BrokenLink, short_list
-from lakeloc.lake import storage
-from lakeloc.lake.checksums import checksum
-from lakeloc.lake.datasets import match_column
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.formats import Fields, with_defaults
-from lakeloc.lake.records import DatasetManifest, ModelCard, Part, Source, with_origin_step
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.datasets import match_column
+from lakeloc.lake.records.manifests import DatasetManifest, Part, Source, with_origin_step
+from lakeloc.lake.records.schemas import BOOLEAN, FLOAT, INTEGER, NUMBER_MAP, TEXT, TEXT_MAP, TEXTS, result_table
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import digest
-from lakeloc.lake.schemas import BOOLEAN, FLOAT, INTEGER, NUMBER_MAP, TEXT, TEXT_MAP, TEXTS, result_table
-from lakeloc.lake.storage import basename, moved_url
+from lakeloc.storage import basename, moved_url
+from lakeloc.storage.checksums import checksum
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
 
 # Columns of a part's index.

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
 
-from lakeloc.lake.datasets import match_column
+from lakeloc.lake.records.datasets import match_column
 
 SAMPLE = "sample"
 RUN_COLUMNS = (SAMPLE, "sample_id", "orig.ident")

@@ -12,7 +12,7 @@ import numpy as np
 from numcodecs import VLenUTF8, blosc
 
 from lakeloc.errors import Damaged
-from lakeloc.lake.checksums import checksum, damaged, read_folder
+from lakeloc.storage.checksums import checksum, damaged, read_folder
 
 VALUES_PER_CHUNK = 1 << 20
 CHECKSUM_BYTES = 4

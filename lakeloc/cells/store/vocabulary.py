@@ -10,7 +10,7 @@ from lakeloc.cells.store.records import CellCard, CellManifest
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.plan import Vocabulary
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.tabular.sheets import read_sheet
 
 LEFT_OUT = "none"

@@ -8,7 +8,7 @@ from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.store.blocks import cell_columns, read_block
 from lakeloc.cells.store.parts import Cells, read_cells, read_genes
 from lakeloc.cells.store.records import CellPart
-from lakeloc.lake.datasets import PartRows
+from lakeloc.lake.records.datasets import PartRows
 from lakeloc.lake.root import Lake
 
 USUAL_DEPTH = 3000  # counts in a cell

@@ -16,10 +16,10 @@ from lakeloc.cells.training.pool import Pool
 from lakeloc.cells.training.profiles import PROFILES, SimulatedCells
 from lakeloc.errors import short_list
 from lakeloc.evaluation.splits import TEST, VALIDATION, capped_sample
-from lakeloc.lake.datasets import LABEL, Dataset, rows_by_part
-from lakeloc.lake.models import SPLITS, StoredModel
+from lakeloc.lake.models.stored import SPLITS, StoredModel
+from lakeloc.lake.records.datasets import LABEL, Dataset, rows_by_part
+from lakeloc.lake.records.versions import DATASET, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import DATASET, find
 from lakeloc.tabular.text import factorize
 
 MOST_CELLS = 3000

@@ -14,7 +14,7 @@ from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.cells.training.drawing import read_for_training
 from lakeloc.contracts import Arrays
 from lakeloc.evaluation.splits import capped_sample
-from lakeloc.lake.datasets import Dataset, PartRows, rows_by_part
+from lakeloc.lake.records.datasets import Dataset, PartRows, rows_by_part
 
 MOST_CELLS_OF_A_PROFILE = 50
 

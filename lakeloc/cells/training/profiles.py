@@ -13,7 +13,7 @@ from lakeloc.cells.store.blocks import MEASURED, cell_columns, measured_genes, s
 from lakeloc.cells.store.parts import Cells
 from lakeloc.cells.store.records import CellPart
 from lakeloc.cells.training.drawing import draw_cells
-from lakeloc.lake.datasets import PartRows
+from lakeloc.lake.records.datasets import PartRows
 
 PROFILES = "profiles"
 VARIANCE_FLOOR = 0.05

@@ -15,8 +15,8 @@ from lakeloc.cells.store.records import EMPTY, CellCard, CellManifest
 from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.evaluation.plan import SplitPlan
 from lakeloc.evaluation.splits import OTHER, TRAIN
-from lakeloc.lake.datasets import Dataset, dataset_rows, rows_by_part
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset, dataset_rows, rows_by_part
 
 MOST_CELLS = 6000
 SHARE_TO_CHECK = 1 / 3

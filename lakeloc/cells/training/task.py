@@ -33,8 +33,8 @@ from lakeloc.contracts import Map, Worker
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.plan import SplitPlan, TrainingInputs
 from lakeloc.evaluation.splits import TRAIN, VALIDATION
-from lakeloc.lake.datasets import PartRows
-from lakeloc.lake.records import Provenance
+from lakeloc.lake.records.cards import Provenance
+from lakeloc.lake.records.datasets import PartRows
 from lakeloc.tabular.sampling import evenly_spaced
 
 GENES_PER_NEW_TYPE = 64

@@ -10,7 +10,7 @@ from typing import Any
 from unittest.mock import patch
 
 from lakeloc.errors import InputError, LakelocError
-from lakeloc.lake.storage import SECRET_IN_URL
+from lakeloc.storage import SECRET_IN_URL
 from lakeloc.version import __version__
 
 ENTRY_MODULE = "lakeloc.cli.entry"

@@ -19,6 +19,7 @@ from ray.train.v2._internal.constants import WORKER_GROUP_START_TIMEOUT_S_ENV_VA
 from ray.train.v2._internal.exceptions import WorkerGroupStartupFailedError, WorkerGroupStartupTimeoutError
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 
+from lakeloc import storage
 from lakeloc.contracts import Map, Worker
 from lakeloc.engine.executor import Placement, cpu_count
 from lakeloc.engine.loop import Report, TrainingRun, run_worker
@@ -26,7 +27,6 @@ from lakeloc.engine.ray import session
 from lakeloc.engine.ray.streaming import map_ranges, release_freed_memory
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import LakelocError
-from lakeloc.lake import storage
 from lakeloc.lake.formats import Record
 from lakeloc.lake.root import Lake
 

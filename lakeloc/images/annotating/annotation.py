@@ -31,9 +31,9 @@ from lakeloc.images.store.records import (
     ImagePart,
 )
 from lakeloc.images.store.standard import describe_unknown_scale
-from lakeloc.lake.datasets import LABEL, Dataset, PartRows, rows_by_part
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.records import RunFacts
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import LABEL, Dataset, PartRows, rows_by_part
+from lakeloc.lake.records.footers import RunFacts
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Annotate
 from lakeloc.tabular.sampling import evenly_spaced

@@ -20,8 +20,8 @@ from lakeloc.images.store.parts import EncodedImage
 from lakeloc.images.store.records import NUCLEI, PREDICTIONS, ImageCard
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.images.store.tiles import TiledImage
-from lakeloc.lake.models import StoredModel
-from lakeloc.lake.schemas import FLOAT
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.schemas import FLOAT
 
 CALL_COLUMNS = ["locations", "scores", "stained_fraction", "is_unknown", "patches", "unknown_reason", *NUCLEI]
 CALL_FIELDS = [PREDICTIONS.schema.field(name) for name in CALL_COLUMNS]

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
+from lakeloc import storage
 from lakeloc.errors import InputError
 from lakeloc.images.formats.manifest import Entry
 from lakeloc.images.model.settings import CYTOPLASMIC_OR_MEMBRANOUS, NUCLEAR
-from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
 
 SUFFIXES = (".xml", ".xml.gz")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
 from lakeloc.tabular.sheets import Sheet, collapse_whitespace, read_sheet
 from lakeloc.tabular.text import NUMBER
 

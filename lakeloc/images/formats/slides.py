@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from lakeloc import storage
 from lakeloc.errors import InputError, require_extra
 from lakeloc.images.formats import decoding
 from lakeloc.images.formats.manifest import SLIDE_SUFFIXES, Entry
@@ -17,7 +18,6 @@ from lakeloc.images.formats.regions import MAP_MICRONS, Region, find_regions
 from lakeloc.images.formats.scenes import plausible_mpp, scenes_of
 from lakeloc.images.store.tiles import TILE, as_rgb
 from lakeloc.images.store.unscanned import fill_unscanned_areas
-from lakeloc.lake import storage
 from lakeloc.tabular.errors import errors_naming
 
 SUFFIXES_OF_SEVERAL_FILES = (".mrxs", ".dcm")

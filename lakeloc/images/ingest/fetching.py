@@ -12,12 +12,12 @@ from urllib.request import Request, urlopen
 import numpy as np
 from PIL import Image
 
+from lakeloc import storage
 from lakeloc.errors import InputError, StorageError
 from lakeloc.images.formats import decoding
 from lakeloc.images.store import stain, tiles
 from lakeloc.images.store.parts import EncodedImage
 from lakeloc.images.store.unscanned import fill_unscanned_areas
-from lakeloc.lake import storage
 
 ATTEMPTS = 7
 FIRST_WAIT_SECONDS = 0.5

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import groupby
 from statistics import mean
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.contracts import Map
 from lakeloc.errors import InputError, short_list
 from lakeloc.images.formats.manifest import SUFFIXES, Entry
@@ -18,8 +18,7 @@ from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.ingest.tiling import SKIP_BAD_HINT, TilesReceipt, TilingTask, run_task
 from lakeloc.images.store.parts import RECORDS_IN_A_FILE, merge_parts
 from lakeloc.images.store.records import IMAGE_ID, ImageManifest, ImagePart
-from lakeloc.lake import storage
-from lakeloc.lake.drafts import Draft, Ingestion, require_files
+from lakeloc.lake.commits.drafts import Draft, Ingestion, require_files
 from lakeloc.lake.root import Lake
 from lakeloc.tabular.sampling import evenly_spaced
 

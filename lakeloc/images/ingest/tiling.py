@@ -16,8 +16,8 @@ from lakeloc.images.formats.regions import Region
 from lakeloc.images.ingest import fetching
 from lakeloc.images.store.parts import RECORDS_IN_A_FILE, EncodedImage, write_records
 from lakeloc.images.store.records import BOX, IMAGE_ID, ORIGIN, SEPARATOR, SLIDE, ImagePart
-from lakeloc.lake.datasets import LABEL
-from lakeloc.lake.drafts import Draft, Receipt
+from lakeloc.lake.commits.drafts import Draft, Receipt
+from lakeloc.lake.records.datasets import LABEL
 
 REGIONS_AT_ONCE = 2
 BYTES_A_PIXEL = 0.25  # stands in for the size of a region's source, which has no file of its own

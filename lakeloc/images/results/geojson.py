@@ -6,9 +6,9 @@ import zlib
 from pathlib import Path
 from typing import Any
 
+from lakeloc import storage
 from lakeloc.errors import InputError, short_list
 from lakeloc.images.store.records import NUCLEI, ORIGIN, SLIDES, ImageManifest
-from lakeloc.lake import storage
 from lakeloc.results.predictions import Predictions
 
 COLUMNS = ["row", "slide", "region", "locations", "scores", "stained_fraction", "unknown_reason", *NUCLEI]

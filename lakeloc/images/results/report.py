@@ -16,8 +16,8 @@ from lakeloc.images.store.parts import stored_images
 from lakeloc.images.store.records import PROTEINS, SLIDES, ImageCard, ImageManifest
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.images.store.tiles import TiledImage
-from lakeloc.lake.datasets import Dataset, rows_by_part
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.datasets import Dataset, rows_by_part
 from lakeloc.reports.figures import data_url
 from lakeloc.reports.sections import FamilySections, template
 from lakeloc.results.predictions import Predictions

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from lakeloc import storage
 from lakeloc.images.store.records import BLANK, MPP, ImagePart
 from lakeloc.images.store.stain import LEAST_STAINED
 from lakeloc.images.store.tiles import TiledImage
-from lakeloc.lake import storage
-from lakeloc.lake.checksums import checksum, damaged
-from lakeloc.lake.datasets import PartRows
-from lakeloc.lake.parquet import parquet_bytes, read_parquet
+from lakeloc.lake.records.datasets import PartRows
 from lakeloc.lake.root import Lake
+from lakeloc.storage.checksums import checksum, damaged
+from lakeloc.storage.parquet import parquet_bytes, read_parquet
 
 RECORD_COLUMNS = tuple(
     f"lakeloc:{name}" for name in ("offset", "bytes", "width", "height", "stained", "checksums", "mpp")

@@ -9,8 +9,9 @@ import pyarrow as pa
 
 from lakeloc.errors import short_list
 from lakeloc.images.model.settings import AS_PUBLISHED, FOR_ONE_LABORATORY, ImageSettings
-from lakeloc.lake.records import DatasetManifest, ModelCard, Part
-from lakeloc.lake.schemas import BOOLEAN, FLOAT, INTEGER, TEXT, TEXT_MAP, TEXTS, result_table
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.manifests import DatasetManifest, Part
+from lakeloc.lake.records.schemas import BOOLEAN, FLOAT, INTEGER, TEXT, TEXT_MAP, TEXTS, result_table
 
 # Columns of a part's index.
 IMAGE_ID = "image_id"

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from lakeloc import storage
 from lakeloc.contracts import Worker
 from lakeloc.errors import InputError, StorageError
 from lakeloc.evaluation.plan import TrainingInputs
@@ -24,9 +25,8 @@ from lakeloc.images.store.records import SEPARATOR, ImageCard, ImageManifest
 from lakeloc.images.training.batches import open_standard
 from lakeloc.images.training.stage import ImageStage, LabelledImages
 from lakeloc.images.training.virtual.sampler import VirtualStainSampler
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import rows_by_part
-from lakeloc.lake.records import Provenance
+from lakeloc.lake.records.cards import Provenance
+from lakeloc.lake.records.datasets import rows_by_part
 from lakeloc.lake.root import Lake
 from lakeloc.tabular.sampling import evenly_spaced
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakeloc import console
-from lakeloc.lake import parquet, storage
+from lakeloc import console, storage
 from lakeloc.lake.formats import Record, check_format
-from lakeloc.lake.registry import Upgrade, all_formats, all_tables
+from lakeloc.lake.records.registry import Upgrade, all_formats, all_tables
+from lakeloc.lake.records.schemas import FOOTER_KEY, FORMAT_KEY, Table
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import FOOTER_KEY, FORMAT_KEY, Table
+from lakeloc.storage import parquet
 
 FORMATS = "tables/formats.json"
 

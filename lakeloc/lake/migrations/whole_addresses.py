@@ -9,12 +9,12 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
-from lakeloc.lake import storage
+from lakeloc import storage
 from lakeloc.lake.addresses import relative, stamps, with_root
 from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.names import with_hash_suffix
+from lakeloc.lake.records.versions import DATASET, Versions
 from lakeloc.lake.root import STATE, Lake
-from lakeloc.lake.versions import DATASET, Versions
 
 
 def _former_roots(lake: Lake, stored_urls: Iterable[str], url: str) -> list[str]:

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from lakeloc.engine.ray.submission import entry_point
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.records.datasets import Dataset
 from tests.support import column, finished
 
 pytestmark = pytest.mark.ray

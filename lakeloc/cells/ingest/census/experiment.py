@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from lakeloc import storage
 from lakeloc.cells.biology.species import census_name
 from lakeloc.cells.formats.soma import PRESENCE, SomaStore
 from lakeloc.errors import InputError, StorageError, require_extra, short_list
-from lakeloc.lake import storage
 from lakeloc.lake.addresses import stamps
-from lakeloc.lake.drafts import require_files
+from lakeloc.lake.commits.drafts import require_files
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.names import is_location
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import digest
 
 SCHEME = "census://"
 STABLE = "stable"

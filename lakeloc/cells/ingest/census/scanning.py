@@ -12,7 +12,7 @@ from lakeloc.cells.store.records import METRICS, WHOLE_BODY
 from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.cells.taxonomy.tissues import TissueNames, standard_name
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.datasets import match_column, require_column
+from lakeloc.lake.records.datasets import match_column, require_column
 from lakeloc.tabular import conditions
 from lakeloc.tabular.conditions import Condition, NumericCondition
 

@@ -17,7 +17,7 @@ from lakeloc.cells.ingest.census.selection import ChosenCells, Key, choose_cells
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.store.records import STUDY, CensusOrigin
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.drafts import require_files
+from lakeloc.lake.commits.drafts import require_files
 from lakeloc.lake.names import slug
 from lakeloc.lake.root import Lake
 

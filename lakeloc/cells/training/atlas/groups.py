@@ -14,7 +14,7 @@ from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.errors import InputError
 from lakeloc.evaluation.plan import SplitPlan
 from lakeloc.evaluation.splits import TRAIN
-from lakeloc.lake.datasets import Dataset, match_column
+from lakeloc.lake.records.datasets import Dataset, match_column
 from lakeloc.tabular.text import factorize
 
 FEWEST_STUDIES_OF_A_TYPE = 2

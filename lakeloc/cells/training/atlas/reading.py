@@ -13,7 +13,7 @@ from lakeloc.cells.store.blocks import cell_columns
 from lakeloc.cells.store.parts import Cells, read_cells, read_genes
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.errors import InputError
-from lakeloc.lake.datasets import Dataset, PartRows
+from lakeloc.lake.records.datasets import Dataset, PartRows
 from lakeloc.lake.root import Lake
 
 SHARE_OF_GENE_LISTS = 1 / 3

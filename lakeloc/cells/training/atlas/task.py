@@ -25,8 +25,8 @@ from lakeloc.contracts import Arrays, Batch, Map, Worker
 from lakeloc.errors import InputError
 from lakeloc.evaluation.plan import TrainingInputs
 from lakeloc.evaluation.splits import capped_sample
-from lakeloc.lake.datasets import rows_by_part
-from lakeloc.lake.records import Provenance
+from lakeloc.lake.records.cards import Provenance
+from lakeloc.lake.records.datasets import rows_by_part
 
 FEWEST_STEPS = 1000
 STEPS_PER_TYPE = 18

@@ -6,8 +6,8 @@ from typing import Any
 
 import google_crc32c
 
+from lakeloc import storage
 from lakeloc.errors import Damaged
-from lakeloc.lake import storage
 
 Contents = Mapping[str, bytes]
 """A folder's files, by their paths within it."""

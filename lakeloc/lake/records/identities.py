@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lakeloc.lake.datasets import Dataset, read_index
-from lakeloc.lake.records import Part
+from lakeloc.lake.records.datasets import Dataset, read_index
+from lakeloc.lake.records.manifests import Part
 from lakeloc.lake.root import Lake
 
 FIRST_ROW = "lakeloc:first_row"

@@ -20,8 +20,8 @@ from typing import Any
 import fsspec
 
 from lakeloc.errors import InputError, StorageError
-from lakeloc.lake import hub
-from lakeloc.lake.buckets import split_url
+from lakeloc.storage import hub
+from lakeloc.storage.buckets import split_url
 
 BYTES_PER_REQUEST = 64 << 20
 MOST_REQUESTS_AT_ONCE = 8
@@ -93,11 +93,11 @@ def is_s3(url: str) -> bool:
     return url.startswith("s3://")
 
 
-def s3() -> Any:
-    """Returns the module `lakeloc.lake.s3`. It is imported late, since that takes half a second."""
-    import lakeloc.lake.s3
+def load_s3() -> Any:
+    """Returns the module `lakeloc.storage.s3`. It is imported late, since that takes half a second."""
+    import lakeloc.storage.s3
 
-    return lakeloc.lake.s3
+    return lakeloc.storage.s3
 
 
 def filesystem(url: str) -> Any:
@@ -107,7 +107,7 @@ def filesystem(url: str) -> Any:
     if is_catalogue(url):
         raise InputError(f"{url} cannot be used here. Use a folder or an s3:// address.")
     if is_s3(url):
-        return s3().reader(url)
+        return load_s3().reader(url)
     return fsspec.filesystem("http" if is_web(url) else "file")
 
 
@@ -118,7 +118,7 @@ def exists(url: str) -> bool:
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     """Returns a file's content, or its bytes from `start` up to `end`."""
     if is_s3(url):
-        return s3().read(url, start, end)
+        return load_s3().read(url, start, end)
     if is_hub(url):
         return hub.read(url)
     try:
@@ -159,7 +159,7 @@ def first_files(url: str, most: int) -> list[File]:
     """Lists up to so many files of a folder, which on S3 takes one request."""
     if is_local(url):
         return sorted(islice(_local_files(url), most))
-    return _listed_files(url, next(s3().list_pages(f"{url}/", MaxKeys=most)).get("Contents", []))
+    return _listed_files(url, next(load_s3().list_pages(f"{url}/", MaxKeys=most)).get("Contents", []))
 
 
 def _local_paths(root: str) -> Iterator[str]:
@@ -188,13 +188,13 @@ def _s3_files(url: str) -> list[File]:
     _, key = split_url(url)
     entries = []
     try:
-        for page in s3().list_pages(f"{url}/"):
+        for page in load_s3().list_pages(f"{url}/"):
             entries += page.get("Contents", [])
         if key and not entries:
-            first_page = next(s3().list_pages(url, MaxKeys=1))
+            first_page = next(load_s3().list_pages(url, MaxKeys=1))
             entries = [entry for entry in first_page.get("Contents", []) if entry["Key"] == key]
-    except s3().Refused:  # a public bucket may serve its objects, and no listing
-        entries = [s3().describe_object(url)]
+    except load_s3().Refused:  # a public bucket may serve its objects, and no listing
+        entries = [load_s3().describe_object(url)]
         if not entries[0]:
             raise
     return _listed_files(url, entries)
@@ -215,7 +215,7 @@ def children(url: str) -> list[str]:
     if is_local(url):
         return sorted(os.listdir(url)) if os.path.isdir(url) else []
     keys = []
-    for page in s3().list_pages(f"{url.rstrip('/')}/", Delimiter="/"):
+    for page in load_s3().list_pages(f"{url.rstrip('/')}/", Delimiter="/"):
         keys += [entry["Prefix"].rstrip("/") for entry in page.get("CommonPrefixes", [])]
         keys += [entry["Key"] for entry in page.get("Contents", [])]
     names = {basename(key) for key in keys}
@@ -225,7 +225,7 @@ def children(url: str) -> list[str]:
 def remove(url: str) -> None:
     """Removes a file or a whole folder of lakeloc's own, if it is there."""
     if is_s3(url):
-        s3().delete([file.url for file in files(url)])
+        load_s3().delete([file.url for file in files(url)])
     while is_local(url) and os.path.lexists(url):
         with suppress(FileNotFoundError):  # another job is removing it too
             if os.path.isdir(url):
@@ -277,11 +277,11 @@ def upload(path: str, url: str) -> None:
     """Copies a local file to a new place that nothing points to yet."""
     if is_local(url):
         os.makedirs(parent(url), exist_ok=True)
-    target = s3().bucket(split_url(url)[0]) if is_s3(url) else filesystem(url)
+    target = load_s3().bucket(split_url(url)[0]) if is_s3(url) else filesystem(url)
     target.put_file(path, url)
 
 
 def check_reachable(url: str) -> None:
     """Fails at once if the URL is on S3, and its bucket, its server or the credentials are wrong."""
     if is_s3(url):
-        s3().check_reachable(url)
+        load_s3().check_reachable(url)

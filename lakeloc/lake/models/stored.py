@@ -13,15 +13,18 @@ import pyarrow as pa
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
+from lakeloc import storage
 from lakeloc.errors import Damaged, InputError, short_list
-from lakeloc.lake import auto_choices, hub, storage
-from lakeloc.lake.checksums import read_checked
+from lakeloc.lake.models import auto_choices
 from lakeloc.lake.names import check_name, is_location
-from lakeloc.lake.parquet import parse_parquet
-from lakeloc.lake.records import ModelCard, ModelManifest
-from lakeloc.lake.registry import all_formats
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.manifests import ModelManifest
+from lakeloc.lake.records.registry import all_formats
+from lakeloc.lake.records.versions import MODEL, Version, Versions, find, require
 from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import MODEL, Version, Versions, find, require
+from lakeloc.storage import hub
+from lakeloc.storage.checksums import read_checked
+from lakeloc.storage.parquet import parse_parquet
 
 WEIGHTS = "weights.safetensors"
 CARD = "model.json"

@@ -1,4 +1,4 @@
-"""The records that all families share: manifests, cards and the footers of tables."""
+"""Manifests: the records of the versions of datasets and models, as far as all families share them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -6,12 +6,12 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from lakeloc.lake.formats import Fields, Record, Upgrade, with_defaults
-from lakeloc.lake.registry import formats_of
+from lakeloc.lake.records.registry import formats_of
 from lakeloc.lake.root import Lake
-from lakeloc.lake.storage import moved_url
+from lakeloc.storage import moved_url
 from lakeloc.version import __version__
 
 
@@ -241,144 +241,3 @@ class ModelManifest(Manifest):
     n_rows: dict[str, int]
     checksums: dict[str, int] = {}
     """The checksums of the files that are added after the card is written."""
-
-
-class ParentModel(Fields):
-    """The model from which another was fine-tuned."""
-
-    model: str
-    run: str
-
-
-class About(Fields):
-    """The maker's description of a model, for those who use it."""
-
-    summary: str | None = None
-    sources: list[str] = []
-    licence: str | None = None
-    not_for: list[str] = []
-
-
-class Provenance(Record):
-    """The part of a model's card that says where the model came from."""
-
-    lakeloc_version: str = __version__
-    name: str
-    family: str
-    run: str
-    dataset: TrainedOn
-    parent: ParentModel | None
-    ancestors: list[str]
-    """The runs that made every dataset and model that it learned from."""
-    seed: int
-    trained_on: str
-    n_rows: dict[str, int]
-    warnings: list[str]
-    about: About = Field(default_factory=About)
-    sources: list[Source] = []
-    n_of_label: dict[str, int] = {}
-    """The number of training rows of each label."""
-
-
-class ModelCard(Provenance):
-    """The content of `model.json`: a model's provenance, settings and labels. Each family adds fields of its own."""
-
-    UPGRADES: ClassVar[Sequence[Upgrade]] = (with_defaults,)
-    HAS_CHECKSUM = True
-
-    settings: Any
-    labels: list[str]
-    tables: list[str] = []
-    checksums: dict[str, int] = {}
-    """The checksum of each of the model's files, by its name."""
-    weights_sha256: str | None = None
-
-    @classmethod
-    def class_for(cls, fields: Mapping[str, Any]) -> type[Any]:
-        """Returns the card class of the model's family."""
-        return formats_of(fields["family"]).card if "family" in fields else cls
-
-    @property
-    def other_tool(self) -> str | None:
-        """The tool that trained the model, unless lakeloc did. Such a card has no dataset, seed or settings."""
-        return None
-
-    @property
-    def is_candidate_for_auto(self) -> bool:
-        """Whether `--model auto` considers this model, though it does not ship with lakeloc."""
-        return False
-
-    def intended_data(self) -> str:
-        """Names the data that the model is for."""
-        return self.family
-
-    def remarks(self) -> list[str]:
-        """Returns the lines that a training prints beside its scores."""
-        return []
-
-    def caveats(self) -> list[str]:
-        """Returns what everyone who uses the model should be told of its weaknesses."""
-        return []
-
-    def label_lines(self) -> list[str]:
-        """Returns a line for each label in the model's README, with its number of training rows if that is known."""
-        if not self.n_of_label:
-            return self.labels
-        return [f"{name}: {n:,} in training" for name, n in self.n_of_label.items()]
-
-    def details(self) -> dict[str, str]:
-        """Returns the family's own lines in `lakeloc show`."""
-        return {}
-
-
-class RunFacts(Fields):
-    """An annotation's findings, for its row of `runs`. Further fields are its family's `run_counts`."""
-
-    model_config = ConfigDict(extra="allow")
-
-    n_rows: int | None = None
-    species: str | None = None
-    unknown_fraction: float | None = None
-
-    def count(self, name: str) -> int | None:
-        """Returns one of a family's own counts, or None if the run has none of that name."""
-        return (self.model_extra or {}).get(name)
-
-
-class Footer(Record):
-    """A published file's record of its run. From `tables` on, the fields are filled in a run's main table."""
-
-    UPGRADES = (with_defaults, with_defaults)
-
-    run: str
-    dataset_version: int
-    model_version: int | None
-    tables: list[str] = []
-    weights_sha256: str | None = None
-    row: RunFacts = Field(default_factory=RunFacts)
-    warnings: list[str] = []
-    spec: str | None = None
-    recipe: str | None = None
-    """A hash of all that decides a row's call, apart from the row itself."""
-    unknown_below: list[float] = []
-    """The thresholds that were used. They may differ from file to file."""
-    notes: dict[str, str] = {}
-    """The family's own sentences on how the calls were made, by their subject."""
-    follows: str | None = None
-    """The annotation that a comparison is of."""
-    created_at: str | None = None
-    lakeloc_version: str | None = None
-    """Before format 3, only the table `runs` had these two."""
-
-
-class WorkOwners(Record):
-    """The dataset and the model that a work folder belongs to, so that removing either takes it along."""
-
-    dataset: str | None
-    dataset_version: int | None
-    model: str | None
-    model_version: int | None
-
-    def version_of(self, kind: str) -> int | None:
-        """Returns the version of the dataset, or of the model. It is None while that is being made."""
-        return getattr(self, f"{kind}_version")

@@ -6,7 +6,7 @@ from typing import Any
 from zarr.abc.store import OffsetByteRequest, RangeByteRequest
 from zarr.storage import MemoryStore
 
-from lakeloc.lake import storage
+from lakeloc import storage
 
 
 class RangedStore(MemoryStore):

@@ -13,8 +13,8 @@ from botocore.session import Session
 from s3fs import S3FileSystem
 
 from lakeloc.errors import InputError, StorageError, WrongAddress
-from lakeloc.lake.buckets import LAKE_BUCKETS, VARIABLE, access_to, split_url
-from lakeloc.lake.s3_faults import (
+from lakeloc.storage.buckets import LAKE_BUCKETS, VARIABLE, access_to, split_url
+from lakeloc.storage.s3_faults import (
     CHECK_CREDENTIALS,
     DENIED_STATUSES,
     Refused,

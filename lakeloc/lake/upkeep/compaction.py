@@ -8,12 +8,13 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
+from lakeloc import storage
 from lakeloc.errors import Damaged, StorageError
-from lakeloc.lake import commits, storage
-from lakeloc.lake.parquet import parquet_bytes, read_parquet
-from lakeloc.lake.registry import all_tables
+from lakeloc.lake.commits import journal
+from lakeloc.lake.records.registry import all_tables
+from lakeloc.lake.records.schemas import RUNS
 from lakeloc.lake.root import SCRATCH, Lake
-from lakeloc.lake.schemas import RUNS
+from lakeloc.storage.parquet import parquet_bytes, read_parquet
 
 FOLDER = "tables/runs"
 MOST_SMALL_FILES = 32
@@ -66,9 +67,9 @@ def _compact(lake: Lake, files: list[storage.File], most_small_files: int) -> in
     if not lake.create(claim, uuid.uuid4().bytes):
         return 0
     try:
-        staged = commits.stage(lake, parquet_bytes(_read_files(lake, paths)))
+        staged = journal.stage(lake, parquet_bytes(_read_files(lake, paths)))
         merged = f"{FOLDER}/merged-{uuid.uuid4().hex}.parquet"
-        commits.carry_out(lake, commits.Commit(copies=[(staged, merged)], removals=paths))
+        journal.carry_out(lake, journal.Commit(copies=[(staged, merged)], removals=paths))
     except FileNotFoundError:  # another job has merged them since they were listed
         return 0
     finally:

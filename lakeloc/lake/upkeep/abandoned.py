@@ -3,11 +3,12 @@
 import time
 from typing import Any
 
-from lakeloc.lake import catalogue, commits, storage
-from lakeloc.lake.changes import unfinished_folders
-from lakeloc.lake.records import WorkOwners
+from lakeloc import storage
+from lakeloc.lake.commits import catalogue, journal
+from lakeloc.lake.commits.changes import unfinished_folders
+from lakeloc.lake.records.footers import WorkOwners
+from lakeloc.lake.records.versions import KINDS, Versions, all_versions
 from lakeloc.lake.root import SCRATCH, Lake
-from lakeloc.lake.versions import KINDS, Versions, all_versions
 
 ABANDONED_AFTER_SECONDS = 24 * 3600
 BYTES_THAT_A_JOB_NEEDS = 32 << 20
@@ -29,13 +30,13 @@ def abandoned(lake: Lake) -> list[str]:
 
     On a full disk no job can go on, so all of them count as abandoned. A work folder comes before its data.
     """
-    commits.require_recovered(lake)
+    journal.require_recovered(lake)
     seconds = 0 if lake.is_full(BYTES_THAT_A_JOB_NEEDS) else ABANDONED_AFTER_SECONDS
 
     work_folders = [f"work/{run}" for run in lake.children("work")]
-    run_folders = [folder for folder in work_folders if folder not in (SCRATCH, commits.PENDING)]
+    run_folders = [folder for folder in work_folders if folder not in (SCRATCH, journal.PENDING)]
     stale = [path for path in run_folders + lake.files(SCRATCH) if _is_stale(lake, path, seconds)]
-    stale += [path for path in lake.files(commits.PENDING) if _is_stale(lake, path)]
+    stale += [path for path in lake.files(journal.PENDING) if _is_stale(lake, path)]
 
     # An ingest that has resumed builds on the folders of its earlier attempts, however old they are.
     active = [lake.read_record(f"{folder}/owners.json", WorkOwners) for folder in run_folders if folder not in stale]

@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from lakeloc import console
 from lakeloc.errors import StorageError
-from lakeloc.lake import commits
-from lakeloc.lake.commits import Commit
+from lakeloc.lake.commits import journal
+from lakeloc.lake.commits.journal import Commit
 from lakeloc.lake.fingerprints import digest, fingerprints
 from lakeloc.lake.migrations.tables import upgrade_tables
-from lakeloc.lake.parquet import parquet_bytes
-from lakeloc.lake.records import RunFacts, WorkOwners
-from lakeloc.lake.registry import all_tables
+from lakeloc.lake.records.footers import RunFacts, WorkOwners
+from lakeloc.lake.records.registry import all_tables
+from lakeloc.lake.records.schemas import RUNS
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import RUNS
+from lakeloc.storage.parquet import parquet_bytes
 from lakeloc.version import __version__
 
 
@@ -108,11 +108,11 @@ class Attempt:
         if commit is None:
             self.lake.write(self._path, _encoded(row))
             return row
-        staged = commits.stage(self.lake, _encoded(row))
+        staged = journal.stage(self.lake, _encoded(row))
         commit = commit.model_copy(update={"copies": [*commit.copies, (staged, self._path)]})
-        recorded = commits.record(self.lake, commit)
+        recorded = journal.record(self.lake, commit)
         self._is_committed = True
-        commits.finish(self.lake, recorded, commit)
+        journal.finish(self.lake, recorded, commit)
         return row
 
     def _row(self, **columns: Any) -> RunRow:
@@ -120,7 +120,7 @@ class Attempt:
         return RunRow.model_validate(self._noted | identity | columns | {"finished_at": datetime.now(UTC)})
 
     def __enter__(self) -> Self:
-        commits.require_recovered(self.lake)
+        journal.require_recovered(self.lake)
         self.lake.require_create_only_writes()
         upgrade_tables(self.lake)
         return self

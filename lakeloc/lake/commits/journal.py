@@ -10,9 +10,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from lakeloc import console
+from lakeloc import console, storage
 from lakeloc.errors import StorageError
-from lakeloc.lake import storage
 from lakeloc.lake.formats import Record
 from lakeloc.lake.root import SCRATCH, Lake
 

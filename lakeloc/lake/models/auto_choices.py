@@ -4,8 +4,8 @@ import time
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.formats import Record
+from lakeloc.lake.records.versions import DATASET, MODEL, find
 from lakeloc.lake.root import STATE, Lake
-from lakeloc.lake.versions import DATASET, MODEL, find
 
 AUTO = "auto"
 FOLDER = f"{STATE}/auto"

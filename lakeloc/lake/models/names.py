@@ -7,13 +7,13 @@ otherwise the start of its weights' hash is added.
 from typing import Any
 
 from lakeloc import console
-from lakeloc.lake import commits
-from lakeloc.lake.model_copies import was_ready_made
-from lakeloc.lake.models import StoredModel
+from lakeloc.lake.commits import journal
+from lakeloc.lake.commits.tables import published_files, read_footer
+from lakeloc.lake.models.copies import was_ready_made
+from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.names import with_hash_suffix
+from lakeloc.lake.records.versions import MODEL, Versions
 from lakeloc.lake.root import STATE, Lake
-from lakeloc.lake.tables import published_files, read_footer
-from lakeloc.lake.versions import MODEL, Versions
 
 
 def _marker_path(name: str) -> str:
@@ -50,6 +50,6 @@ def _take_over_name(lake: Lake, name: str) -> None:
 
     new_name = with_hash_suffix(name, owner_hash)
     copies = [(path, path.replace(f"/model={name}/", f"/model={new_name}/")) for path in paths]
-    commits.carry_out(lake, commits.Commit(copies=copies, removals=[*paths, marker]))
+    journal.carry_out(lake, journal.Commit(copies=copies, removals=[*paths, marker]))
     if paths:
         console.warn(f"the results of the exported model {name} are now under the name {new_name}.")

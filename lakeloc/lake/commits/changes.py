@@ -12,14 +12,14 @@ from datetime import UTC, datetime
 from typing import Any, Generic
 
 from lakeloc.errors import Damaged, LakelocError
-from lakeloc.lake import catalogue, commits
-from lakeloc.lake.commits import Commit
-from lakeloc.lake.datasets import Dataset
+from lakeloc.lake.commits import catalogue, journal
+from lakeloc.lake.commits.journal import Commit
+from lakeloc.lake.commits.runs import Attempt
 from lakeloc.lake.formats import Record
-from lakeloc.lake.records import DatasetManifest
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import DatasetManifest
+from lakeloc.lake.records.versions import DATASET, M, Version, Versions
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt
-from lakeloc.lake.versions import DATASET, M, Version, Versions
 from lakeloc.version import __version__
 
 
@@ -48,11 +48,24 @@ class Change(Generic[M]):
     @staticmethod
     def of(versions: Versions[M]) -> "Change[M]":
         """Finishes the last change if its job has not. Whatever is read after this, a later change is noticed."""
-        commits.require_recovered(versions.lake)
+        journal.require_recovered(versions.lake)
         position, entry = _last_entry(versions)
         if entry:
             _finish(versions, _entry_path(versions, position), entry)
         return Change(versions, position, versions.last_used_number() + 1)
+
+    def find_by_run(self, attempt: Attempt) -> Version[M] | None:
+        """Returns the version that an earlier attempt made from the same inputs, unless this one is forced."""
+        matching = (version for version in self.versions.newest_first() if version.manifest.fingerprint == attempt.run)
+        version = next(matching, None)
+        if version is None:
+            return None
+        newest = self.versions.newest()
+        if newest != version:
+            attempt.warn(
+                [f"{self.versions.name} alone means {newest}. Write {version}, or add --force to make it the newest."]
+            )
+        return version
 
     def add(self, manifest: M, *, may_follow: bool, may_renumber: bool) -> Version[M]:
         """Publishes a version, or adopts the one that another attempt at the same run has published.
@@ -165,7 +178,7 @@ def _finish(versions: Versions[Any], path: str, entry: LogEntry) -> None:
     if entry.number and entry.manifest:
         lake.create(versions.manifest_path(entry.number), entry.manifest.encode())
     elif entry.removal:
-        commits.carry_out(lake, entry.removal)
+        journal.carry_out(lake, entry.removal)
     else:
         return
     lake.write(path, LogEntry(run=entry.run).encoded())

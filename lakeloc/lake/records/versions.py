@@ -8,9 +8,8 @@ from typing import Any, Generic, TypeVar
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.names import split_reference
-from lakeloc.lake.records import DatasetManifest, Manifest, ModelManifest, RemovedVersion
+from lakeloc.lake.records.manifests import DatasetManifest, Manifest, ModelManifest, RemovedVersion
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt
 
 M = TypeVar("M", bound=Manifest)
 MOST_NAMES_LISTED = 8
@@ -94,17 +93,6 @@ class Versions(Generic[M]):
             if isinstance(record, RemovedVersion) and record.fingerprint in fingerprints:
                 return True
         return False
-
-    def find_by_run(self, attempt: Attempt) -> Version[M] | None:
-        """Returns the version that an earlier attempt made from the same inputs, unless this one is forced."""
-        matching = (version for version in self.newest_first() if version.manifest.fingerprint == attempt.run)
-        version = next(matching, None)
-        if version is None:
-            return None
-        newest = self.newest()
-        if newest != version:
-            attempt.warn([f"{self.name} alone means {newest}. Write {version}, or add --force to make it the newest."])
-        return version
 
     def require_family(self, family: str) -> None:
         """Refuses a name whose newest version is of another family."""

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from lakeloc import storage
 from lakeloc.errors import Damaged, StorageError, short_list
-from lakeloc.lake import storage
 from lakeloc.lake.addresses import relative
 from lakeloc.lake.formats import Fields, Record
-from lakeloc.lake.records import DatasetManifest
+from lakeloc.lake.records.manifests import DatasetManifest
+from lakeloc.lake.records.versions import KINDS, Kind, Versions
 from lakeloc.lake.root import STATE, Lake
-from lakeloc.lake.versions import KINDS, Kind, Versions
 
 FOLDER = f"{STATE}/catalogue"
 MARKS = f"{FOLDER}/changing"

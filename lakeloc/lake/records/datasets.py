@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.checksums import read_checked
-from lakeloc.lake.parquet import parse_parquet
-from lakeloc.lake.records import DatasetManifest, Part
+from lakeloc.lake.records.manifests import DatasetManifest, Part
+from lakeloc.lake.records.versions import DATASET, Version, require
 from lakeloc.lake.root import Lake
-from lakeloc.lake.versions import DATASET, Version, require
+from lakeloc.storage.checksums import read_checked
+from lakeloc.storage.parquet import parse_parquet
 
 M = TypeVar("M", bound=DatasetManifest)
 P = TypeVar("P", bound=Part)

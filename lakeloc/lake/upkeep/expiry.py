@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import commits, storage
-from lakeloc.lake.records import Footer
-from lakeloc.lake.registry import all_formats
-from lakeloc.lake.removal import plan_removal_of_versions
+from lakeloc.lake.commits import journal
+from lakeloc.lake.commits.tables import history_path, read_footer
+from lakeloc.lake.records.footers import Footer
+from lakeloc.lake.records.registry import all_formats
+from lakeloc.lake.records.schemas import COMPARISONS
+from lakeloc.lake.records.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, all_versions
 from lakeloc.lake.root import Lake
-from lakeloc.lake.schemas import COMPARISONS
-from lakeloc.lake.tables import history_path, read_footer
-from lakeloc.lake.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, all_versions
+from lakeloc.lake.upkeep.removal import plan_removal_of_versions
 
 SECONDS_IN_A_DAY = 24 * 3600
 
@@ -86,7 +87,7 @@ class Expiry:
             self.lake.require_right_to_delete(self.history[:1])
             if self.lake.is_full():
                 self.lake.remove_files(self.history)
-            commits.carry_out(self.lake, commits.Commit(copies=[], removals=self.history))
+            journal.carry_out(self.lake, journal.Commit(copies=[], removals=self.history))
         for versions, old in self.versions:
             plan_removal_of_versions(versions, {version.number for version in old}).carry_out(is_expiry=True)
 

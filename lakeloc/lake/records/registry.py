@@ -10,10 +10,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import storage
 from lakeloc.lake.formats import Record
-from lakeloc.lake.schemas import COMMON_RESULTS, RUNS, Table, runs_with
+from lakeloc.lake.records.schemas import COMMON_RESULTS, RUNS, Table, runs_with
 
 Upgrade = Callable[[pa.Table], pa.Table]
 

@@ -6,12 +6,12 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
+from lakeloc import storage
 from lakeloc.contracts import Map
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake import storage
-from lakeloc.lake.datasets import Dataset
 from lakeloc.lake.formats import Record, with_defaults
-from lakeloc.lake.records import DatasetManifest
+from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.manifests import DatasetManifest
 from lakeloc.lake.root import Lake
 
 

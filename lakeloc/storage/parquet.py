@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakeloc.lake import storage
-from lakeloc.lake.checksums import damaged
+from lakeloc import storage
+from lakeloc.storage.checksums import damaged
 
 
 def writer(sink: Any, schema: pa.Schema, compression: str = "snappy") -> pq.ParquetWriter:

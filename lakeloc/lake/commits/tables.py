@@ -7,14 +7,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from lakeloc.lake import commits, parquet, storage
-from lakeloc.lake.commits import Commit
+from lakeloc import storage
+from lakeloc.lake.commits import journal
+from lakeloc.lake.commits.journal import Commit
+from lakeloc.lake.commits.runs import Attempt, RunRow
 from lakeloc.lake.formats import check_format
-from lakeloc.lake.records import Footer
-from lakeloc.lake.registry import result_tables
+from lakeloc.lake.records.footers import Footer
+from lakeloc.lake.records.registry import result_tables
+from lakeloc.lake.records.schemas import COMPARISONS, FOOTER_KEY, FORMAT_KEY
 from lakeloc.lake.root import Lake
-from lakeloc.lake.runs import Attempt, RunRow
-from lakeloc.lake.schemas import COMPARISONS, FOOTER_KEY, FORMAT_KEY
+from lakeloc.storage import parquet
 from lakeloc.version import __version__
 
 
@@ -132,7 +134,7 @@ class Publication:
                     return
             commit = self._commit_making_current(main, winner)
             all_but_main = commit.copies[1:]
-            commits.carry_out(self.lake, commit.model_copy(update={"copies": all_but_main}))
+            journal.carry_out(self.lake, commit.model_copy(update={"copies": all_but_main}))
             followed = winner.run
 
     def _commit_making_current(self, main: str, footer: Footer) -> Commit:

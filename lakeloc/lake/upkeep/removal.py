@@ -4,14 +4,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from lakeloc import storage
 from lakeloc.errors import InputError
-from lakeloc.lake import catalogue, commits, storage
-from lakeloc.lake.changes import Change
+from lakeloc.lake.commits import catalogue, journal
+from lakeloc.lake.commits.changes import Change
+from lakeloc.lake.commits.tables import published_files, read_footer
 from lakeloc.lake.names import split_reference
-from lakeloc.lake.records import DatasetManifest, Footer, RemovedVersion, WorkOwners
+from lakeloc.lake.records.footers import Footer, WorkOwners
+from lakeloc.lake.records.manifests import DatasetManifest, RemovedVersion
+from lakeloc.lake.records.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, find
 from lakeloc.lake.root import Lake
-from lakeloc.lake.tables import published_files, read_footer
-from lakeloc.lake.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, find
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,9 @@ class Removal:
         copies = []
         for version in self.versions:
             marker = RemovedVersion(fingerprint="" if is_expiry else version.manifest.fingerprint)
-            staged = commits.stage(lake, marker.encoded())
+            staged = journal.stage(lake, marker.encoded())
             copies.append((staged, self.out_of.manifest_path(version.number)))
-        self.change.remove(commits.Commit(copies=copies, removals=self.paths))
+        self.change.remove(journal.Commit(copies=copies, removals=self.paths))
         remove_orphaned_results(self.out_of)
 
 
@@ -57,7 +59,7 @@ def remove_orphaned_results(versions: Versions[Any]) -> None:
     paths = published_files(lake, versions.kind.name, versions.name)
     orphans = [path for path in paths if _version_in(read_footer(lake, path), versions.kind) not in existing]
     if orphans:
-        commits.carry_out(lake, commits.Commit(copies=[], removals=orphans))
+        journal.carry_out(lake, journal.Commit(copies=[], removals=orphans))
 
 
 def plan_removal(lake: Lake, reference: str, kind_name: str | None) -> Removal:

@@ -8,9 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from lakeloc.errors import InputError, StorageError
-from lakeloc.lake.models import CARD, WEIGHTS, StoredModel, ready_made, retired
-from lakeloc.lake.records import ModelCard
-from lakeloc.lake.registry import result_tables
+from lakeloc.lake.models.stored import CARD, WEIGHTS, StoredModel, ready_made, retired
+from lakeloc.lake.records.cards import ModelCard
+from lakeloc.lake.records.registry import result_tables
 from lakeloc.lake.root import STATE, Lake
 
 CONVERTED = f"{STATE}/converted-models"

@@ -1,0 +1,1 @@
+"""How the lake changes. A log decides each version, and a journal makes several files change together."""

@@ -1,0 +1,1 @@
+"""Stored models: the lake's own, exported ones, and those that ship."""

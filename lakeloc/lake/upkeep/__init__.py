@@ -1,0 +1,1 @@
+"""Removing and merging what the lake no longer needs."""

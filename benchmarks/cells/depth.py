@@ -14,7 +14,7 @@ from scipy import sparse
 
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
-from lakeloc.cells.results.propeller import propeller
+from lakeloc.cells.analysis.propeller import propeller
 from lakeloc.evaluation.design import StudyColumns
 
 CELLS_OF_A_SAMPLE = 500

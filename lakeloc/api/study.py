@@ -9,8 +9,8 @@ import pandas as pd
 
 from lakeloc.api import arguments
 from lakeloc.api.arguments import ModelArgument
+from lakeloc.cells.analysis.options import Counted
 from lakeloc.cells.jobs import Pseudobulk
-from lakeloc.cells.results.options import Counted
 from lakeloc.lake.opening import open_lake
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines import jobs
@@ -144,7 +144,7 @@ def review(
         by: The columns with the clusters. The default is those of `vote_by`, or one with a name such as "leiden".
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
     """
-    from lakeloc.cells.results.review import review_sheet
+    from lakeloc.cells.analysis.review import review_sheet
 
     columns = by if isinstance(by, str) else ",".join(by)
     sheet = as_frame(review_sheet(arguments.open_result(open_lake(lake), dataset, model), columns))

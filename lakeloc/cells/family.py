@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from lakeloc.cells.analysis.options import CellCompareOptions
 from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.celltypist import catalogue
+from lakeloc.cells.export.writers import WRITERS
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.jobs import Composition, Pseudobulk, Relabel
 from lakeloc.cells.model.settings import PRESETS, SHAPE, CellSettings, implied_settings
-from lakeloc.cells.results.options import CellCompareOptions
-from lakeloc.cells.results.writers import WRITERS
 from lakeloc.cells.store.records import CELL_ID, EMPTY, MARKERS, PREDICTIONS, CellCard, CellManifest, CellPart
 from lakeloc.cells.train_census import TrainCensus
 from lakeloc.contracts import Map
@@ -149,17 +149,17 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         return WRITERS
 
     def report_sections(self, model: StoredModel[CellCard]) -> "FamilySections":
-        from lakeloc.cells.results.report import CellSections
+        from lakeloc.cells.report.page import CellSections
 
         return CellSections(model)
 
     def compare(self, predictions: Predictions[CellManifest], study: "StudyColumns", spec: Compare) -> "Comparison":
-        from lakeloc.cells.results.comparing import compare
+        from lakeloc.cells.analysis.comparing import compare
 
         return compare(predictions, study, spec.options(CellCompareOptions), spec.where)
 
     def methods(self, predictions: Predictions[CellManifest], model: StoredModel[CellCard]) -> "MethodsText":
-        from lakeloc.cells.results.methods import methods
+        from lakeloc.cells.report.methods import methods
 
         return methods(predictions, model)
 

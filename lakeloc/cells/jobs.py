@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
-from lakeloc.cells.results.options import CountOptions
+from lakeloc.cells.analysis.options import CountOptions
 from lakeloc.errors import InputError
 from lakeloc.family import FamilyJob, Outcome
 from lakeloc.lake.root import Lake
@@ -60,8 +60,8 @@ class Composition(CountingJob):
     kind: Literal["composition"] = "composition"
 
     def run(self, lake: Lake) -> Outcome:
-        from lakeloc.cells.results.composition import composition
-        from lakeloc.cells.results.counting import TypeCounter
+        from lakeloc.cells.analysis.composition import composition
+        from lakeloc.cells.analysis.counting import TypeCounter
         from lakeloc.results.export import ExportOptions, write_rows_as_csv
 
         counter = TypeCounter(self._open(lake, ".csv"), self)
@@ -84,9 +84,9 @@ class Pseudobulk(CountingJob):
 
     def summed(self, lake: Lake) -> Any:
         """Returns the sums as an AnnData, and writes them to the job's `to` if it has one."""
-        from lakeloc.cells.results.counting import TypeCounter
-        from lakeloc.cells.results.hdf5_output import write_h5ad
-        from lakeloc.cells.results.pseudobulk import pseudobulk
+        from lakeloc.cells.analysis.counting import TypeCounter
+        from lakeloc.cells.analysis.pseudobulk import pseudobulk
+        from lakeloc.cells.export.hdf5_output import write_h5ad
 
         counter = TypeCounter(self._open(lake, ".h5ad"), self)
         adata = pseudobulk(counter, self.by, self.where)

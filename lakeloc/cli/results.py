@@ -119,7 +119,7 @@ def export(
         command = "lakeloc export DATASET --model M --review --by COLS --to FILE.csv"
         raise InputError(f"Write a sheet to review so: {command}")
     if dataset and review:
-        from lakeloc.cells.results.review import review_sheet
+        from lakeloc.cells.analysis.review import review_sheet
 
         predictions = open_result(lake, dataset, model)
         _print_or_write_sheet(predictions.dataset.lake, review_sheet(predictions, by), to, "csv")

@@ -9,7 +9,7 @@ import pytest
 
 import lakeloc
 from benchmarks.cells.depth import TISSUES, draw_study
-from lakeloc.cells.results.propeller import propeller
+from lakeloc.cells.analysis.propeller import propeller
 from lakeloc.evaluation.design import StudyColumns
 from tests.simulated import simulated_islets
 from tests.support import Cli

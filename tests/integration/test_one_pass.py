@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import lakeloc
+from lakeloc.cells.export import labelled_copy
 from lakeloc.cells.ingest.ingestion import CellIngestion
-from lakeloc.cells.results import labelled_copy
 from lakeloc.cells.store import parts
 from tests.support import Cli, column
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import lakeloc
-from lakeloc.cells.results.levels import Level
+from lakeloc.cells.analysis.levels import Level
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.cells.taxonomy.tree import TypeTree
 from tests.simulated import simulated_islets

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from lakeloc import InputError
-from lakeloc.cells.results.propeller import propeller
+from lakeloc.cells.analysis.propeller import propeller
 from lakeloc.evaluation.design import StudyColumns
 from lakeloc.images.results.comparing import compare_images, organ_of
 

@@ -9,7 +9,7 @@ from lakeloc.results.predictions import Predictions
 
 
 def _write_h5ad(predictions: Predictions[CellManifest], path: Path, options: ExportOptions) -> None:
-    from lakeloc.cells.results import h5ad, labelled_copy
+    from lakeloc.cells.export import h5ad, labelled_copy
 
     if options.onto:
         labelled_copy.write_labelled_copy(predictions, options.onto, path)
@@ -18,21 +18,21 @@ def _write_h5ad(predictions: Predictions[CellManifest], path: Path, options: Exp
 
 
 def _write_rds(predictions: Predictions[CellManifest], path: Path, options: ExportOptions) -> None:
-    from lakeloc.cells.results import for_r
+    from lakeloc.cells.export import for_r
 
     for_r.write_table(predictions, path)
     _print_number_corrected(predictions)
 
 
 def _write_csv(predictions: Predictions[CellManifest], path: Path, options: ExportOptions) -> None:
-    from lakeloc.cells.results.metadata import csv_rows
+    from lakeloc.cells.export.metadata import csv_rows
 
     write_rows_as_csv(csv_rows(predictions), path, options)
     _print_number_corrected(predictions)
 
 
 def _print_number_corrected(predictions: Predictions[CellManifest]) -> None:
-    from lakeloc.cells.results.counting import count_corrected
+    from lakeloc.cells.analysis.counting import count_corrected
 
     n_corrected = count_corrected(predictions)
     if n_corrected:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lakeloc.cells.analysis.gene_lists import GeneLists
 from lakeloc.cells.ingest.automatic_clusters import AUTO_CLUSTER, cluster_name
-from lakeloc.cells.results.gene_lists import GeneLists
 from lakeloc.cells.store.blocks import read_block
 from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest

@@ -11,8 +11,8 @@ import pyarrow as pa
 from scipy import sparse
 
 from lakeloc import console
-from lakeloc.cells.results.counting import NAME, TypeCounter, group_columns
-from lakeloc.cells.results.gene_lists import GeneLists
+from lakeloc.cells.analysis.counting import NAME, TypeCounter, group_columns
+from lakeloc.cells.analysis.gene_lists import GeneLists
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.cells.store.sample_names import SAMPLE

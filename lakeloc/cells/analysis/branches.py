@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lakeloc.cells.results.counting import TypeCounter
-from lakeloc.cells.results.levels import TOO_COARSE
+from lakeloc.cells.analysis.counting import TypeCounter
+from lakeloc.cells.analysis.levels import TOO_COARSE
 from lakeloc.cells.store.labels import UNKNOWN
 from lakeloc.cells.taxonomy.lineages import LINEAGE_OF_ROOT, is_kind_of
 

@@ -9,10 +9,10 @@ from anndata.io import sparse_dataset, write_elem
 from scipy import sparse
 
 from lakeloc import console
-from lakeloc.cells.results.gene_lists import GeneLists
-from lakeloc.cells.results.hdf5_output import writing_h5ad
-from lakeloc.cells.results.metadata import cell_names, concatenate_obs, with_later_columns
-from lakeloc.cells.results.obs_columns import add_predictions
+from lakeloc.cells.analysis.gene_lists import GeneLists
+from lakeloc.cells.export.hdf5_output import writing_h5ad
+from lakeloc.cells.export.metadata import cell_names, concatenate_obs, with_later_columns
+from lakeloc.cells.export.obs_columns import add_predictions
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.errors import short_list

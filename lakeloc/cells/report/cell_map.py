@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from lakeloc.cells.analysis.clusters import Clusters
 from lakeloc.cells.annotating.clustering import Clusterer
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.results.clusters import Clusters
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.blocks import read_block, sparse_matrix
 from lakeloc.cells.store.records import CellManifest, CellPart

@@ -10,11 +10,11 @@ import hdf5plugin  # noqa: F401  (the user's own file may be compressed with zst
 import numpy as np
 
 from lakeloc import storage
+from lakeloc.cells.export.hdf5_output import write_h5ad, writing_h5ad
+from lakeloc.cells.export.matching import dataset_rows
+from lakeloc.cells.export.metadata import cell_names
+from lakeloc.cells.export.obs_columns import add_predictions
 from lakeloc.cells.formats.anndata_file import LazyFrame
-from lakeloc.cells.results.hdf5_output import write_h5ad, writing_h5ad
-from lakeloc.cells.results.matching import dataset_rows
-from lakeloc.cells.results.metadata import cell_names
-from lakeloc.cells.results.obs_columns import add_predictions
 from lakeloc.cells.store.records import CELL_ID, CellManifest
 from lakeloc.errors import InputError
 from lakeloc.lake.records.datasets import Dataset, read_index

@@ -2,8 +2,8 @@
 
 import pyarrow as pa
 
+from lakeloc.cells.analysis.clusters import MOST_CLUSTERS, clusters_in_columns, summarise, usual_clusters
 from lakeloc.cells.ingest.corrections import MODEL_COLUMN
-from lakeloc.cells.results.clusters import MOST_CLUSTERS, clusters_in_columns, summarise, usual_clusters
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.errors import InputError, short_list
 from lakeloc.results.predictions import Predictions

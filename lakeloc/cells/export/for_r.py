@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lakeloc.cells.results.metadata import cell_names
+from lakeloc.cells.export.metadata import cell_names
 from lakeloc.cells.store.frames import EXPORTED, with_joined_doublet_types
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.results.predictions import Predictions

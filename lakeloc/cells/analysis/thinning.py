@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc import console
+from lakeloc.cells.analysis.depth import ComparedCells, Thinning, read_counts
 from lakeloc.cells.annotating.labelling import Labelling
 from lakeloc.cells.annotating.reading import MetadataReader
-from lakeloc.cells.results.depth import ComparedCells, Thinning, read_counts
 from lakeloc.cells.store.labels import is_ok
 from lakeloc.cells.store.parts import Cells, with_columns
 from lakeloc.cells.store.records import QUALITIES, CellManifest, CellPart

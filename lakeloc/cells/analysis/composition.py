@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from lakeloc.cells.results.counting import Group, TypeCounter, group_columns
+from lakeloc.cells.analysis.counting import Group, TypeCounter, group_columns
 
 COUNT_COLUMNS = ("cell_type", "n", "fraction", "broad_type")
 

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc import console
-from lakeloc.cells.results.levels import OTHER, TOO_COARSE, Level
-from lakeloc.cells.results.options import CountOptions
+from lakeloc.cells.analysis.levels import OTHER, TOO_COARSE, Level
+from lakeloc.cells.analysis.options import CountOptions
 from lakeloc.cells.store.labels import UNKNOWN, is_ok
 from lakeloc.cells.store.records import CORRECTIONS_NOTE, QUALITIES, QUALITY_NOTE, CellCard, CellManifest
 from lakeloc.cells.store.sample_names import SAMPLE

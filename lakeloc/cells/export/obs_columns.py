@@ -7,7 +7,7 @@ import pyarrow as pa
 from anndata.io import write_elem
 
 from lakeloc import console
-from lakeloc.cells.results.counting import count_corrected
+from lakeloc.cells.analysis.counting import count_corrected
 from lakeloc.cells.store.frames import EXPORTED, with_joined_doublet_types
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.results.predictions import Predictions

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lakeloc.cells.analysis import clusters
+from lakeloc.cells.analysis.composition import composition
+from lakeloc.cells.analysis.counting import TypeCounter
+from lakeloc.cells.analysis.gene_lists import GeneLists
 from lakeloc.cells.biology.gene_tables import ensembl_id
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.results import clusters
-from lakeloc.cells.results.by_sample import samples_section
-from lakeloc.cells.results.cell_map import MappedCells, map_data
-from lakeloc.cells.results.composition import composition
-from lakeloc.cells.results.counting import TypeCounter
-from lakeloc.cells.results.gene_lists import GeneLists
-from lakeloc.cells.results.quality_section import quality_section
-from lakeloc.cells.results.sections import section_pictures
+from lakeloc.cells.report.by_sample import samples_section
+from lakeloc.cells.report.cell_map import MappedCells, map_data
+from lakeloc.cells.report.quality_section import quality_section
+from lakeloc.cells.report.spatial import section_pictures
 from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import TISSUE_NOTE, CellCard, CellManifest
 from lakeloc.cells.store.same_type import SameType
@@ -43,7 +43,7 @@ class CellSections(FamilySections):
 
     def __init__(self, model: StoredModel[CellCard]) -> None:
         self.model = model
-        self.macros = template("cells/results/report.html").module
+        self.macros = template("cells/report/page.html").module
 
     @cached_property
     def markers(self) -> dict[str, list[str]]:

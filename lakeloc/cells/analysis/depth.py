@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
-from lakeloc.cells.results.counting import TypeCounter, group_keys
+from lakeloc.cells.analysis.counting import TypeCounter, group_keys
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.cells.store.sample_names import SAMPLE

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from lakeloc.cells.analysis.composition import composition
+from lakeloc.cells.analysis.counting import TypeCounter
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.results.composition import composition
-from lakeloc.cells.results.counting import TypeCounter
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
 from lakeloc.cells.store.records import CellManifest

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from lakeloc.cells.results.branches import Branches
-from lakeloc.cells.results.counting import Group, TypeCounter, group_columns
-from lakeloc.cells.results.depth import ComparedCells
-from lakeloc.cells.results.options import CellCompareOptions
-from lakeloc.cells.results.propeller import propeller
-from lakeloc.cells.results.thinning import thinned_result
+from lakeloc.cells.analysis.branches import Branches
+from lakeloc.cells.analysis.counting import Group, TypeCounter, group_columns
+from lakeloc.cells.analysis.depth import ComparedCells
+from lakeloc.cells.analysis.options import CellCompareOptions
+from lakeloc.cells.analysis.propeller import propeller
+from lakeloc.cells.analysis.thinning import thinned_result
 from lakeloc.cells.store.labels import UNKNOWN
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.errors import InputError, short_list

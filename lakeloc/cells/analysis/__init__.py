@@ -1,0 +1,1 @@
+"""From a result to a study's question: counts, comparisons, sums and clusters."""

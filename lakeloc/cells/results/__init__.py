@@ -1,1 +1,0 @@
-"""Published predictions as exports and as sections of the report."""

@@ -49,15 +49,15 @@ def test_what_is_young_stays(grown):
     assert versions(grown) == {4}
 
 
-def test_a_version_stays_for_its_current_result_and_for_a_model(grown, exported):
+def test_a_version_stays_for_its_current_result_and_for_a_model(grown):
     grown("train", "cells@v1", "--model=base", *TRAIN)
     grown("train", "cells", "--model=tuned", "--from=base", *TRAIN)
     grown("train", "cells", "--model=base", *TRAIN)
-    grown("annotate", "cells@v2", "--model", exported)
+    grown("annotate", "cells@v2", "--model=human-pancreas")
     grown("clean", "--keep-versions=1")
     assert versions(grown) == {1, 2, 4}
     assert versions(grown, "base") == {1, 2}
-    assert set(grown.table("cell_predictions", model="pancreas")["dataset_version"]) == {2}
+    assert set(grown.table("cell_predictions", model="human-pancreas")["dataset_version"]) == {2}
 
 
 def test_nothing_can_be_told_to_go_altogether(grown):

@@ -40,7 +40,7 @@ def test_a_glob_counts_each_cell_once_after_a_rerun_a_retraining_and_a_rollback(
     first = cli.table("cell_predictions")
     cli(*train, "--seed", "1", "--set", "settings.steps=3")
     assert seen_from_outside() == [644, 644, 2, 644]
-    changed = (cli.table("cell_predictions")["cell_type"] != first["cell_type"]).sum()
+    changed = (cli.table("cell_predictions")["cell_type"].fillna("") != first["cell_type"].fillna("")).sum()
     assert cli.sql("SELECT count(*) AS n FROM changed_cells") == [{"n": changed}] and changed
     cli("annotate", "cells", "--model", "m@v1")
     assert seen_from_outside() == [644, 644, 1, 644] and set(cli.table("curves")["model_version"]) == {1}

@@ -49,7 +49,8 @@ def built_once(request, tmp_path_factory):
     shared = own.parent if hasattr(request.config, "workerinput") else own
 
     def folder_of(name, build):
-        folder, is_built = shared / name, shared / f"{name}.built"
+        folder = shared / name
+        is_built = shared / f"{name}.built"
         with FileLock(shared / f"{name}.lock"):
             if not is_built.exists():
                 shutil.rmtree(folder, ignore_errors=True)  # what a worker left when its build failed

@@ -25,7 +25,8 @@ app = typer.Typer(**PLAIN, context_settings={"help_option_names": ["-h", "--help
 ingest = typer.Typer(**PLAIN, help="Store cells or images as a dataset.")
 jobs = typer.Typer(**PLAIN, help="Follow and stop jobs on a cluster.")
 
-LAKE, JOBS = "Manage the lake", "Run jobs"
+LAKE = "Manage the lake"
+JOBS = "Run jobs"
 COMMANDS: dict[str, list[Any]] = {
     "Label cells and images": [work.demo, work.annotate, work.train, work.relabel],
     "Analyse a study": [study.composition, study.compare, study.pseudobulk, study.methods],

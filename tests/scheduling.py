@@ -17,7 +17,7 @@ os.environ.update(OMP_WAIT_POLICY="PASSIVE", GOMP_SPINCOUNT="0", OPENBLAS_NUM_TH
 # No test looks at Ray's metrics, which an idle cluster keeps collecting.
 os.environ.update(RAY_enable_metrics_collection="0", REPORTER_UPDATE_INTERVAL_MS="600000")
 # Ray gives its workers a niceness of 15, at which any other test would starve them.
-os.environ["RAY_worker_niceness"] = "0"
+os.environ.update(RAY_worker_niceness="0")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -72,7 +72,7 @@ def main(with_peers):
                 results = list(peers) if with_peers else []
                 for position, (name, model) in enumerate(own_models(lake, reference, seed)):
                     frames = {query: predict(model, study(query)) for query in truths}
-                    results.insert(position, (name, [frame["cell_type"] for frame in frames.values()]))
+                    results.insert(position, (name, [frame["best_guess"] for frame in frames.values()]))
                 for name, calls in results:
                     for query, call in zip(truths, calls, strict=True):
                         scores[name][query].append(

@@ -64,9 +64,9 @@ def scores_on(model, file, tissue):
     frame = predict(model, adata)
     terms = true_terms(labels)
     truths = [narrow_lineage(terms.get(label)) for label in labels]
-    guesses = map(narrow_lineage, frame["cell_type_id"])
+    guesses = map(narrow_lineage, frame["best_guess_id"])
     right_lineage = np.mean([truth == guess for truth, guess in zip(truths, guesses, strict=True) if truth])
-    macro_f1 = Judge(model.card, labels).macro_f1(frame["cell_type"])
+    macro_f1 = Judge(model.card, labels).macro_f1(frame["best_guess"])
     return [right_lineage, macro_f1, *usable_and_wrong(labels, called_terms(frame), tissue)]
 
 

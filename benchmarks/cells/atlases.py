@@ -45,7 +45,7 @@ def train_without(lake, name, studies, **settings):
 
 def called_terms(frame):
     """Returns the term of each cell's call, or None for a flagged cell."""
-    return np.where(frame["is_unknown"], None, frame["cell_type_id"].astype(object))
+    return np.where(frame["is_unknown"], None, frame["best_guess_id"].astype(object))
 
 
 def is_scored(label):

@@ -75,7 +75,7 @@ def scores_without(lake, left_out, references, full_card):
     scores = defaultdict(list)
     for query in queries:
         query = query[query.obs["cell_type"].isin(model.card.labels)].copy()
-        calls = {"**lakeloc**": predict(model, query)["cell_type"]} | peer_calls(training, query)
+        calls = {"**lakeloc**": predict(model, query)["best_guess"]} | peer_calls(training, query)
         for tool, called in calls.items():
             scores[tool].append(strict_macro_f1(model.card.tree, query.obs["cell_type"], called))
     return {tool: np.mean(values) for tool, values in scores.items()}

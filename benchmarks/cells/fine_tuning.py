@@ -36,7 +36,7 @@ def true_types(card, labels):
 
 def recalls(model, adata):
     truths = adata.obs["truth"].to_numpy()
-    calls = predict(model, adata)["cell_type"].to_numpy()
+    calls = predict(model, adata)["best_guess"].to_numpy()
     names = [name for name in model.card.labels if (truths == name).sum() >= FEWEST_CELLS]
     return {name: (calls[truths == name] == name).mean() for name in names}
 

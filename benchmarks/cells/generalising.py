@@ -32,7 +32,7 @@ def main():
         for reference, query in BLIND.values():
             models = [trained(lake, stored(lake, reference), seed=seed, test_fraction=0)[0] for seed in SEEDS]
             judge, own = Judge(models[0].card, study(query).obs["cell_type"]), study(reference)
-            found = [judge.macro_f1(predict(model, study(query))["cell_type"]) for model in models]
+            found = [judge.macro_f1(predict(model, study(query))["best_guess"]) for model in models]
             scores["**lakeloc**"].append(np.mean(found))
             for name, calls in peer_calls(
                 [own[own.obs["cell_type"].isin(models[0].card.labels)]], study(query)

@@ -35,8 +35,8 @@ class Judge:
         """The shares of the scored cells whose resolved type is the true one or above it, and is the true one."""
         truths = [ontology.ancestry(self.ids[label]) for label in self.labels[self.scored]]
         ids = frame["resolved_type_id"].to_numpy()[self.scored]
-        is_right = np.equal(*self.pairs(frame["cell_type"]))
-        is_call = ids == frame["cell_type_id"].to_numpy()[self.scored]
+        is_right = np.equal(*self.pairs(frame["best_guess"]))
+        is_call = ids == frame["best_guess_id"].to_numpy()[self.scored]
         return np.mean([id_ in truth for id_, truth in zip(ids, truths, strict=True)] | (is_right & is_call)), np.mean(
             is_right & is_call
         )

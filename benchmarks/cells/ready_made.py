@@ -67,7 +67,9 @@ def leaving_each_study_out(lake, job):
         found = defaultdict(list)
         for query in files_of(held):
             judge = Judge(model.card, query.obs["cell_type"])
-            for name, calls in ({"**lakeloc**": predict(model, query)["cell_type"]} | peer_calls(train, query)).items():
+            for name, calls in (
+                {"**lakeloc**": predict(model, query)["best_guess"]} | peer_calls(train, query)
+            ).items():
                 found[name].append(judge.macro_f1(calls))
         for name, each in found.items():
             scores[name].append(np.mean(each))
@@ -82,7 +84,7 @@ def on_human_cells(model):
     names = HUMAN_PANCREAS
     scores = {
         "**lakeloc**": [
-            Judge(model.card, study(n).obs["cell_type"]).macro_f1(predict(model, study(n))["cell_type"]) for n in names
+            Judge(model.card, study(n).obs["cell_type"]).macro_f1(predict(model, study(n))["best_guess"]) for n in names
         ]
     }
     train = [as_trained(study("pancreas_baron_mouse").copy(), "cell_type", model.card)]

@@ -86,7 +86,7 @@ def for_peers(adata):
 
 def predict(model, adata, **options):
     with warnings.catch_warnings(action="ignore"):
-        return CellModel(model).predict(adata, progress=False, **options)
+        return CellModel(model).predict(adata, progress=False, quality=False, **options)
 
 
 def macro_f1(truth, calls):
@@ -96,5 +96,5 @@ def macro_f1(truth, calls):
 
 def calibration_error(truth, frame):
     confidence = frame["confidence"].fillna(0).to_numpy()
-    gaps = np.bincount(confidence_bin(confidence), confidence - (frame["cell_type"].to_numpy() == truth), BINS)
+    gaps = np.bincount(confidence_bin(confidence), confidence - (frame["best_guess"].to_numpy() == truth), BINS)
     return expected_calibration_error(gaps, len(truth))

@@ -46,7 +46,7 @@ def left_out_types(lake):
         auroc = roc_auc_score(novel[known | novel], -frame["confidence"][known | novel])
         # The hardest case for memory: the new cells are of the new type alone.
         tuned, tuned_splits = trained(lake, dataset, where=[f"cell_type={label}"], **{"from": model.folder})
-        before, after = (frame["cell_type"] == truth), predict(tuned, adata)["cell_type"] == truth
+        before, after = (frame["best_guess"] == truth), predict(tuned, adata)["best_guess"] == truth
         flagged = frame["is_unknown"]
         rows.append(
             [

@@ -55,8 +55,8 @@ def runs_on(folder, source, with_s3):
     yield "stored", median_of(*annotate, "atlas", "--force", "--lake", lake), ""
 
     run = median_of(LAKELOC, "annotate", "atlas", "--model", folder / "model.pkl", "--force", "--lake", lake)
-    labels = lakeloc.query("SELECT cell_type FROM cell_predictions WHERE model = 'model' ORDER BY row", lake=lake)
-    agreement = np.mean(labels["cell_type"] == (folder / "labels.txt").read_text().splitlines())
+    labels = lakeloc.query("SELECT best_guess FROM cell_predictions WHERE model = 'model' ORDER BY row", lake=lake)
+    agreement = np.mean(labels["best_guess"] == (folder / "labels.txt").read_text().splitlines())
     yield "stored, with CellTypist's model", run, f"{agreement:.3%} of the labels are CellTypist's"
     if with_s3:
         storage.filesystem("s3://").put(f"{lake}/datasets", "s3://bucket/lake/datasets", recursive=True)

@@ -42,7 +42,7 @@ def main(folder):
     trained = alternating(training, TRAINING_RUNS, lake)
     measure(LAKELOC, "export", "--model", "m", "--to", folder / "m", "--lake", lake)
     labelled = alternating(labelling, LABELLING_RUNS, lake)
-    for name, column in (("own", "lakeloc_cell_type"), ("peer", "predicted_labels")):
+    for name, column in (("own", "lakeloc_best_guess"), ("peer", "predicted_labels")):
         assert anndata.read_h5ad(folder / f"{name}.h5ad").obs[column].count() == N_CELLS
     header = ["seconds: median (range)", f"label {N_CELLS:,} cells", f"train on {study(STUDY).n_obs:,} cells"]
     table = markdown(header, [[name, labelled[name], trained.get(name, "")] for name in labelling])

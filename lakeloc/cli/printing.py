@@ -104,7 +104,7 @@ def comparison_lines(effects: pa.Table) -> Iterator[str]:
         yield "(all): with every type under it. The column `includes` of the table `comparisons` lists them."
 
 
-def _annotation_lines(lake: Lake, row: RunRow, *, with_table: bool) -> Iterator[str]:
+def _annotation_summary(lake: Lake, row: RunRow) -> str:
     """Says how many rows an annotation labelled and left unknown, how many genes it found, and how it scored."""
     predictions = Predictions.of_run(lake, row)
     answers = Answers.of(predictions)
@@ -113,10 +113,13 @@ def _annotation_lines(lake: Lake, row: RunRow, *, with_table: bool) -> Iterator[
         facts.append(f"{row.count('genes_found'):,} of {n_expected:,} genes found")
     if scores := headline(predictions.read("metrics")):
         facts.append(scores)
-    yield f"Annotated {row.dataset_reference} with {predictions.model_reference}: {'; '.join(facts)}"
-    if not with_table:
-        return
+    return "; ".join(facts)
 
+
+def _answer_lines(lake: Lake, row: RunRow) -> Iterator[str]:
+    """Yields the table of an annotation's commonest answers, and says what its percentages are of."""
+    predictions = Predictions.of_run(lake, row)
+    answers = Answers.of(predictions)
     formats = formats_of(predictions.dataset.manifest.family)
     header = formats.call_column, formats.name, "percent"
     yield ""
@@ -147,7 +150,7 @@ def _run_lines(lake: Lake, row: RunRow) -> Iterator[str]:
         yield f"Model {model}: trained on {row.n_rows:,} rows of {dataset}"
         yield from StoredModel.open(lake, str(model)).card.remarks()
     elif row.kind == "annotate":
-        yield from _annotation_lines(lake, row, with_table=False)
+        yield f"Annotated {dataset} with {model}: {_annotation_summary(lake, row)}"
     elif row.kind == "sweep":
         yield from _sweep_lines(lake, row)
 
@@ -160,10 +163,9 @@ def outcome_lines(lake: Lake, spec: Job, outcome: Outcome) -> Iterator[str]:
         yield from table_lines(outcome.table)
     yield from outcome.lines
     for row in outcome.runs:
-        if isinstance(spec, Annotate) and row is outcome.runs[-1]:
-            yield from _annotation_lines(lake, row, with_table=True)
-        else:
-            yield from _run_lines(lake, row)
+        yield from _run_lines(lake, row)
 
     if isinstance(spec, OnDataset | Compare) and spec.to:
         yield f"Wrote {lake.resolve(spec.to)}"
+    if isinstance(spec, Annotate):
+        yield from _answer_lines(lake, outcome.runs[-1])

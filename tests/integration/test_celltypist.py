@@ -77,7 +77,7 @@ def old_query():
 
 def assert_agrees(ours, path):
     theirs = pd.read_csv(path)
-    assert ours["cell_type"].tolist() == theirs["label"].tolist()
+    assert ours["best_guess"].tolist() == theirs["label"].tolist()
     assert ours["confidence"].to_numpy() == pytest.approx(theirs["p"].to_numpy(), abs=2e-3)
 
 
@@ -109,7 +109,7 @@ def test_logs_of_another_total_and_ensembl_ids_give_the_labels_of_the_counts(tra
     id_of_symbol = {symbol: gene_id for gene_id, symbol in symbols_by_id("human").items()}
     adata.var_names = [id_of_symbol.get(name, name) for name in adata.var_names]
     theirs = pd.read_csv(trained / "selection-counts.csv")["label"].to_numpy()
-    assert np.mean(model.predict(adata)["cell_type"] == theirs) > 0.99
+    assert np.mean(model.predict(adata)["best_guess"] == theirs) > 0.99
 
 
 @pytest.mark.parametrize("kind", ["selection", "sgd"])

@@ -58,8 +58,9 @@ def test_annotation_refuses_what_is_damaged_and_keeps_the_old_result(copy, patte
     assert copy.table("cell_predictions").equals(before)
 
 
-def test_doing_what_verify_says_mends_the_lake(copy, pancreas):
-    before, atlas = copy.table("cell_predictions", dataset="atlas"), Path(pancreas.root).with_name("atlas.h5ad")
+def test_doing_what_verify_says_mends_the_lake(copy):
+    before = copy.table("cell_predictions", dataset="atlas")
+    atlas = before["source"][0]
     flipped(stored(copy, "tables/cell_predictions/dataset=atlas/*/*")[0], 0.3).__enter__()
     assert "Run the job that made it again" in copy("verify", status=1).out
     copy("annotate", "atlas", "--model=pancreas")

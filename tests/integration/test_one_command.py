@@ -48,7 +48,7 @@ def test_a_file_becomes_a_copy_of_itself_with_labels_and_a_rerun_does_nothing(cl
     assert back.uns["note"] == "kept" and (back.layers["other"] != mine.layers["other"]).nnz == 0
     counts = back.obs.query("not lakeloc_is_unknown")["lakeloc_cell_type"].value_counts()
     table = [line.split() for line in out.partition("───\n")[2].splitlines()]
-    assert {name: int(n) for name, n, _ in table if name != "(unknown)"} == counts.to_dict()
+    assert {name: int(n) for name, n, _ in table if name != "unknown"} == counts.to_dict()
 
     def written():
         return [file for file in storage.files(str(tmp_path)) if "/tables/" not in file.url]

@@ -27,8 +27,8 @@ def of_baron(data, tmp_path_factory):
 def test_baron_labels_segerstolpe_by_the_known_markers(cli, data, of_baron):
     cli("annotate", data / "cells/pancreas_segerstolpe_2000genes.h5ad", "--model", of_baron)
     cells = cli.table("cell_predictions")
-    assert cli.metric("accuracy", "all") == (cells["cell_type"] == cells["true_type"]).mean() >= 0.97
-    expected = f1_score(cells["true_type"], cells["cell_type"], labels=cells["true_type"].unique(), average="macro")
+    assert cli.metric("accuracy", "all") == (cells["best_guess"] == cells["true_type"]).mean() >= 0.97
+    expected = f1_score(cells["true_type"], cells["best_guess"], labels=cells["true_type"].unique(), average="macro")
     assert cli.metric("macro_f1", "all") == pytest.approx(expected)
     top = pd.read_parquet(of_baron / "markers.parquet").query("rank <= 10").groupby("label")["gene"].agg(set)
     assert "INS" in top["beta"] and "GCG" in top["alpha"] and "SST" in top["delta"]
@@ -43,7 +43,7 @@ def test_fine_tuning_on_a_new_type_alone_keeps_the_old_ones(cli, data, baron):
     before = (
         CellModel(old).predict(baron[known])["cell_type"] == baron.obs["cell_type"].iloc[known].astype(str)
     ).mean()
-    assert (cells["cell_type"] == cells["true_type"])[known].mean() >= before - 0.02
+    assert (cells["best_guess"] == cells["true_type"])[known].mean() >= before - 0.02
     assert cli.metric("accuracy", "test", model="tuned") >= 0.9
     assert "keeps the shape" in cli.refuses("train", "cells", "--model", "m", "--from", "tuned", "--preset", "paper")
 
@@ -58,7 +58,7 @@ def test_fine_tuning_on_a_studys_cd8_cells_keeps_its_other_types(cli, data, gets
     tuned = lakeloc.train(given.copy(), model="tuned", from_model="human-blood", lake=cli.root)
 
     def recall(model, label, name):
-        return (model.predict(zheng[1::2][truth[1::2] == label])["cell_type"] == name).mean()
+        return (model.predict(zheng[1::2][truth[1::2] == label])["best_guess"] == name).mean()
 
     old = lakeloc.load_model("human-blood")
     assert recall(tuned, "CD8", CD8) > recall(old, "CD8", CD8)
@@ -72,7 +72,7 @@ def test_blood_is_unknown_to_a_model_of_the_pancreas(cli, data, of_baron):
     err = cli("annotate", "cells", "--model", of_baron).err
     assert "may not fit this tissue" in err and "leave out 1,187 of 2,638" in err
     cells = cli.table("cell_predictions")
-    assert cells["cell_type"].notna().all() and cells.query("true_type == 'B cell'")["is_unknown"].mean() > 0.8
+    assert cells["best_guess"].notna().all() and cells.query("true_type == 'B cell'")["is_unknown"].mean() > 0.8
     cli("annotate", "cells", "--model", of_baron, "--unknown-below", "0.5")
     cells = cli.table("cell_predictions")
     assert cells["is_unknown"].equals(cells["confidence"] < 0.5)

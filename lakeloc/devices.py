@@ -14,19 +14,36 @@ _has_bf16: dict[str, bool] = {}
 """By the type of device. The compiler takes a dict's entry as a constant, and would look through a cached function."""
 
 
-def usable_gpus() -> int:
-    """Returns the number of GPUs that torch can use."""
-    with warnings.catch_warnings(action="ignore"):  # of an old driver, which `why_no_gpu` puts more plainly
-        return torch.cuda.device_count() if torch.cuda.is_available() else 0
+def why_no_gpu() -> str | None:
+    """Returns the reason that torch cannot use the visible GPUs, as a clause for a message, or None if it can.
+
+    torch lists cards that its wheel has no kernels for, so one kernel is tried on each kind of card.
+    """
+    with warnings.catch_warnings(action="ignore"):  # of an old driver or card, which is put more plainly here
+        if not torch.cuda.is_available():
+            return _why_none_is_found()
+
+        card_of_kind = {torch.cuda.get_device_capability(card): card for card in range(torch.cuda.device_count())}
+        for card in card_of_kind.values():
+            try:
+                torch.ones(1, device=f"cuda:{card}").add(1).item()
+            except RuntimeError as error:
+                name = torch.cuda.get_device_name(card)
+                remedy = "install a torch that is built for it, or hide it with CUDA_VISIBLE_DEVICES"
+                return f"this torch cannot run on the {name} ({_first_line(error)}); {remedy}"
+    return None
 
 
-def why_no_gpu() -> str:
-    """Returns the reason that torch can use no GPU, as a clause for a message."""
+def _why_none_is_found() -> str:
     if torch.backends.mps.is_available():
         return "lakeloc does not use Apple's GPUs"
     if torch.version.cuda:
         return f"this torch needs an NVIDIA GPU whose driver supports CUDA {torch.version.cuda}"
     return "this torch finds no GPU that it was built for"
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]
 
 
 def has_bf16(device: torch.device) -> bool:
@@ -53,7 +70,7 @@ def why_no_compiling(device: str) -> str | None:
     try:
         torch.compile(lambda values: values.sin() + 1)(torch.zeros(8, device=device))
     except Exception as error:  # torch, Triton and the compilers each have their own
-        cause = str(error).strip().partition("\n")[0][:200]
+        cause = _first_line(error)
         remedy = "Install a C and a C++ compiler and Python's headers."
         return f"torch.compile does not work ({cause}), so the model runs without it, and more slowly. {remedy}"
     return None

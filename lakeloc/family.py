@@ -152,6 +152,10 @@ class Family(ABC, Generic[IngestSpec, Manifest, Card]):
     def training_task(self, inputs: TrainingInputs[Manifest, Card], map_ranges: Map) -> TrainingTask:
         """Prepares a training, for which it may go through the data once."""
 
+    def training_operations(self, inputs: TrainingInputs[Manifest, Card]) -> float:
+        """Returns about how many floating-point operations of a training a GPU would speed up."""
+        return 0
+
     # Predicting
 
     @abstractmethod

@@ -72,7 +72,7 @@ def train(
         seed: Decides the split and the first weights.
         from_model: A model to fine-tune: its name, an exported one's path, or what `load_model` has returned.
         engine: "local" trains in this process, and "ray" on Ray. "auto" takes Ray only where it helps.
-        device: "cpu" or "gpu". "auto" takes a GPU if torch can use one.
+        device: "cpu" or "gpu". "auto" takes a GPU if torch can use one, and the work gains from it.
         workers: How many processes train together. More than one needs Ray.
         force: Train again, even if the same model is stored.
 

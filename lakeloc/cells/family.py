@@ -20,6 +20,7 @@ from lakeloc.cells.train_census import TrainCensus
 from lakeloc.contracts import Map
 from lakeloc.engine.tasks import Annotation, TrainingTask
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
+from lakeloc.evaluation.splits import TRAIN
 from lakeloc.family import AnnotationInputs, Demo, Family, ModelSettings
 from lakeloc.lake.commits.drafts import Ingestion
 from lakeloc.lake.models.stored import StoredModel
@@ -134,6 +135,9 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         if inputs.settings.across_studies and not inputs.parent:
             return AtlasTask(inputs, map_ranges)
         return CellTask(inputs, map_ranges)
+
+    def training_operations(self, inputs: TrainingInputs[CellManifest, CellCard]) -> float:
+        return inputs.settings.training_operations(len(inputs.plan.rows(TRAIN)))
 
     def annotation(self, inputs: AnnotationInputs[CellManifest, CellCard]) -> Annotation:
         from lakeloc.cells.annotating.annotation import CellAnnotation

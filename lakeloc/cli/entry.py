@@ -45,7 +45,7 @@ def main(encoded: str) -> None:
     if submitted["probe"] and not lake.exists(submitted["probe"]):
         raise InputError(f"The cluster cannot see the lake {lake.root}. {resources.SHARED_STORAGE_REMEDY}")
     _require_visible(lake, jobs.required_paths(lake, spec))
-    resources.choose_placement(spec)
+    resources.require_room(spec)
     console.say(CHECKS_PASSED)
 
     outcome = jobs.run(lake, spec)

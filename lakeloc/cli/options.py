@@ -59,7 +59,7 @@ class Hardware:
     """The options that say what a job runs on."""
 
     workers: Annotated[int | None, option("N", "How many workers.")] = None
-    device: Annotated[str | None, option("auto|cpu|gpu", "auto takes GPUs if there can be any.")] = None
+    device: Annotated[str | None, option("auto|cpu|gpu", "auto takes GPUs for work that gains from them.")] = None
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Which engine runs a job."""
+"""Which engine runs a job, and on which kind of device."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -7,10 +7,20 @@ import pyarrow as pa
 from lakeloc.contracts import Range
 from lakeloc.engine.executor import Executor, usable_gpu_count
 from lakeloc.engine.local import LocalExecutor
-from lakeloc.engine.ray import resources, session
+from lakeloc.engine.ray import session
 from lakeloc.engine.ray.executor import RayExecutor
 from lakeloc.errors import InputError
 from lakeloc.spec import Job
+
+OPERATIONS_WORTH_A_GPU = 1e13
+"""About a minute on two CPUs. A GPU takes as long to get ready: torch and CUDA load, and the network is compiled."""
+
+
+def on_cpus_if_small(job: Job, operations: float) -> Job:
+    """Returns the job with `--device cpu` if the choice is lakeloc's, and the network's work would not repay a GPU."""
+    if job.device == "auto" and operations < OPERATIONS_WORTH_A_GPU:
+        return job.with_keys(device="cpu")
+    return job
 
 
 def executor_for(job: Job, *, training: bool = False) -> Executor:
@@ -29,24 +39,6 @@ def executor_for(job: Job, *, training: bool = False) -> Executor:
 def is_on_a_cluster(job: Job) -> bool:
     """Whether the job's tasks may run on other machines."""
     return job.engine != "local" and session.is_provided()
-
-
-def takes_gpus(job: Job) -> bool:
-    """Whether the job's model will run on GPUs. Waits for no node, and starts no embedded Ray."""
-    if job.device != "auto":
-        return job.device == "gpu"
-    if is_on_a_cluster(job):
-        return resources.cluster_maximum()["GPU"] > 0
-    return LocalExecutor(job).placement.gpu
-
-
-def training_workers(job: Job) -> int:
-    """Returns how many workers will train, which changes the result. Waits for no node, and starts no embedded Ray."""
-    if job.workers or job.device == "cpu" or job.engine == "local":
-        return job.workers or 1
-    if session.is_provided():
-        return resources.choose_placement(job).workers
-    return usable_gpu_count() if LocalExecutor(job).placement.gpu else 1
 
 
 def _gpus_wanted(job: Job) -> int:

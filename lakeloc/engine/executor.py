@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import sys
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -53,16 +51,19 @@ class Executor(Protocol):
 @cache
 def usable_gpu_count() -> int:
     """Returns how many GPUs torch can use, on a machine that has some. If none, the user is told why, once."""
-    from lakeloc.devices import usable_gpus, why_no_gpu
+    import torch
 
-    n_usable = usable_gpus()
-    if not n_usable:
-        console.say(f"This machine's GPU is left out: {why_no_gpu()}.")
-    return n_usable
+    from lakeloc.devices import why_no_gpu
+
+    problem = why_no_gpu()
+    if problem:
+        console.say(f"This machine's GPU is left out: {problem}.")
+        return 0
+    return torch.cuda.device_count()
 
 
 def cpu_count() -> int:
-    """Returns the number of CPU cores that this process may use."""
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Returns the number of CPU cores that this process may use, by its affinity and its container's quota."""
+    import loky
+
+    return loky.cpu_count()

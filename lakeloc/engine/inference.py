@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from lakeloc import console
 from lakeloc.contracts import LoadPredictor
-from lakeloc.engine.choosing import executor_for, map_on_cpus
+from lakeloc.engine.choosing import executor_for, map_on_cpus, on_cpus_if_small
 from lakeloc.engine.tasks import Annotation
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Job
@@ -60,7 +60,9 @@ def predict_parts(lake: Lake, folder: str, annotation: Annotation, job: Job) -> 
 
     read = partial(_read_with_path, annotation.read)
     load_writer = partial(_load_part_writer, lake, annotation.load, annotation.tally)
-    results = executor_for(job).map(read, pending, most_tasks=job.workers, load_predictor=load_writer)
+    share_left = len(pending) / max(1, len(parts))
+    executor = executor_for(on_cpus_if_small(job, share_left * annotation.operations))
+    results = executor.map(read, pending, most_tasks=job.workers, load_predictor=load_writer)
 
     with closing(results):
         encoded_sums = (value.as_py() for block in results for value in block["sums"])

@@ -81,13 +81,13 @@ class LocalExecutor:
         with _restoring_torch_state():
             predict = load_predictor("cuda" if self.placement.gpu else "cpu")
             if self.placement.gpu:
-                yield from map(predict, map_in_threads(function, ranges, cpu_count()))
-                return
-
-            n_threads = min(n_threads, cpu_count())
-            self._divide_cores_among(n_threads)
+                results: Iterator[pa.Table] = map(predict, map_in_threads(function, ranges, cpu_count()))
+            else:
+                n_threads = min(n_threads, cpu_count())
+                self._divide_cores_among(n_threads)
+                results = map_in_threads(lambda row_range: predict(function(row_range)), ranges, n_threads)
             with threadpool_limits(1, "blas"):  # numpy's own threads would compete with these
-                yield from map_in_threads(lambda row_range: predict(function(row_range)), ranges, n_threads)
+                yield from results
 
     def _divide_cores_among(self, n_threads: int) -> None:
         """Gives torch, if it is loaded, an equal part of the job's cores in each of the predicting threads."""

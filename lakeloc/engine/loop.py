@@ -59,6 +59,12 @@ class Position:
     step: int = 0
     optimiser: dict[str, Any] | None = None
     curves: list[dict[str, Any]] = field(default_factory=list)
+    steps: int = 0
+    """The stage's length when `step` was counted. An epoch has fewer steps with more workers."""
+
+    def step_of(self, stage: Stage) -> int:
+        """Returns the step at which as much of the stage is done, however long it is now."""
+        return self.step * stage.steps // (self.steps or stage.steps)
 
 
 def run_worker(run: TrainingRun, worker: Worker, report: Report) -> None:
@@ -97,7 +103,8 @@ def _run_stage(
         optimiser.load_state_dict(optimiser.state_dict() | start.optimiser)  # a checkpoint may lack the groups
     if worker.world_size > 1:
         objective = torch.nn.parallel.DistributedDataParallel(objective)
-    torch.manual_seed(hash((run.provenance.seed, start.stage, start.step, worker.rank)))
+    first_step = start.step_of(stage)
+    torch.manual_seed(hash((run.provenance.seed, start.stage, first_step, worker.rank)))
 
     curves = list(start.curves)
     steps_between_points = math.ceil(stage.steps / POINTS_ON_A_CURVE)
@@ -105,7 +112,7 @@ def _run_stage(
     last_checkpoint_time = time.monotonic()
     last_report_time = 0.0
 
-    for step, batch in enumerate(_prepared_batches(stage, start.step, worker.device), start=start.step + 1):
+    for step, batch in enumerate(_prepared_batches(stage, first_step, worker.device), start=first_step + 1):
         for group in optimiser.param_groups:
             group["lr"] = stage.learning_rate(step - 1) * group.get("rate_scale", 1)
         losses.append(train_step(objective, optimiser, batch))
@@ -118,7 +125,7 @@ def _run_stage(
                 curves += _curve_points(stage, objective, step, loss)
 
         if worker.rank == 0 and time.monotonic() - last_checkpoint_time > run.checkpoint_seconds:
-            _save_checkpoint(run, network, Position(start.stage, step, optimiser.state_dict(), curves))
+            _save_checkpoint(run, network, Position(start.stage, step, optimiser.state_dict(), curves, stage.steps))
             last_checkpoint_time = time.monotonic()
 
         if worker.rank == 0 and (time.monotonic() - last_report_time > SECONDS_BETWEEN_REPORTS or is_last_step):

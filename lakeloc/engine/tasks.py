@@ -58,6 +58,8 @@ class Annotation(Protocol):
     read: Callable[[Any], pa.Table]
     """The function that reads one range as a block of data, in a task."""
     load: LoadPredictor
+    operations: float = 0
+    """About how many floating-point operations of the work a GPU would speed up."""
     tally: Callable[[pa.Table], pa.Table]
     """The function that sums up a part's rows for the driver, in the task that made them."""
 

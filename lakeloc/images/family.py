@@ -8,6 +8,7 @@ from lakeloc.contracts import Map
 from lakeloc.engine.tasks import Annotation, TrainingTask
 from lakeloc.errors import InputError
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
+from lakeloc.evaluation.splits import TRAIN
 from lakeloc.family import AnnotationInputs, Demo, Family, ModelSettings
 from lakeloc.images.annotating.options import ImageAnnotateOptions, ImageCompareOptions
 from lakeloc.images.ingest.options import IngestImages
@@ -99,6 +100,11 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         from lakeloc.images.training.task import ImageTask
 
         return ImageTask(inputs)
+
+    def training_operations(self, inputs: TrainingInputs[ImageManifest, ImageCard]) -> float:
+        from lakeloc.images.training.stage import training_operations
+
+        return training_operations(inputs.settings, len(inputs.plan.rows(TRAIN)))
 
     def annotation(self, inputs: AnnotationInputs[ImageManifest, ImageCard]) -> Annotation:
         from lakeloc.images.annotating.annotation import ImageAnnotation

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from lakeloc import console, storage
-from lakeloc.engine.choosing import executor_for, training_workers
+from lakeloc.engine.choosing import executor_for, on_cpus_if_small
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.plan import SplitPlan, TrainingInputs, plan_splits
 from lakeloc.evaluation.splits import NAMES, TRAIN
@@ -72,7 +72,8 @@ class TrainingSetup:
         if self.terms_url:
             in_effect["terms"] = sha256(storage.read(self.terms_url))
         parent = self.parent.identity if self.parent else None
-        return [self.dataset.manifest.run, parent, self.spec.result_options(), in_effect, self.workers, unset]
+        workers = self.spec.workers or 1  # as asked for, so that a run resumes on a cluster that has scaled
+        return [self.dataset.manifest.run, parent, self.spec.result_options(), in_effect, workers, unset]
 
     @cached_property
     def terms_url(self) -> str | None:
@@ -84,11 +85,6 @@ class TrainingSetup:
         url = str(shipped) if is_name(given) and shipped.exists() else self.dataset.lake.resolve(given)
         return require_files([url])[0].url
 
-    @cached_property
-    def workers(self) -> int:
-        """The number of workers that will train."""
-        return training_workers(self.spec)
-
     def plan(self) -> SplitPlan:
         """Splits the dataset's rows into training, validation and test."""
         rules = self.family.split_rules(self.settings, self.dataset.manifest, self.terms_url, self.parent)
@@ -99,12 +95,12 @@ class TrainingSetup:
         from lakeloc.engine.loop import TrainingRun  # a dry run needs no torch
 
         lake = self.dataset.lake
-        executor = executor_for(self.spec.with_keys(workers=self.workers), training=True)
+        inputs = TrainingInputs(self.dataset, plan, self.settings, self.spec.seed, self.parent)
+        executor = executor_for(on_cpus_if_small(self.spec, self.family.training_operations(inputs)), training=True)
         n_workers = executor.placement.workers
         if n_workers > len(plan.rows(TRAIN)):
             raise InputError(f"{self.dataset} has fewer training rows than the {n_workers} workers. Lower --workers.")
 
-        inputs = TrainingInputs(self.dataset, plan, self.settings, self.spec.seed, self.parent)
         task = self.family.training_task(inputs, executor.map)
         hardware = f"{n_workers} {'GPU' if executor.placement.gpu else 'CPU'} worker(s)"
         provenance = self._provenance(plan, run, hardware)

@@ -93,7 +93,7 @@ def test_new_weights_under_the_same_path_make_a_new_run(synthetic, tmp_path):
         assert StoredModel.open(cli.lake, "m").number == version
 
 
-def test_a_run_counts_the_workers_that_it_gets_by_default(pancreas):
+def test_a_run_counts_the_workers_that_it_asks_for_and_not_the_gpus_that_are_present(pancreas):
     def identity(n_gpus, **keys):
         with (
             patch("lakeloc.engine.local._has_gpu_driver", return_value=True),
@@ -103,4 +103,4 @@ def test_a_run_counts_the_workers_that_it_gets_by_default(pancreas):
             spec = Train(dataset="reference", model="m", **keys)
             return TrainingSetup.of(spec, Dataset.open(pancreas.lake, "reference")).identity()
 
-    assert identity(0) == identity(1) != identity(4) == identity(0, workers=4)
+    assert identity(0) == identity(1) == identity(4) != identity(4, workers=4) == identity(0, workers=4)

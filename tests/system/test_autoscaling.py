@@ -64,8 +64,8 @@ def test_a_job_waits_for_its_nodes_outlives_the_loss_of_one_and_lets_them_go(hea
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch can use this machine's GPU")
-def test_auto_asks_for_a_gpu_and_fails_on_one_that_cannot_be_used(head_alone, cli, pancreas, exported):
+def test_a_job_waits_for_its_gpu_and_fails_on_one_that_cannot_be_used(head_alone, cli, pancreas, exported):
     annotate = "annotate", Path(pancreas.root).with_name("atlas.h5ad"), "--model", exported, SHORT_WAIT
-    err = finished(head_alone.start(cli, *annotate), status=1).err
+    err = finished(head_alone.start(cli, *annotate, "--device=gpu"), status=1).err
     assert "1 GPU(s)" in err and "The cluster's GPU cannot be used: this torch" in err
     assert any("GPU" in node for node in head_alone.workers()) and cli.table("cell_predictions").empty

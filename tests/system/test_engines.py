@@ -1,5 +1,6 @@
 """Ray and this process do the same work."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -12,7 +13,7 @@ import pytest
 from lakeloc.engine.ray import session
 from lakeloc.lake.models.stored import StoredModel
 from tests.servers import silent_ray
-from tests.support import Cli, finished
+from tests.support import Cli
 from tests.two_workers import train_on_two_workers
 
 pytestmark = pytest.mark.ray
@@ -41,10 +42,17 @@ for block in map_ranges(lambda n: pa.table({"n": range(n[0])}), ranges, load_pre
     print(block["seen"][0])
 """
 # What Ray's own detection asks of NVIDIA's management library, as a driver that is too old for this torch answers.
+ANY_WORK_IS_WORTH_A_GPU = """
+import lakeloc.cli.main, lakeloc.engine.choosing
+lakeloc.engine.choosing.OPERATIONS_WORTH_A_GPU = 0
+lakeloc.cli.main.run()
+"""
 OLD_DRIVER = """
 int nvmlInitWithFlags(unsigned flags) { return 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device) { return 0; }
+int nvmlDeviceGetName(void *device, char *name, unsigned length) { return 0; }
 """
 
 
@@ -121,7 +129,9 @@ def test_a_gpu_that_torch_cannot_use_is_left_out_with_the_reason(cli, pancreas, 
     library = "cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libnvidia-ml.so.1"
     subprocess.run(library, input=OLD_DRIVER, text=True, check=True)
     train = "train", Path(pancreas.root).with_name("reference.h5ad"), "--model=m", "--preset=tiny", "--engine=ray"
-    err = finished(cli.start(*train, LD_LIBRARY_PATH=str(tmp_path))).err
+    command = sys.executable, "-c", ANY_WORK_IS_WORTH_A_GPU, *map(str, train), "--lake", cli.root
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path)}
+    err = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stderr
     assert err.count("This machine's GPU is left out: this torch") == 1
     assert StoredModel.open(cli.lake, "m").card.trained_on == "1 CPU worker(s)"
     assert "that torch can use" in cli.refuses("annotate", "reference", "--model=m", "--device=gpu", "--force")

@@ -58,6 +58,7 @@ class CellAnnotation(Annotation):
             with_linear_calls=scores_linear_path, with_probabilities=with_probabilities
         )
         self.load = self.labelling.load
+        self.operations = card.settings.operations_per_cell * np.count_nonzero(inputs.splits >= 0)
         if labelling.tissue.sentence and not self.options.tissue:
             console.say(labelling.tissue.sentence)
 

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 INPUT_LENGTH = 16
 TINY = 1e-12
+USUAL_GENES = 20_000
+USUAL_EPOCHS = 30
 FRACTIONS = ("ambient", "gene_drop", "panel_share", "warmup", "balance", "prefer_label", "subtype_above")
 NO_SUCH_TYPE = -1e4
 """The logit of an unknown type, in a model that was taught none."""
@@ -72,6 +74,18 @@ class CellSettings:
     def has_both_paths(self) -> bool:
         """Whether a transformer corrects a linear path that can also stand alone."""
         return bool(self.depth) and self.head == "beside-linear"
+
+    @property
+    def operations_per_cell(self) -> float:
+        """About how many floating-point operations the transformer takes for a cell. The linear path's are too few."""
+        genes_in_a_token = self.patch_size**2 if self.square else self.patch_size
+        n_tokens = (self.genes or USUAL_GENES) / genes_in_a_token
+        return 24 * self.depth * n_tokens * self.width**2
+
+    def training_operations(self, n_cells: int) -> float:
+        """Returns about how many it takes to train on so many cells. With its gradients, a cell costs three times."""
+        n_drawn = self.steps * self.batch_size or (self.epochs or USUAL_EPOCHS) * n_cells
+        return 3 * n_drawn * self.operations_per_cell
 
     def __post_init__(self) -> None:
         negative = [name for name, value in vars(self).items() if isinstance(value, int | float) and value < 0]

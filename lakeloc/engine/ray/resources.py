@@ -4,7 +4,7 @@ import os
 import time
 
 from lakeloc import console
-from lakeloc.engine.executor import Placement
+from lakeloc.engine.executor import Placement, usable_gpu_count
 from lakeloc.engine.ray import session
 from lakeloc.errors import InputError, LakelocError
 from lakeloc.spec import Job
@@ -32,6 +32,8 @@ def cluster_maximum() -> dict[str, float]:
 def choose_placement(job: Job) -> Placement:
     """Returns the job's device and number of workers, and refuses a job that the cluster can never hold."""
     maximum = cluster_maximum()
+    if session.session.embedded and job.device != "cpu" and maximum["GPU"] and not usable_gpu_count():
+        maximum["GPU"] = 0  # Ray counts every card that it finds
     gpu = job.device == "gpu" or (job.device == "auto" and maximum["GPU"] > 0)
     resource = "GPU" if gpu else "CPU"
 
@@ -41,6 +43,12 @@ def choose_placement(job: Job) -> Placement:
     if workers > maximum[resource]:
         raise _too_many_workers(workers, resource, maximum[resource])
     return Placement(gpu, workers)
+
+
+def require_room(job: Job) -> None:
+    """Refuses a job that the cluster can never hold. With `--device auto`, room on either device will do."""
+    lacks_gpus = (job.workers or 1) > cluster_maximum()["GPU"]
+    choose_placement(job.with_keys(device="cpu") if job.device == "auto" and lacks_gpus else job)
 
 
 def _too_many_workers(workers: int, resource: str, maximum: float) -> InputError:
@@ -78,11 +86,10 @@ def _check_a_gpu() -> None:
 
     @ray.remote(num_cpus=0, num_gpus=1, max_calls=1)
     def find_problems() -> tuple[str | None, str | None]:
-        from lakeloc.devices import usable_gpus, why_no_compiling, why_no_gpu
+        from lakeloc.devices import why_no_compiling, why_no_gpu
 
-        if not usable_gpus():
-            return why_no_gpu(), None
-        return None, why_no_compiling("cuda")
+        problem = why_no_gpu()
+        return problem, None if problem else why_no_compiling("cuda")
 
     gpu_problem, compiling_problem = ray.get(find_problems.remote())
     if gpu_problem:

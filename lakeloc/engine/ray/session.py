@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from lakeloc import console
-from lakeloc.engine.executor import usable_gpu_count
 
 OBJECT_STORE_BYTES = 1 << 30
 EMBEDDED_DEFAULTS = {
@@ -104,19 +103,6 @@ def _keep_to_loopback() -> None:
     )
 
 
-def _gpus_to_declare() -> int:
-    """Returns the number of GPUs that an embedded Ray is told of.
-
-    Ray would count every GPU that it finds, and training would then fail on one that torch cannot use.
-    """
-    from ray._private.accelerators import get_accelerator_manager_for_resource
-
-    manager = get_accelerator_manager_for_resource("GPU")
-    if not manager.get_current_node_num_accelerators() or manager.get_current_process_visible_accelerator_ids() == []:
-        return 0  # without the seconds that torch takes to load
-    return usable_gpu_count()
-
-
 def _ensure_auth_token() -> None:
     """Gives Ray a random token if the user has none, or Ray would leave one in the user's home."""
     if "RAY_AUTH_TOKEN" in os.environ or "RAY_AUTH_TOKEN_PATH" in os.environ:
@@ -135,7 +121,6 @@ def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
         os.environ.setdefault(name, value)
     _ensure_auth_token()
 
-    resources = {"num_gpus": _gpus_to_declare(), "object_store_memory": OBJECT_STORE_BYTES}
     with (
         # Even without a dashboard, this process starts, and asks cloud metadata addresses where it runs.
         patch("ray._private.node.Node.start_api_server"),
@@ -143,7 +128,7 @@ def _start_embedded(ray: Any, options: dict[str, Any]) -> None:
         # For a caller that imported Ray before the environment was set.
         patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
     ):
-        ray.init(address="local", include_dashboard=False, **resources, **options)
+        ray.init(address="local", include_dashboard=False, object_store_memory=OBJECT_STORE_BYTES, **options)
 
     session.embedded = True
     atexit.register(ray.shutdown)

@@ -133,6 +133,8 @@ class ImageAnnotation(Annotation):
         int8_examples = _calibration_images(lake, self.ranges) if options.int8 else []
         self.read = partial(_read_block, lake, meta_columns)
         self.load = partial(_load_predictor, model, spec, int8_examples)
+        n_images = 0 if options.int8 else np.count_nonzero(splits >= 0)  # int8 is for CPUs
+        self.operations = n_images * self.settings.operations_per_image
         self.tally = methodcaller("select", TALLIED_COLUMNS)
 
         self.facts = RunFacts()

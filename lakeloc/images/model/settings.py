@@ -7,6 +7,7 @@ NUCLEAR = "Nuclear"
 CYTOPLASMIC = "Cytoplasmic"
 MEMBRANOUS = "Membranous"
 CYTOPLASMIC_OR_MEMBRANOUS = "Cytoplasmic or membranous"
+OPERATIONS_PER_PIXEL = 72_000  # of a ResNet-18
 FRACTIONS = ("beta", "d_weight", "frozen_share", "rescanning", "squares_read", "virtual_stains", "view_share")
 
 
@@ -76,6 +77,12 @@ class ImageSettings:
     virtual_locations: tuple[str, ...] = ()
     """Locations that the model has even if no training image does. It learns them from virtual stains."""
     checkpoint_seconds: float = 60
+
+    @property
+    def operations_per_image(self) -> float:
+        """About how many floating-point operations both branches take for an image."""
+        of_patches = self.patches * self.patch_size**2 * (self.squares_read if self.weigh_by_stain else 1)
+        return OPERATIONS_PER_PIXEL * (self.branch_d * self.view_size**2 + of_patches)
 
     def __post_init__(self) -> None:
         """Refuses settings that are out of range."""

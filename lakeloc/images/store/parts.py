@@ -40,9 +40,12 @@ class EncodedImage:
         """Whether the image has next to no stain."""
         return self.stained_fraction < LEAST_STAINED
 
+    def _fetch(self, start: int, end: int) -> bytes:
+        return self.content[start:end]
+
     def open(self) -> TiledImage:
-        """Returns a reader of the record's overview and tiles."""
-        return TiledImage(self.width, self.height, lambda start, end: self.content[start:end], self.mpp)
+        """Returns a reader of the record's overview and tiles. It can be sent to another process."""
+        return TiledImage(self.width, self.height, self._fetch, self.mpp)
 
     def checksums(self) -> bytes:
         """Returns a checksum for every range that a reader may fetch: the record, its table of spans, each picture."""

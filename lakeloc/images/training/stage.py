@@ -16,7 +16,7 @@ from lakeloc.images.annotating.locating import Locator
 from lakeloc.images.annotating.patches import place_patches, stained_squares
 from lakeloc.images.model.network import Branch, branch_scores
 from lakeloc.images.model.objective import BranchObjective
-from lakeloc.images.model.settings import ImageSettings
+from lakeloc.images.model.settings import OPERATIONS_PER_PIXEL, ImageSettings
 from lakeloc.images.store.parts import StoredImage
 from lakeloc.images.training.batches import BatchPlan, draw_pairs, open_standard, pixels_of, read_batches, read_views
 from lakeloc.images.training.virtual.sampler import VirtualStainSampler
@@ -70,6 +70,13 @@ def _count_steps(branch_name: str, settings: ImageSettings, n_images: int, world
 
     steps = math.ceil(PASSES[branch_name] * steps_per_epoch)
     return min(MOST_STEPS, max(FEWEST_STEPS[branch_name], steps))
+
+
+def training_operations(settings: ImageSettings, n_images: int) -> float:
+    """Returns about how many floating-point operations a training takes. With gradients, a pixel costs three times."""
+    of_d = _count_steps("d", settings, n_images, 1) * settings.view_size**2
+    of_p = _count_steps("p", settings, n_images, 1) * settings.patch_size * settings.training_patch_size
+    return 3 * OPERATIONS_PER_PIXEL * settings.batch_size * (settings.branch_d * of_d + of_p)
 
 
 class ImageStage:

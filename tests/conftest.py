@@ -18,6 +18,7 @@ import pytest
 import lakeloc.families  # noqa: F401  (a test may open a lake before it has run any command)
 from lakeloc import storage
 from lakeloc.lake.opening import open_lake
+from tests.publisher import publishing
 from tests.servers import S3Server, free_port, s3_settings
 from tests.simulated import simulated_islets
 from tests.support import Cli, blocks, released_lake
@@ -34,6 +35,8 @@ for name in [name for name in os.environ if name.startswith("AWS_")] + [
 ]:
     os.environ.pop(name, None)
 os.environ.update(s3_settings(S3_PORT), PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+# No test can reach a publisher: the jobs' downloads go to a closed port, unless a test serves them.
+os.environ.update(LAKELOC_MIRROR="http://127.0.0.1:9", no_proxy="127.0.0.1,localhost")
 
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -57,6 +60,14 @@ def data():
 @pytest.fixture
 def cli(tmp_path):
     return Cli(tmp_path / "lake")
+
+
+@pytest.fixture
+def publisher(monkeypatch):
+    """The server that the jobs' downloads come from."""
+    with publishing() as server:
+        monkeypatch.setenv("LAKELOC_MIRROR", server.address)
+        yield server
 
 
 @pytest.fixture(scope="session")

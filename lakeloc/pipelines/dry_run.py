@@ -6,14 +6,17 @@ import numpy as np
 import yaml
 
 from lakeloc import console
+from lakeloc.errors import StorageError
 from lakeloc.families import family
 from lakeloc.family import FamilyJob
 from lakeloc.lake.commits.drafts import MissingDownload
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.versions import DATASET, find
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines.annotate import plan_annotation, with_chosen_model
 from lakeloc.pipelines.compare import check_comparison
+from lakeloc.pipelines.downloads import downloads_of, with_downloads
 from lakeloc.pipelines.exporting import check_target
 from lakeloc.pipelines.inbox import pending_items
 from lakeloc.pipelines.ingest import preview_drop
@@ -55,7 +58,15 @@ def _ingest_lines(lake: Lake, spec: Ingest) -> Iterator[str]:
         yield preview_drop(lake, spec)
         if not spec.append:
             return
-    lines, label_counts, warnings = family(spec.family).ingestion(lake, spec).preview()
+    pending = [download for download in downloads_of(lake, spec) if not download.is_whole()]
+    for download in pending:
+        try:
+            yield f"It would download {download.summary(download.missing_files())}"
+        except StorageError as error:
+            console.warn(f"the size of the download is not known. {error}")
+    if pending:
+        return
+    lines, label_counts, warnings = family(spec.family).ingestion(lake, with_downloads(lake, spec)).preview()
     yield from lines
     for label, count in label_counts.items():
         yield f"{count:>10,}  {label}"
@@ -68,7 +79,10 @@ def _first_ingest_lines(lake: Lake, reading: Ingest) -> Iterator[str]:
         yield from _ingest_lines(lake, reading)
         yield f"They would be stored as the dataset {reading.name}"
     except MissingDownload as missing:
-        console.warn(f"the job cannot run yet. {missing}")
+        if find(lake, DATASET, reading.name):
+            yield f"The stored dataset {reading.name} would be used"
+        else:
+            console.warn(f"the job cannot run yet. {missing}")
 
 
 def _lines_on_dataset(lake: Lake, spec: OnDataset) -> Iterator[str]:

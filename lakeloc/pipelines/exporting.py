@@ -14,6 +14,7 @@ from lakeloc.lake.formats import Record
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.root import Lake
+from lakeloc.pipelines.downloads import downloads_of
 from lakeloc.pipelines.inputs import ingest_of, jobs_on_each_input
 from lakeloc.pipelines.kinds import table_paths_of
 from lakeloc.pipelines.reporting import write_report_of
@@ -114,7 +115,7 @@ def check_target(lake: Lake, spec: OnDataset, to: str) -> None:
 
 def _files_to_read(lake: Lake, reading: Ingest, target: str) -> list[str]:
     """Lists what an ingest will read, with the files that its sheet names, if the target could be one of them."""
-    if not storage.exists(target):
+    if not storage.exists(target) or downloads_of(lake, reading):
         return []
     try:
         return [file.url for file in family(reading.family).ingestion(lake, reading).inputs]

@@ -20,6 +20,7 @@ from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.records.manifests import DatasetManifest
 from lakeloc.lake.records.versions import DATASET, Version, Versions, require
 from lakeloc.lake.root import Lake
+from lakeloc.pipelines.downloads import with_downloads
 from lakeloc.spec import Ingest
 from lakeloc.tabular import conditions
 
@@ -43,6 +44,7 @@ def ingest(
 
     Data `in_memory` is read in place of the sources.
     """
+    spec = with_downloads(lake, spec)
     source = short_list(spec.sources or spec.tables()[:1])
     with Attempt(lake, spec.kind, spec.as_json(), parent, dataset=spec.name, source=source) as attempt:
         ingestion = family(spec.family).ingestion(lake, spec, in_memory)

@@ -56,7 +56,7 @@ def _name_after_sources(lake: Lake, reading: Ingest, claim: bool) -> str:
     for url in sources:
         if f"{lake.root}/".startswith(f"{url}/"):
             raise InputError(f"{url} holds the lake itself. Name the files in it, or give --lake another place.")
-    if claim:
+    if claim and not reading.downloads:
         require_files(sources, reading.if_missing)  # a mistyped path must not take the name
 
     def is_same(name: str) -> bool:

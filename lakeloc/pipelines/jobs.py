@@ -86,7 +86,7 @@ def _run_family_job(lake: Lake, spec: FamilyJob) -> Outcome:
 
 def required_paths(lake: Lake, spec: Job | None) -> list[str]:
     """Lists the user's files and folders that a job names, and without which it fails."""
-    if spec is None or (isinstance(spec, Ingest) and spec.if_missing):
+    if spec is None or (isinstance(spec, Ingest) and (spec.if_missing or spec.downloads)):
         return []
     urls = [lake.resolve(path) for path in table_paths_of(spec)]
     if isinstance(spec, Ingest):

@@ -12,7 +12,7 @@ from lakeloc.lake.commits import catalogue
 from lakeloc.lake.records.versions import DATASET, Versions
 from lakeloc.lake.root import Lake
 
-LAKES_OWN_FOLDERS = ("datasets", "models", "tables", "history", "work", "seen")
+LAKES_OWN_FOLDERS = ("datasets", "models", "tables", "history", "work", "seen", "downloads")
 
 
 def _real(url: str) -> str:

@@ -172,12 +172,14 @@ class Ingest(Job):
     labels: TablePath = None
     where: Texts = []
     if_missing: str | None = None
+    downloads: dict[str, Texts] = {}
+    """For a source, the addresses of the files to download if it holds none."""
     append: bool = False
     drop: Texts = []
     fresh: bool = False
     """Start the dataset anew, without its corrections, its drops and the files that were appended."""
 
-    NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ("if_missing", "fresh")
+    NO_EFFECT_ON_RESULT: ClassVar[tuple[str, ...]] = ("if_missing", "downloads", "fresh")
 
     @property
     def family(self) -> str:

@@ -108,7 +108,9 @@ def filesystem(url: str) -> Any:
         raise InputError(f"{url} cannot be used here. Use a folder or an s3:// address.")
     if is_s3(url):
         return load_s3().reader(url)
-    return fsspec.filesystem("http" if is_web(url) else "file")
+    if is_web(url):
+        return fsspec.filesystem("http", client_kwargs={"trust_env": True})  # or it ignores the proxies
+    return fsspec.filesystem("file")
 
 
 def exists(url: str) -> bool:

@@ -13,12 +13,12 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from lakeloc.images.ingest import fetching
 from lakeloc.images.ingest.catalogue import build_catalogue
 from lakeloc.images.ingest.locations import read_labels
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.datasets import LABEL, Dataset
+from lakeloc.storage import web
 from tests.support import BARELY_TRAINED_ON_IMAGES, column, drawn
 
 
@@ -119,10 +119,10 @@ def image_server():
 
 @pytest.mark.parametrize("status", [403, 429, 503])
 def test_a_busy_server_is_waited_for_and_its_images_are_never_skipped(cli, tmp_path, image_server, monkeypatch, status):
-    monkeypatch.setattr(fetching, "time", SimpleNamespace(sleep=(waits := []).append, time=time.time))
+    monkeypatch.setattr(web, "time", SimpleNamespace(sleep=(waits := []).append))
     (tmp_path / "m.csv").write_text(f"path\nhttp://127.0.0.1:{image_server.server_port}/b.jpg\n")
     ingest = "ingest", "images", tmp_path / "m.csv", "--name=x", "--skip-bad"
-    image_server.refusals += [(status, "1")] * fetching.ATTEMPTS
+    image_server.refusals += [(status, "1")] * web.ATTEMPTS
     assert f"HTTP Error {status}" in cli(*ingest, status=1).err and cli.lake.children("datasets") == []
     waits.clear()
     image_server.refusals += [(status, formatdate(time.time() + 200, usegmt=True)), (status, "90")]
@@ -156,7 +156,7 @@ def test_a_model_is_scored_on_the_list_of_proloc_ihs(cli, data, synthetic, tmp_p
 
 
 def test_train_hpa_from_xml_to_a_model(cli, data, tmp_path, image_server):
-    assert "proteinatlas.org" in cli.refuses("submit", "train-hpa")
+    assert "proteinatlas.org" in cli("submit", "train-hpa", status=1).err
     (folder := tmp_path / "lake/raw/hpa").mkdir(parents=True)
     shutil.copy(data / "hpa-tables/imploc_enhanced_label.txt", folder)
     labels = read_labels(str(folder / "imploc_enhanced_label.txt"), set())

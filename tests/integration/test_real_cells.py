@@ -93,7 +93,7 @@ def write_like_the_hcl_download(adata, folder):
 
 
 def test_train_hcl_from_the_download_whole_and_by_tissue(cli, data, tmp_path):
-    message = cli.refuses("submit", "train-hcl")
+    message = cli("submit", "train-hcl", status=1).err
     assert "HCL_Fig1_adata.h5ad" in message and "figshare.com" in message and f"{cli.root}/raw/hcl" in message
     write_like_the_hcl_download(anndata.read_h5ad(data / "cells/mca_stomach_intestine.h5ad"), tmp_path / "lake/raw/hcl")
     cli("submit", "train-hcl", "--engine=local")

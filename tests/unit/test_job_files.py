@@ -24,7 +24,7 @@ def test_a_job_file_as_windows_saves_it_keeps_text_as_text(tmp_path):
 
 def test_a_shipped_jobs_sources_can_give_way_to_a_sample_sheet():
     job = with_value(with_value(read_job("train-hcl"), "ingest.sources", []), "ingest.samples", "samples.csv")
-    assert parse_spec(job, "job").ingest.keys() == {"samples", "if_missing"}
+    assert parse_spec(job, "job").ingest.keys() == {"samples", "if_missing", "downloads"}
 
 
 def test_a_job_file_as_it_is_copied_from_a_web_page(tmp_path):

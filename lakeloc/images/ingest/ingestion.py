@@ -12,7 +12,6 @@ from lakeloc import console, storage
 from lakeloc.contracts import Map
 from lakeloc.errors import InputError, short_list
 from lakeloc.images.formats.manifest import SUFFIXES, Entry
-from lakeloc.images.ingest import fetching
 from lakeloc.images.ingest.catalogue import build_catalogue
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.ingest.tiling import SKIP_BAD_HINT, TilesReceipt, TilingTask, run_task
@@ -20,6 +19,7 @@ from lakeloc.images.store.parts import RECORDS_IN_A_FILE, merge_parts
 from lakeloc.images.store.records import IMAGE_ID, ImageManifest, ImagePart
 from lakeloc.lake.commits.drafts import Draft, Ingestion, require_files
 from lakeloc.lake.root import Lake
+from lakeloc.storage import web
 from lakeloc.tabular.sampling import evenly_spaced
 
 FILES_IN_A_PART = 64
@@ -58,7 +58,7 @@ class ImageIngestion(Ingestion):
     def _estimate_download_bytes(self) -> int:
         """Estimates the size of all the images on the web, from what their servers state for a few."""
         with ThreadPoolExecutor(self.spec.connections) as threads:
-            answers = threads.map(fetching.content_length, evenly_spaced(self.links, LINKS_ASKED_FOR_SIZE))
+            answers = threads.map(web.content_length, evenly_spaced(self.links, LINKS_ASKED_FOR_SIZE))
         sizes = [size for size in answers if size]
         return round(len(self.links) * mean(sizes or [USUAL_CORE_BYTES]))
 

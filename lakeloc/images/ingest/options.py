@@ -30,4 +30,4 @@ class IngestImages(Ingest):
     mpp: float | None = Field(default=None, gt=0, le=100)
     connections: Positive = 8
 
-    NO_EFFECT_ON_RESULT = ("if_missing", "connections")
+    NO_EFFECT_ON_RESULT = ("if_missing", "downloads", "connections")

@@ -1,5 +1,6 @@
 """An atlas's rows in groups, each of one type in one tissue of one study; and the types that the studies attest."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from lakeloc.lake.records.datasets import Dataset, match_column
 from lakeloc.tabular.text import factorize
 
 FEWEST_STUDIES_OF_A_TYPE = 2
+TYPE_BEFORE_A_SAMPLE = re.compile(r"^.*_(?=(Adult|Fetal|Neonatal)[A-Z])")  # as in `Gastric cell_AdultDuodenum1`
 MOST_GROUPS = np.iinfo(np.int16).max
 
 
@@ -52,7 +54,7 @@ class Groups:
 
         stated, texts = _column_codes(dataset, TISSUE_COLUMN)
         names = TissueTable.read().names
-        tissue_of_text = [*(names.find(text) or "" for text in texts), ""]
+        tissue_of_text = [*(names.find(TYPE_BEFORE_A_SAMPLE.sub("", text)) or "" for text in texts), ""]
         tissue_names, tissues = np.unique(tissue_of_text, return_inverse=True)
 
         keys, groups = np.unique(np.stack([studies, types, tissues[stated[rows]]]), axis=1, return_inverse=True)

@@ -3,7 +3,7 @@
 import gzip
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -100,9 +100,18 @@ def clear_majority(votes: dict[str, int]) -> str | None:
     return species if votes[species] >= max(FEWEST_TELLING_GENES, AGREEMENT * sum(votes.values())) else None
 
 
-def species_of(keys: Iterable[str]) -> str | None:
-    """Tells the species of some genes by the symbols that only human or only mouse has."""
-    keys = set(keys)
+def species_of(symbols: Sequence[str]) -> str | None:
+    """Tells the species of some genes by the symbols that only human or only mouse has, or else by their letter case.
+
+    The commonest genes have the same symbols in both, but for the case.
+    """
+    keys = set(map(key_of, symbols))
     human = keys & known_keys("human")
     mouse = keys & known_keys("mouse")
-    return clear_majority({"human": len(human - mouse), "mouse": len(mouse - human)})
+    if species := clear_majority({"human": len(human - mouse), "mouse": len(mouse - human)}):
+        return species
+    spelt_as = {species: set(symbols).intersection(symbols_by_id(species).values()) for species in SPECIES}
+    in_both = spelt_as["human"] & spelt_as["mouse"]
+    species = clear_majority({species: len(spelt - in_both) for species, spelt in spelt_as.items()})
+    is_mouse_in_capitals = species == "human" and len(mouse) > len(human)
+    return "mouse" if is_mouse_in_capitals else species

@@ -40,7 +40,7 @@ class Genes:
     @cached_property
     def species(self) -> str | None:
         """The species, as the symbols alone tell it."""
-        return gene_tables.species_of(self.keys)
+        return gene_tables.species_of(self.symbols)
 
     @cached_property
     def current_keys(self) -> list[str]:

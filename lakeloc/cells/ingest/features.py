@@ -284,8 +284,8 @@ def _notes_on_outdated_symbols(genes: Genes) -> list[str]:
 
 
 def _detect_species(ids: list[str | None], genes: Genes) -> str | None:
-    """Returns the species of a clear majority of the Ensembl ids, or that of the symbols if there are no ids."""
+    """Returns the species of a clear majority of the Ensembl ids, or else that of the symbols."""
     species_by_prefix = {"ENSG": "human", "ENSMUSG": "mouse"}
     prefixes = (gene_id[:-11] for gene_id in ids if gene_id)  # an id ends in 11 digits
     votes = Counter(species_by_prefix.get(prefix, prefix) for prefix in prefixes)
-    return gene_tables.clear_majority(votes) if votes else genes.species
+    return (gene_tables.clear_majority(votes) if votes else None) or genes.species

@@ -86,7 +86,7 @@ def for_peers(adata):
 
 def predict(model, adata, **options):
     with warnings.catch_warnings(action="ignore"):
-        return CellModel(model).predict(adata, progress=False, quality=False, **options)
+        return CellModel(model).predict(adata, progress=False, quality=False, allow_other_species=True, **options)
 
 
 def macro_f1(truth, calls):

@@ -57,6 +57,7 @@ class CellModel(Model[CellCard]):
         tissue: str | None = None,
         tissue_table: Location | None = None,
         quality: bool = True,
+        allow_other_species: bool = False,
     ) -> pd.DataFrame:
         """Labels cells in this process, exactly as `lakeloc annotate` would, and keeps nothing.
 
@@ -76,6 +77,7 @@ class CellModel(Model[CellCard]):
                 model reads `obs["tissue"]`, or else infers the tissue.
             tissue_table: The path of an edited copy of the table that `lakeloc tissues` writes.
             quality: Look for empty droplets, cells of low quality and doublets. Their `cell_type` is missing.
+            allow_other_species: Label cells of another species than the model's, such as mouse cells by a human model.
 
         Returns:
             A row for each cell, indexed by its name, with the columns of `cell_predictions` that are about the call:
@@ -100,7 +102,7 @@ class CellModel(Model[CellCard]):
             "tissue": tissue,
             "tissue_table": tissue_table and storage.resolve(os.fspath(tissue_table), os.getcwd()),
             "quality": quality,
-            "allow_other_species": True,
+            "allow_other_species": allow_other_species,
         }
         ingest = parse_as(IngestCells, reading | placement, "predict")
         annotate = parse_as(

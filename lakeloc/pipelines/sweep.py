@@ -131,6 +131,7 @@ def _run_trial(attempt: Attempt, spec: Sweep, setup: TrainingSetup, test_dataset
     dataset = setup.dataset
     model = setup.fit(plan, attempt.run, work, f"{work}/model")
     job = Annotate(dataset=str(dataset), model=model.folder, label_map=spec.label_map, **setup.spec.placement())
+    job = job.with_keys(allow_other_species=True)  # a sweep measures how well that works
     annotations = {other.name: plan_annotation(job, other, model)[0] for other in test_datasets}
     held_out = plan.rows(TEST)
     if len(held_out):

@@ -83,7 +83,9 @@ def _train_one(spec: Train, dataset: Dataset[Any], annotate_where: list[str]) ->
         n_rows = version.manifest.n_rows["train"]
         trained = attempt.succeed(model_version=version.number, n_rows=n_rows, species=dataset.manifest.species)
     scoring = Annotate(dataset=str(dataset), model=str(version), where=annotate_where, **spec.placement())
-    return [trained, annotate(lake, scoring.with_keys(workers=None, delta=spec.delta), attempt)]
+    is_of_mixed_species = getattr(card, "species", None) != dataset.manifest.species
+    scoring = scoring.with_keys(workers=None, delta=spec.delta, allow_other_species=is_of_mixed_species)
+    return [trained, annotate(lake, scoring, attempt)]
 
 
 def _fit(attempt: Attempt, setup: TrainingSetup, change: Change[ModelManifest]) -> Version[ModelManifest]:

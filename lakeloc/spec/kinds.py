@@ -142,6 +142,7 @@ class AnnotateKeys(WithFamilyOptions):
     model: ModelReference
     label_map: TablePath = None
     unknown_below: float | None = Field(default=None, ge=0, le=1)
+    allow_other_species: bool = False
     batch_size: Positive | None = None
 
 
@@ -150,7 +151,6 @@ class Annotate(OnDataset, AnnotateKeys):
 
     kind: Literal["annotate"] = "annotate"
     where: Texts = []
-    allow_other_species: bool = True
 
     NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "delta", "model", "batch_size")
 
@@ -163,7 +163,6 @@ class Route(AnnotateKeys):
     """The keys for reading and annotating the inbox's items whose paths match a pattern."""
 
     match: str
-    allow_other_species: bool = False
     skip_bad: bool = False
     ingest: IngestKeys = {}
     delta: OutputPath = None

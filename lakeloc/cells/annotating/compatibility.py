@@ -45,7 +45,7 @@ def check_species(model: StoredModel[CellCard], query: str, species: str | None,
         return []
     mismatch = f"{query} is {common_name(species)}, and {model} was trained on {model.card.species} cells"
     if not allowed and nearest_species(species) != model.card.species:
-        raise InputError(f"{mismatch}. Choose another model, or set allow_other_species: true.")
+        raise InputError(f"{mismatch}. Choose another model, or add --set allow_other_species=true.")
     if model.card.has_orthologs_in(species):
         return [f"{mismatch}. Genes are matched through their orthologs."]
     return [f"{mismatch}. Genes are matched by name; a gene_map of orthologs does better."]

@@ -71,7 +71,7 @@ def test_a_layer_that_lacks_a_small_sample_loses_to_a_whole_matrix(cli, tmp_path
 
 
 @pytest.mark.parametrize(
-    ("spoil", "warning"),
+    ("spoil", "cause"),
     [
         (lambda values: logs(values), "logged twice"),
         (lambda values: values.log1p(), "logged twice"),
@@ -79,10 +79,12 @@ def test_a_layer_that_lacks_a_small_sample_loses_to_a_whole_matrix(cli, tmp_path
     ],
     ids=["normalised and logged again", "logged again", "scaled"],
 )
-def test_a_spoilt_matrix_loses_to_a_sound_one_or_else_is_named(cli, cells, tmp_path, spoil, warning):
+def test_a_spoilt_matrix_loses_to_a_sound_one_or_else_is_refused(cli, cells, tmp_path, spoil, cause):
     sound = anndata.AnnData(logs(cells.X), cells.obs, cells.var)
     spoilt = anndata.AnnData(spoil(sound.X), cells.obs, cells.var)
-    assert warning in " ".join(cli.ingest(written(spoilt, tmp_path)).manifest.warnings)
+    for genes in (slice(None), slice(2000)):
+        path = written(spoilt[:, genes].copy(), tmp_path)
+        assert cause in cli.refuses("ingest", "cells", path, "--name=cells").partition(".h5ad")[2]
     spoilt.raw = sound
     manifest = cli.ingest(written(spoilt, tmp_path)).manifest
     assert manifest.files[0].slot == "raw.X" and not manifest.warnings

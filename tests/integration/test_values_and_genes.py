@@ -120,7 +120,9 @@ def test_values_are_judged_throughout_the_file(cli, query, tmp_path):
 
 
 def test_a_base_that_cannot_be_told_gets_a_warning():
-    assert "cannot be told" in detect_values(sparse.random(50, 200, 0.5, "csr", rng=0) * 5).warning
+    values = sparse.random(50, 200, 0.5, "csr", rng=0)
+    values.data = np.log1p(5 / values.data)
+    assert "cannot be told" in detect_values(values).warning
 
 
 def test_few_genes_warn_and_too_few_are_refused_unless_overridden(cli, query, exported, tmp_path):
@@ -141,11 +143,14 @@ def test_no_gene_in_common_is_refused(cli, data, exported):
     assert cli.lake.files("tables/cell_predictions") == []
 
 
-def test_another_species_gets_a_warning(cli, query, exported, tmp_path):
+def test_another_species_is_refused_unless_it_is_allowed(cli, query, exported, tmp_path):
     as_mouse(query).write_h5ad(tmp_path / "a.h5ad")
     cli.ingest(tmp_path / "a.h5ad")
-    assert "is mouse, and" in cli("annotate", "cells", "--model", exported).err
-    assert cli.table("runs").query("kind == 'annotate'")["species"].item() == "mouse"
+    assert "is mouse, and" in cli.refuses("annotate", "cells", "--model", exported)
+    with pytest.raises(lakeloc.InputError, match="is mouse, and"):
+        lakeloc.load_model(exported).predict(as_mouse(query))
+    assert "is mouse, and" in cli("annotate", "cells", "--model", exported, "--set=allow_other_species=true").err
+    assert cli.table("runs").query("kind == 'annotate' and status != 'failed'")["species"].item() == "mouse"
 
 
 def test_a_mouse_study_finds_more_of_a_human_models_genes_than_by_spelling(cli, query, exported, tmp_path):
@@ -155,7 +160,8 @@ def test_a_mouse_study_finds_more_of_a_human_models_genes_than_by_spelling(cli, 
     n_shared = query.var_names.isin(lakeloc.load_model(exported).card["genes"]).sum()
     query.var_names = query.var_names.map(mouse)
     query.write_h5ad(tmp_path / "a.h5ad")
-    assert "through their orthologs" in cli("annotate", tmp_path / "a.h5ad", "--model", exported).err
+    said = cli("annotate", tmp_path / "a.h5ad", "--model", exported, "--set=allow_other_species=true")
+    assert "through their orthologs" in said.err
     assert cli.table("runs")["genes_found"].max() >= n_shared - 0.1 * n_respelt and n_respelt > 50
     assert cli.metric("accuracy", "all") == 1
 

@@ -13,11 +13,12 @@ LARGEST_NATURAL_LOG = 13.83  # log1p of a million
 BASES = {"log1p": math.e, "log2": 2.0, "log10": 10.0}
 FEWEST_VALUES_TO_JUDGE = 50
 LONG_TAIL = 6  # times a cell's median value. Logs stay under 5, and linear values reach tens or hundreds
-LARGEST_LOG_OF_A_LOG = 2.7  # log1p of LARGEST_NATURAL_LOG
+SHORT_TAIL = 3.5  # no cell's linear values end so soon, however shallow it is
 FEWEST_CELLS_TO_JUDGE = 20
-UNRELIABLE = "The labels will be unreliable; give the counts, or their logarithms, if you have them."
-LOGGED_TWICE = f"its values seem to have been logged twice. {UNRELIABLE}"
-SCALED_BY_GENE = f"each of its genes seems to have been scaled to a standard deviation of 1. {UNRELIABLE}"
+EXACT = 1e-3
+NO_WAY_BACK = "Save the file with its counts, or with their logarithms, in X, raw or a layer."
+LOGGED_TWICE = f"its values were logged twice, as by a second `sc.pp.log1p`. {NO_WAY_BACK}"
+SCALED_BY_GENE = f"each of its genes was scaled to a standard deviation of 1, as by `sc.pp.scale`. {NO_WAY_BACK}"
 MOST_OF_A_CELL = 0.6  # what one gene can make up, in the typical cell
 
 
@@ -71,23 +72,24 @@ def detect_values(sample: sparse.csr_matrix, stated: str | None = None, known: n
     if may_be_linear:
         _refuse_counts_mixed_with_logs(cells)
         _refuse_logs_mixed_with_linear(cells)
-        if largest > LARGEST_LOG:
-            return _linear_values(sample, cells)
+    if _steps_show_two_logs(cells):
+        raise InputError(LOGGED_TWICE)
+    if may_be_linear and largest > LARGEST_LOG:
+        return _linear_values(sample, cells)
 
     kinds = ["linear", *BASES] if may_be_linear else list(BASES)
     by_smallest_values = _kind_by_smallest_values(cells, kinds)
-    kind = _kind_by_equal_totals(_nonzeros_by_cell(sample), kinds) or by_smallest_values
-    if kind and not by_smallest_values and _are_logged_twice(cells, kind):
-        return Values(kind, LOGGED_TWICE)
-    if kind:
-        return Values(kind, is_sure=True)
-    if _is_scaled_by_gene(sample):
-        return Values("linear", SCALED_BY_GENE)
-    if may_be_linear and _are_corrected_counts(cells):
+    if kind := _kind_by_equal_totals(_nonzeros_by_cell(sample), kinds) or by_smallest_values:
+        values = Values(kind, is_sure=True)
+    elif _is_scaled_by_gene(sample):
+        raise InputError(SCALED_BY_GENE)
+    elif may_be_linear and _are_corrected_counts(cells):
         return Values("linear")
-    if _are_logged_twice(cells, "log1p") and largest < LARGEST_LOG_OF_A_LOG:
-        return Values("log1p", LOGGED_TWICE)
-    return _guess_by_distribution(cells, largest, may_be_linear=may_be_linear)
+    else:
+        values = _guess_by_distribution(cells, largest, may_be_linear=may_be_linear)
+    if not by_smallest_values and _are_logs_once_undone(cells, values.kind):
+        raise InputError(LOGGED_TWICE)
+    return values
 
 
 def _nonzeros_by_cell(sample: sparse.csr_matrix) -> list[np.ndarray]:
@@ -133,13 +135,43 @@ def _linear_values(sample: sparse.csr_matrix, cells: list[np.ndarray]) -> Values
     kinds = ["linear", *BASES]
     if "linear" in (_kind_by_equal_totals(_nonzeros_by_cell(sample), kinds), _kind_by_smallest_values(cells, kinds)):
         return Values("linear", is_sure=True)
-    return Values("linear", SCALED_BY_GENE if _is_scaled_by_gene(sample) else None)
+    if _is_scaled_by_gene(sample):
+        raise InputError(SCALED_BY_GENE)
+    return Values("linear")
 
 
-def _are_logged_twice(cells: list[np.ndarray], kind: str) -> bool:
+def _steps_show_two_logs(cells: list[np.ndarray]) -> bool:
+    """Returns whether a cell's three smallest values, with one logarithm undone, are logarithms of 1, 2 and 3 counts.
+
+    That holds for any genes and any depth. The first two values give the size of a count, which predicts the third.
+    """
+    distinct_by_cell = (np.unique(cell) for cell in cells)
+    triples = np.array([distinct[:3] for distinct in distinct_by_cell if len(distinct) >= 3])
+    if len(triples) < 5:
+        return False
+    # The curve of the third value against the second, in units of the first, for all sizes of a count.
+    curve = np.log1p(np.outer([1, 2, 3], np.geomspace(1e5, 1e-5, 500)))
+    errors_if_once = []
+    errors_if_twice = []
+    for kind in ("linear", *BASES):
+        first, second, third = _to_linear(triples, kind).T
+        step = np.maximum(second - first, 1e-12)
+        errors_if_once.append(np.median(np.abs(second / first - 2)))
+        if kind in BASES:
+            expected = first * np.interp(second / first, curve[1] / curve[0], curve[2] / curve[0])
+            errors_if_twice.append(np.median(np.abs(third - expected) / step))
+    return bool(min(errors_if_twice) < EXACT < min(errors_if_once) / 5)
+
+
+def _are_logs_once_undone(cells: list[np.ndarray], kind: str) -> bool:
     """Returns whether cells still lack the long tail of expression once their logarithm is undone."""
     undone = [_to_linear(cell, kind) for cell in cells if len(cell) >= FEWEST_VALUES_TO_JUDGE]
-    return kind in BASES and bool(undone) and not _has_long_tail(undone)
+    if kind not in BASES or not undone:
+        return False
+    # The logs of a deep cell reach down to nearly 0, so only the top tenth of its values shows the missing tail.
+    low, middle, high, top = np.transpose([np.quantile(cell, [0.1, 0.5, 0.9, 1]) for cell in undone])
+    is_deep = np.median(high / low) > LONG_TAIL
+    return bool(np.median(top / (high if is_deep else middle)) < SHORT_TAIL)
 
 
 def _is_scaled_by_gene(sample: sparse.csr_matrix) -> bool:
@@ -189,13 +221,19 @@ def _kind_by_smallest_values(cells: list[np.ndarray], kinds: list[str]) -> str |
     """
     distinct_by_cell = (np.unique(cell) for cell in cells)
     pairs = np.array([distinct[:2] for distinct in distinct_by_cell if len(distinct) > 1])
-    if not len(pairs):
+    if not len(pairs) or any(_are_steps_of_rounding(pairs, decimals) for decimals in (1, 2, 3)):
         return None
     errors = {}
     for kind in kinds:
         ratios = _to_linear(pairs[:, 1], kind) / _to_linear(pairs[:, 0], kind)
         errors[kind] = np.median(np.abs(ratios - 2))
     return _clear_winner(errors, tolerance=0.03)
+
+
+def _are_steps_of_rounding(values: np.ndarray, decimals: int) -> bool:
+    """Returns whether the values have only so many decimals, and only one digit that counts, as 0.02 and 0.04 do."""
+    in_last_places = values * 10**decimals
+    return bool(np.allclose(in_last_places, in_last_places.round()) and np.median(in_last_places) < 10)
 
 
 def _are_corrected_counts(cells: list[np.ndarray]) -> bool:

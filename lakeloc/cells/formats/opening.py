@@ -18,6 +18,7 @@ from lakeloc.cells.formats.matrix_market import companion_names, read_matrix_mar
 from lakeloc.cells.formats.mudata import read_mudata
 from lakeloc.cells.formats.soma import SomaCells, open_soma
 from lakeloc.cells.formats.tenx import genome_groups, read_10x_h5
+from lakeloc.cells.formats.zarr_chunks import require_all_chunks
 from lakeloc.cells.store.in_place import open_hdf5, open_zarr
 from lakeloc.errors import InputError
 from lakeloc.tabular.errors import errors_naming
@@ -82,7 +83,7 @@ def _read_by_ranges(url: str, scratch: Path, stack: ExitStack) -> Expression | N
     """
     is_folder = [file.url for file in storage.files(url)] != [url]
     if is_folder:
-        return read_anndata(open_zarr(url), "AnnData Zarr", scratch)
+        return _read_zarr_folder(url, scratch)
 
     if not url.lower().endswith(HDF5_SUFFIXES) or storage.read(url, 0, len(HDF5_SIGNATURE)) != HDF5_SIGNATURE:
         return None
@@ -93,7 +94,7 @@ def _read_local(path: Path, scratch: Path, stack: ExitStack, genes_in: str | Non
     """Reads a local file or folder with the reader that its name or its first bytes call for."""
     name = path.name.lower()
     if path.is_dir():
-        return read_anndata(open_zarr(str(path)), "AnnData Zarr", scratch)
+        return _read_zarr_folder(str(path), scratch)
     if remedy := REMEDIES_FOR_UNSUPPORTED.get(path.suffix.lower()):
         raise InputError(f"this kind of file is not read as a matrix. {remedy}")
     if name.endswith(R_SUFFIXES):
@@ -113,15 +114,23 @@ def _read_local(path: Path, scratch: Path, stack: ExitStack, genes_in: str | Non
     return read_delimited(path, scratch, genes_in)
 
 
+def _read_zarr_folder(url: str, scratch: Path) -> Expression:
+    root = open_zarr(url)
+    require_all_chunks(root, {file.url.removeprefix(f"{url}/") for file in storage.files(url)})
+    return read_anndata(root, "AnnData Zarr", scratch)
+
+
 def _read_zipped_zarr(path: Path, scratch: Path, stack: ExitStack) -> Expression:
     """Reads the AnnData in a zip file, whose root is the outermost Zarr group there."""
     import zarr
 
     with zipfile.ZipFile(path) as archive:
-        markers = [member for member in archive.namelist() if storage.basename(member) in ZARR_MARKERS]
+        members = archive.namelist()
+    markers = [member for member in members if storage.basename(member) in ZARR_MARKERS]
     store = stack.enter_context(zarr.storage.ZipStore(path, mode="r"))
-    root = storage.parent(min(markers, key=len, default=""))
-    return read_anndata(zarr.open_group(store, mode="r", path=root), "AnnData Zarr", scratch)
+    root = zarr.open_group(store, mode="r", path=storage.parent(min(markers, key=len, default="")))
+    require_all_chunks(root, set(members))
+    return read_anndata(root, "AnnData Zarr", scratch)
 
 
 def _read_hdf5(file: h5py.File, scratch: Path) -> Expression:

@@ -6,39 +6,51 @@ import lzma
 import warnings
 from functools import cached_property
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from rdata.parser import parse_data
 from scipy import sparse
 
+from lakeloc.cells.formats.archives import ALWAYS_ALLOWED_BYTES, MOST_TIMES_LARGER
 from lakeloc.errors import InputError
 
 MOST_BYTES = 32 << 30
+BYTES_READ_UNCOUNTED = 256 << 20
 OPENERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZ": bz2.open, b"\xfd7": lzma.open}
 R_SIGNATURES = (b"X\n", b"A\n", b"A\r", b"B\n", b"RD")
 LATIN_1 = 1 << 2  # among the flags of an R string
 
 
 def read_r_file(path: Path) -> "RObject":
-    """Unpacks and parses an `.rds` or `.rda` file in memory, and returns its top object."""
+    """Unpacks and parses an `.rds` or `.rda` file in memory, and returns its top object.
+
+    A large one is first only measured, so that a refusal takes no memory.
+    """
     with open(path, "rb") as file:
         opener = OPENERS.get(file.read(2), open)
+    most_bytes = min(MOST_BYTES, max(ALWAYS_ALLOWED_BYTES, MOST_TIMES_LARGER * path.stat().st_size))
 
     with opener(path, "rb") as file:
         if file.read(2) not in R_SIGNATURES:
             raise InputError("it is not what R's saveRDS writes with gzip, bzip2 or xz. Save it again with saveRDS.")
         file.seek(0)
-        content = bytearray()
-        while chunk := file.read(64 << 20):
-            content += chunk
-            if len(content) > MOST_BYTES:
-                remedy = "Keep only its counts, with DietSeurat, or split it by sample."
-                raise InputError(f"it unpacks to over the limit of {MOST_BYTES >> 30} GiB for an R file. {remedy}")
+        content = file.read(BYTES_READ_UNCOUNTED)
+        n_bytes = len(content) if opener is not open else path.stat().st_size
+        while opener is not open and n_bytes <= most_bytes and (chunk := file.read(1 << 20)):
+            n_bytes += len(chunk)
+        if n_bytes > most_bytes:
+            raise InputError(
+                f"it unpacks to over the limit for an R file: {MOST_BYTES >> 30} GiB, or {MOST_TIMES_LARGER} times its "
+                "size. Keep only its sparse counts, with DietSeurat, or split it by sample."
+            )
+        if n_bytes > len(content):
+            file.seek(0)
+            content = file.read(n_bytes)
 
     with warnings.catch_warnings(action="ignore"):
-        return RObject(parse_data(cast(bytes, content)).object)
+        return RObject(parse_data(content).object)
 
 
 class RObject:

@@ -1,7 +1,9 @@
 """A study's design: which samples are in which condition, and whether that can answer the question."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -9,8 +11,15 @@ import pandas as pd
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.records.datasets import column_key
 
-CONTROLS = ("control", "ctrl", "healthy", "normal", "untreated", "wt", "wildtype", "baseline", "vehicle")
-MOST_CODES = 5  # so few whole numbers are names, as batches 1, 2 and 3 are
+CONTROLS = {
+    "control", "controls", "ctrl", "ctl", "healthy", "normal", "untreated", "unstimulated", "unstim", "uninfected",
+    "wt", "wildtype", "baseline", "vehicle", "placebo", "mock", "sham", "dmso",
+}  # fmt: skip
+COUNTERPARTS = {"post": "pre", "after": "before", "late": "early", "old": "young", "aged": "young", "high": "low"}
+"""The reference of a condition whose name starts so."""
+NAMES_OF_CODES = re.compile(r"batch|run|lane|plate|pool|chip|library|site|centre|center|donor|patient|date|id|code")
+NAMES_OF_MEASURES = re.compile(r"age|bmi|dose|time|hours?|days?|weeks?|months?|years?|weight|score")
+SPREADSHEET_ERROR = r"#(DIV/0!|VALUE!|REF!|NAME\?|NUM!|NULL!|SPILL!)"
 
 
 @dataclass(frozen=True)
@@ -35,16 +44,18 @@ class StudyColumns:
     def levels(self, samples: pd.DataFrame) -> list[str]:
         """Returns the conditions, with the reference first.
 
-        The reference is the one that was named, or else one that is called a control, or else the first.
+        The reference is the one that was named, or else the one whose name says so, or else the first.
         """
-        levels = sorted(set(samples[self.by]))
+        levels = sorted(set(samples[self.by]), key=_natural_order)
+        named = self.reference and normalize("NFC", self.reference)
+        for name in self.columns[1:]:
+            _refuse_spoilt_values(samples[name])
         if len(levels) < 2:
             raise InputError(f"{self.by} has only one value ({short_list(levels)}), so nothing can be compared.")
-        if self.reference and self.reference not in levels:
+        if named and named not in levels:
             raise InputError(f"{self.by} is never {self.reference!r}. Give --reference one of: {short_list(levels)}.")
 
-        controls = (level for level in levels if column_key(level) in CONTROLS)
-        reference = self.reference or next(controls, levels[0])
+        reference = named or _likely_reference(levels)
         return [reference, *(level for level in levels if level != reference)]
 
     def check_samples(self, samples: pd.DataFrame) -> None:
@@ -104,10 +115,53 @@ class Design:
         return cls(matrix, levels)
 
 
+def _words(text: str) -> list[str]:
+    """Splits a name into its words and numbers, in lower case."""
+    return re.findall(r"[^\W\d_]+|\d+(?:\.\d+)?", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
+
+
+def _natural_order(level: str) -> tuple[list[tuple[float, str]], str]:
+    """Returns the sort key under which day 2 comes before day 10."""
+    return [(float(word), "") if word[0].isdecimal() else (np.inf, word) for word in _words(level)], level
+
+
+def _likely_reference(levels: list[str]) -> str:
+    """Returns the condition that is called a control, or is the `pre` of a `post` or the `non-x` of an `x`.
+
+    Failing those, it is one with a word for a control in its name, or the first.
+    """
+    keys = {level: column_key(level) for level in levels}
+    opposites = {prefix + key for key in keys.values() for prefix in ("un", "non", "no", "not")}
+    for key in keys.values():
+        opposites |= {first + key.removeprefix(last) for last, first in COUNTERPARTS.items() if key.startswith(last)}
+    candidates = [
+        *(level for level, key in keys.items() if key in CONTROLS),
+        *(level for level, key in keys.items() if key in opposites),
+        *(level for level in levels if {*CONTROLS, "pre", "before"}.intersection(_words(level))),
+    ]
+    return next(iter(candidates), levels[0])
+
+
+def _refuse_spoilt_values(values: pd.Series) -> None:
+    """Refuses a spreadsheet's error, and one value in two spellings. Either would be a category of its own."""
+    spelling_of_key: dict[str, str] = {}
+    for value in values.astype(str).unique():
+        if re.fullmatch(SPREADSHEET_ERROR, value):
+            remedy = "Correct that cell, or leave its sample out with --where."
+            raise InputError(f"{values.name} holds {value!r}, which is a spreadsheet's error. {remedy}")
+        other = spelling_of_key.setdefault(" ".join(normalize("NFC", value).casefold().split()), value)
+        if other != value:
+            cause = f"{values.name} holds {other!r} and {value!r}, which differ only in case, spaces or encoding."
+            raise InputError(f"{cause} Spell them alike or, if they are two things, give them distinct names.")
+
+
 def _require_replicates(study: StudyColumns, samples: pd.DataFrame, levels: list[str]) -> None:
     """Refuses a condition that has fewer than two samples."""
     for level in levels:
         n_samples = samples[study.sample][samples[study.by] == level].nunique()
+        if n_samples < 2 and len(levels) > 2 and pd.to_numeric(pd.Series(levels), errors="coerce").notna().all():
+            cause = f"--by takes groups and not numbers, and {study.by} holds numbers ({short_list(levels, 3)})."
+            raise InputError(f"{cause} Add a column that puts them into groups, or give {study.by} to --covariates.")
         if n_samples < 2:
             how_many = "only one" if n_samples else "no"
             cause = f"{study.by}={level} has {how_many} {study.sample}"
@@ -128,7 +182,7 @@ def _confounding_error(study: StudyColumns, column: str, strata: str | None) -> 
 
 def _encode_column(values: pd.Series, may_be_numbers: bool) -> np.ndarray:
     """Turns a column of text into terms of the design: one standardised term for numbers, or one for each category."""
-    if may_be_numbers:
+    if may_be_numbers and not _is_named_as_a_code(values):
         numbers = pd.to_numeric(values, errors="coerce")
         _refuse_misspelt_numbers(values, numbers)
         if _is_continuous(numbers):
@@ -143,16 +197,23 @@ def _refuse_misspelt_numbers(values: pd.Series, numbers: pd.Series) -> None:
     if not len(not_numbers):
         return
     with_points = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
-    if with_points.notna().all() or with_points.nunique() > MOST_CODES:
+    if with_points.notna().mean() > 0.5:
         remedy = "Write each as a number with a decimal point, or leave those samples out with --where."
         raise InputError(f"{values.name} holds numbers, and also {not_numbers.iloc[0]!r}. {remedy}")
 
 
+def _is_named_as_a_code(values: pd.Series) -> bool:
+    """Whether a column's name says that it numbers things, as `seq_batch` does and `donor_age` does not."""
+    words = [word for word in _words(str(values.name)) if word not in ("no", "nr", "num", "number")]
+    return bool(words and NAMES_OF_CODES.fullmatch(words[-1]))
+
+
 def _is_continuous(numbers: pd.Series) -> bool:
-    """Whether the values are measurements, and not a few whole numbers that name categories."""
+    """Whether the values are measurements, and not whole numbers that count off categories, however many."""
     if not np.isfinite(numbers).all():
         return False
-    return numbers.nunique() > MOST_CODES or (numbers % 1).any()
+    is_counted_off = not (numbers % 1).any() and numbers.max() - numbers.min() + 1 == numbers.nunique()
+    return not is_counted_off or any(map(NAMES_OF_MEASURES.fullmatch, _words(str(numbers.name))))
 
 
 def _orthonormal_basis(matrix: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,16 @@ def as_text(column: Any) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     return array.cast(pa.string())
+
+
+def in_one_unicode_form(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns text with its accents composed, since a Mac may have written an é as two characters."""
+    distinct = pc.unique(column).drop_null()
+    texts = distinct.to_pylist()
+    composed = [normalize("NFC", text) for text in texts]
+    if composed == texts:
+        return column
+    return pa.array(composed, pa.string()).take(pc.index_in(column, distinct))
 
 
 def as_map(table: pa.Table, columns: Sequence[str], kind: pa.MapType = TEXT_MAP) -> pa.MapArray:

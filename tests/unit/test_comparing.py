@@ -6,7 +6,7 @@ import pytest
 
 from lakeloc import InputError
 from lakeloc.cells.analysis.propeller import propeller
-from lakeloc.evaluation.design import StudyColumns
+from lakeloc.evaluation.design import Design, StudyColumns
 from lakeloc.images.results.comparing import compare_images, organ_of
 
 SHARES = np.array([0.05, 0.3, 0.2, 0.15, 0.1, 0.08, 0.05, 0.04, 0.02, 0.01])
@@ -141,6 +141,10 @@ def test_the_protein_that_moves_comes_first_and_a_stronger_stain_is_named():
         ({"batch": list("xxxxyyyy")}, {"covariates": ["batch"]}, "batch equals condition"),
         ({"bmi": ["24,5", *"3" * 6, "31"]}, {"covariates": ["bmi"]}, "bmi holds numbers, and also '24,5'"),
         ({"age": ["n.d.", *"2345678"]}, {"covariates": ["age"]}, "age holds numbers, and also 'n.d.'"),
+        ({"age": ["#DIV/0!", *"2223334"]}, {"covariates": ["age"]}, "age holds '#DIV/0!'"),
+        ({"age": ["?", *"2223334"]}, {"covariates": ["age"]}, "age holds numbers, and also '?'"),
+        ({"age": list("12345678")}, {"by": "age"}, "--by takes groups and not numbers"),
+        ({"condition": ["ill", "Ill", "ill", *["well"] * 5]}, {}, "'ill' and 'Ill', which differ only in case"),
         ({}, {"paired_by": "donor"}, "Pairing needs a donor that is in several conditions"),
         ({"condition": list("aaaaaaaa")}, {}, "only one value"),
         ({}, {"reference": "well"}, "Give --reference one of: healthy, ill"),
@@ -151,3 +155,37 @@ def test_a_design_that_cannot_answer_is_told_why(columns, changes, message):
     samples, counts = donors(np.random.default_rng(0), n=4)
     with pytest.raises(InputError, match=message):
         propeller(asking(**changes), samples.assign(**columns), counts)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "n_terms"),
+    [
+        ("batch", [1, 2, 3, 4, 5, 6], 5),
+        ("seq_batch", [3, 17, 101, 230, 231, 400], 5),
+        ("prep", [1, 2, 3, 4, 5, 6], 5),
+        ("donor_age", [1, 2, 3, 4, 5, 6], 1),
+        ("age", [34, 61, 47, 34, 61, 47], 1),
+        ("rin", [6.5, 7, 8, 8.5, 9, 9.5], 1),
+    ],
+)
+def test_numbers_are_a_trend_unless_they_number_things(name, values, n_terms):
+    samples, _ = donors(np.random.default_rng(0))
+    samples[name] = list(map(str, values * 2))
+    assert Design.of(asking(covariates=[name]), samples, ["healthy", "ill"]).matrix.shape[1] == 2 + n_terms
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ("pre", "post"),
+        ("Pretreatment", "Posttreatment"),
+        ("before", "after"),
+        ("day 2", "day 10"),
+        ("non-diabetic", "diabetic"),
+        ("Healthy donor", "COVID"),
+        ("normal", "non-normal"),
+        ("healthy", "pre-eclampsia"),
+    ],
+)
+def test_the_reference_is_the_condition_whose_name_says_so(levels):
+    assert asking().levels(pd.DataFrame({"condition": levels[::-1]})) == list(levels)

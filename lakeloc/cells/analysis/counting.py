@@ -17,7 +17,7 @@ from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.cells.taxonomy import lineages, ontology
 from lakeloc.errors import InputError, short_list
 from lakeloc.results.predictions import RESULT, Predictions
-from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
+from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP, in_one_unicode_form
 
 NAME = "lakeloc:name"
 """The column in which `TypeCounter.named_rows` has the name that each cell is counted under."""
@@ -41,7 +41,8 @@ def group_columns(predictions: Predictions[CellManifest], names: Sequence[str], 
 
 def group_keys(rows: pa.Table, columns: Sequence[str]) -> list[pa.ChunkedArray]:
     """Returns some predictions' values in these columns: the table's own `sample`, and else the metadata's."""
-    return [rows[SAMPLE] if name == SAMPLE else pc.map_lookup(rows["obs"], name, "first") for name in columns]
+    keys = [rows[SAMPLE] if name == SAMPLE else pc.map_lookup(rows["obs"], name, "first") for name in columns]
+    return list(map(in_one_unicode_form, keys))
 
 
 def count_rows(columns: Sequence[pa.ChunkedArray]) -> Counter[Group]:

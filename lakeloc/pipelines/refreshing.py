@@ -13,6 +13,7 @@ from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.kinds import parse_spec
 from lakeloc.results.predictions import Outdated, Predictions, current_results
 from lakeloc.spec import Annotate, Job
+from lakeloc.tabular.conditions import without_lost_values
 
 
 def open_result(lake: Lake, dataset: str, model: str, cause: Job | None = None) -> Predictions[Any]:
@@ -59,6 +60,7 @@ def _refresh(result: Predictions[Any], dataset: Dataset[Any], cause: Job | None)
 
     keys = result.options() | {"dataset": str(dataset), "model": str(model), "ingest": None, "to": None, "force": False}
     keys |= {"engine": "auto", "workers": None, "device": "auto"}
+    keys["where"] = without_lost_values(keys.get("where", []), dataset)
     if cause:
         keys |= {"engine": cause.engine, "workers": cause.workers, "device": cause.device}
     spec = parse_spec(keys, "its job")

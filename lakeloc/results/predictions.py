@@ -175,7 +175,10 @@ class Predictions(Generic[M]):
             else:
                 values[name] = self.dataset.categories([name])[name].take(rows)
         table = pa.table(values)
-        console.warn(*check_conditions(conditions, table, self.dataset))
+        on_metadata = [condition for condition in conditions if not condition.column.startswith(RESULT)]
+        if on_metadata:
+            check_conditions(on_metadata, self.dataset.categories([each.column for each in on_metadata]), self.dataset)
+        console.warn(*check_conditions(conditions, table, self.dataset, is_whole=False))
 
         is_kept = np.zeros(self.dataset.manifest.n_rows, bool)
         is_kept[rows.to_numpy()] = row_mask(conditions, table)

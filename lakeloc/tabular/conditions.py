@@ -4,15 +4,16 @@ import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
+from difflib import SequenceMatcher, get_close_matches
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.errors import InputError, short_list
-from lakeloc.lake.records.datasets import Dataset
+from lakeloc.lake.records.datasets import Dataset, column_key
 from lakeloc.tabular.text import NUMBER, as_numbers
 
 COMPARISONS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
@@ -42,6 +43,8 @@ class Condition:
             for stop in range(start + 1, last_stop + 1):
                 positions = range(start, stop)
                 text = ",".join(self.values[start:stop]).strip()
+                for form in ("NFC", "NFD"):
+                    yield positions, normalize(form, text)
                 yield positions, text
                 if text.lower() in ("true", "false"):
                     for spelling in (text.lower(), text.upper(), text.title()):
@@ -58,18 +61,35 @@ class Condition:
         is_named = pc.is_in(texts, accepted).to_numpy()
         return is_named != self.negated
 
-    def warn_if_absent(self, present: set[str], source: object) -> list[str]:
-        """Returns a warning if any of the condition's values is not among those that the source has."""
+    def absent_values(self, present: set[str]) -> list[str]:
+        """Returns the condition's values that are not among those present. Any column may lack true, false or none."""
         present_positions: set[int] = set()
         for positions, text in self._accepted_texts():
-            if text in present:
+            if text in present or (self.negated and text in ("", "true", "false")):
                 present_positions.update(positions)
+        return [value for position, value in enumerate(self.values) if position not in present_positions]
 
-        absent = [value.strip() for position, value in enumerate(self.values) if position not in present_positions]
+    def warn_if_absent(self, present: set[str], source: object, *, is_whole: bool = False) -> list[str]:
+        """Refuses a mistyped value, and returns a warning of one that this source only happens to lack.
+
+        If the source `is_whole`, no other could have the value, so any that it lacks is mistyped.
+        """
+        absent = [value.strip() for value in self.absent_values(present)]
         if not absent:
             return []
-        nearest_first = dict.fromkeys([*_similar(absent[0], present), *sorted(present - {""})])
-        return [f"{self.column} is never {short_list(absent)} in {source}; it has {short_list(nearest_first)}."]
+        meant = [value for value in sorted(present) if any(_is_slip(text, value) for text in absent)]
+        nearest_first = dict.fromkeys([*meant, *_similar(absent[0], present), *sorted(present - {""})])
+        cause = f"{self.column} is never {short_list(absent)} in {source}; it has {short_list(nearest_first)}."
+        if meant or is_whole:
+            raise InputError(f"{cause} Correct --where.")
+        return [cause]
+
+
+def _is_slip(typed: str, value: str) -> bool:
+    """Returns whether a text is a value but for case, punctuation or one letter in many. P7 is no slip for P8."""
+    first, second = (column_key(normalize("NFKC", text)) for text in (typed, value))
+    has_same_digits = re.findall(r"\d", first) == re.findall(r"\d", second)
+    return has_same_digits and SequenceMatcher(None, first, second).ratio() > 0.9
 
 
 def _similar(text: str, values: set[str]) -> list[str]:
@@ -92,7 +112,10 @@ class NumericCondition(Condition):
         threshold = float(self.values[0])
         return compare(as_numbers(column), threshold).fill_null(False).to_numpy()
 
-    def warn_if_absent(self, present: set[str], source: object) -> list[str]:
+    def absent_values(self, present: set[str]) -> list[str]:
+        return []
+
+    def warn_if_absent(self, present: set[str], source: object, *, is_whole: bool = False) -> list[str]:
         """Returns a warning if the column holds values that are no numbers."""
         non_numbers = sorted(value for value in present if value and not re.fullmatch(NUMBER, value))
         if not non_numbers:
@@ -134,15 +157,20 @@ def row_mask(conditions: Sequence[Condition], table: pa.Table) -> np.ndarray:
     return mask
 
 
-def check_conditions(conditions: Sequence[Condition], table: pa.Table, source: object) -> list[str]:
-    """Refuses conditions that leave no row, and returns warnings of values that never occur.
+def _present(column: pa.ChunkedArray) -> set[str]:
+    return {value or "" for value in pc.unique(column).to_pylist()}
 
-    Both are usually typing slips. `source` is what the messages call the table.
+
+def check_conditions(
+    conditions: Sequence[Condition], table: pa.Table, source: object, *, is_whole: bool = True
+) -> list[str]:
+    """Refuses conditions that leave no row or have a mistyped value, and returns the warnings about the others.
+
+    `source` is what the messages call the table. It is not whole if the same job may be run on other files.
     """
     warnings = []
     for condition in conditions:
-        present = {value or "" for value in pc.unique(table[condition.column]).to_pylist()}
-        warnings += condition.warn_if_absent(present, source)
+        warnings += condition.warn_if_absent(_present(table[condition.column]), source, is_whole=is_whole)
     if conditions and not row_mask(conditions, table).any():
         cause = f"No row of {source} meets {short_list(conditions)}."
         raise InputError(" ".join([cause, *warnings, "Correct --where."]))
@@ -156,3 +184,16 @@ def rows_meeting(texts: Sequence[str], dataset: Dataset[Any]) -> tuple[np.ndarra
         return np.ones(dataset.manifest.n_rows, bool), []
     table = dataset.categories([condition.column for condition in conditions])
     return row_mask(conditions, table), check_conditions(conditions, table, dataset)
+
+
+def without_lost_values(texts: Sequence[str], dataset: Dataset[Any]) -> list[str]:
+    """Returns an earlier job's conditions without the values that have been dropped from its dataset since."""
+    kept = []
+    for text, condition in zip(texts, parse(texts, dataset.column_or_computed), strict=True):
+        lost = condition.absent_values(_present(dataset.categories([condition.column]).column(0)))
+        left = [value for value in condition.values if value not in lost]
+        if lost and left:
+            kept.append(equals(condition.column + "!" * condition.negated, *left))
+        elif not lost or not condition.negated:
+            kept.append(text)
+    return kept

@@ -99,7 +99,7 @@ def _apply_where(catalogue: Catalogue, spec: IngestImages) -> None:
 
     schema = pa.schema(dict.fromkeys(catalogue.columns, pa.string()))
     table = pa.Table.from_pylist([entry.columns for entry in catalogue.entries], schema)
-    catalogue.warnings += conditions.check_conditions(where, table, sources)
+    catalogue.warnings += conditions.check_conditions(where, table, sources, is_whole=False)
     catalogue.entries = list(compress(catalogue.entries, conditions.row_mask(where, table)))
 
 

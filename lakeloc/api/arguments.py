@@ -11,8 +11,10 @@ from lakeloc.errors import InputError
 from lakeloc.lake.addresses import stamps
 from lakeloc.lake.commits.runs import RunRow
 from lakeloc.lake.fingerprints import digest
+from lakeloc.lake.names import split_reference
 from lakeloc.lake.records.versions import DATASET, find
 from lakeloc.lake.root import Lake
+from lakeloc.lake.upkeep.removal import FRAMES
 from lakeloc.pipelines import jobs, refreshing
 from lakeloc.pipelines.ingest import ingest
 from lakeloc.pipelines.kinds import parse_spec
@@ -41,13 +43,17 @@ def model_reference(lake: Lake, model: ModelArgument) -> str:
     return os.path.abspath(model) if isinstance(model, os.PathLike) else typed_model(lake, model)
 
 
-def table_path(lake: Lake, table: Table | None) -> str | None:
-    """Returns a table's path. A data frame is kept in the lake as a file, so that a job can name it."""
+def table_path(lake: Lake, table: Table | None, dataset: str | None = None) -> str | None:
+    """Returns a table's path. A data frame is kept in the lake as a file, so that a job can name it.
+
+    One that is about a stored dataset goes when that is removed, even if its job has failed.
+    """
     if not isinstance(table, pd.DataFrame):
         return with_whole_paths(lake, "labels", table)
     has_plain_numbers = table.index.name is None and table.index.dtype.kind in "iu"
     content = table.to_csv(index=not has_plain_numbers, index_label=table.index.name or "cell").encode()
-    path = f"seen/frames/{hashlib.sha256(content).hexdigest()[:20]}.csv"
+    folder = f"{FRAMES}/{split_reference(dataset)[0]}" if dataset else FRAMES
+    path = f"{folder}/{hashlib.sha256(content).hexdigest()[:20]}.csv"
     lake.create(path, content)
     return lake.url(path)
 

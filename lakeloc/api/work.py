@@ -118,10 +118,11 @@ def relabel(
         dataset: A stored dataset's name, or the path or the AnnData that it was made from.
         labels: A data frame or a path, with a row for each cell or cluster, such as the sheet that `review` returns.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
-        label_column: The table's column with the new labels. The default is `new_label`, or a usual name for types.
+        label_column: The table's column with the new labels. The default is `new_label`.
         by: The columns to join on. The default is the cells' names, or else the columns that the dataset has too.
     """
     opened = open_lake(lake)
-    keys = {"dataset": arguments.stored_dataset(opened, dataset), "labels": arguments.table_path(opened, labels)}
+    stored = arguments.stored_dataset(opened, dataset)
+    keys = {"dataset": stored, "labels": arguments.table_path(opened, labels, stored)}
     spec = arguments.job(opened, "relabel", label_column=label_column, by=by, **keys)
     return as_frame(runs_table(jobs.run(opened, spec).runs))

@@ -94,7 +94,7 @@ def test_a_level_and_a_condition_on_the_labels_are_taken_at_one_depth_too(study)
 
 def test_corrections_outlast_the_thinning(study, tumour, tmp_path):
     treated = tumour.obs_names[tumour.obs["condition"] == "treated"]
-    pd.DataFrame({"cell_id": treated[::10], "label": "clone A"}).to_csv(tmp_path / "fixes.csv", index=False)
+    pd.DataFrame({"cell_id": treated[::10], "new_label": "clone A"}).to_csv(tmp_path / "fixes.csv", index=False)
     study("relabel", "study", "--labels", tmp_path / "fixes.csv")
     clone = compared(study).loc["clone A"]
     assert clone["mean"] == pytest.approx(0.1, abs=0.002) and clone["reference_mean"] == 0

@@ -66,13 +66,13 @@ def test_every_column_keeps_its_type_in_an_export_which_says_where_it_is_from(st
         assert study("query", "SELECT '-c0' AS id", "--format=csv", *flags).out.split()[1] == first
 
 
-def test_samples_of_other_genes_and_scales_are_told_and_can_be_made_alike(cli, exported, tmp_path):
+def test_samples_of_other_genes_and_scales_are_told_and_made_alike(cli, exported, tmp_path):
     counts = anndata.read_h5ad(sample(tmp_path, "a", 1))
     logged = counts[:, :1500].copy()
     logged.X = logged.X.log1p()
     logged.write_h5ad(tmp_path / "b.h5ad")
     cli("annotate", tmp_path / "a.h5ad", tmp_path / "b.h5ad", "--model", exported)
-    cli("export", "a-and-1-more", "--model=pancreas", "--to", tmp_path / "out.h5ad", "--one-scale")
+    cli("export", "a-and-1-more", "--model=pancreas", "--to", tmp_path / "out.h5ad")
     out = anndata.read_h5ad(tmp_path / "out.h5ad")
     assert np.allclose(out.X.expm1().sum(1), 1e4, rtol=1e-4) and out.varm["measured"].sum().to_dict() == {
         "a": 2600,
@@ -169,10 +169,10 @@ def test_single_cells_and_metadata_alone_can_be_laid_over_a_dataset(study, expor
         (tmp_path / "t.csv").write_text(text)
         return run("relabel", "study", "--labels", tmp_path / "t.csv")
 
-    assert "Add a column sample" in relabel("cell,label\n-c3,odd\n", study.refuses)
+    assert "Add a column sample" in relabel("cell,new_label\n-c3,odd\n", study.refuses)
     assert "line 3: no cell of study@v1 has sample=c" in relabel("sample,site\na,Oslo\nc,Bonn\n", study.refuses)
-    relabel("cell,label\nb_-c3,odd\n")
-    relabel("barcode,sample,cell_type\n'-c4,a,other\n")
+    relabel("cell,new_label\nb_-c3,odd\n")
+    relabel("barcode,sample,new_label\n'-c4,a,other\n")
     relabel("Sample;site;dose\na;Oslo;1.5\nb;Bonn;2\n")
     study("annotate", "study", "--model", exported, "--to", tmp_path / "out.h5ad")
     obs, cells = anndata.read_h5ad(tmp_path / "out.h5ad").obs, study.table("cell_predictions")

@@ -72,7 +72,8 @@ def _shared_embeddings(obsm_of_parts: list[dict[str, np.ndarray]]) -> dict[str, 
 def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale: bool) -> None:
     """Writes the stored cells with their predictions to an h5ad file. `one_scale` log-normalises the values.
 
-    The matrix is written a part at a time; only the metadata and embeddings are in memory as a whole.
+    Values of several kinds are always log-normalised. The matrix is written a part at a time; only the metadata and
+    embeddings are in memory as a whole.
     """
     dataset = predictions.dataset
     lake = dataset.lake
@@ -82,10 +83,9 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
 
     value_kinds = sorted({file.values for file in manifest.files})
     if len(value_kinds) > 1 and not one_scale:
-        console.warn(
-            f"X holds each file's own values, and they are of several kinds: {short_list(value_kinds)}. "
-            "`export --one-scale` makes them alike."
-        )
+        kinds = short_list(value_kinds)
+        console.note(f"the files hold values of several kinds ({kinds}), so X has log1p of counts per 10,000 for all")
+        one_scale = True
 
     # AnnData loads both index arrays as they are stored, and scikit-learn fails if their types differ.
     n_values = sum(store.count_values(lake, part) for part in manifest.parts)

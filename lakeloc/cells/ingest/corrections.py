@@ -41,7 +41,7 @@ class Corrections:
         self.sheet = read_sheet(url, expect=expected_column)
 
         columns = [name for name in self.sheet.rows if not column_key(name).startswith("lakeloc")]
-        self.label_column = self._find_label_column(label_column, by, columns)
+        self.label_column = self._find_label_column(label_column, columns)
         other_columns = [name for name in columns if name != self.label_column]
 
         keys = self._find_key_columns(by, other_columns)
@@ -52,6 +52,7 @@ class Corrections:
                 keys.append(sample_column)
 
         self.metadata_columns = [name for name in other_columns if name not in keys and not name.startswith("unnamed_")]
+        self._refuse_unnamed_labels(keys)
         self.rows = self._rows_with_changes(keys)
         self.row_of_cell = self._join(keys, self.is_by_cell)
         self.n_rows = int((self.row_of_cell >= 0).sum())
@@ -61,12 +62,20 @@ class Corrections:
         changed += self.metadata_columns
         return f"{self.sheet.url} sets {short_list(changed)} of {self.n_rows:,} cells of {self.dataset}"
 
-    def _find_label_column(self, named: str | None, by: Sequence[str], columns: list[str]) -> str | None:
+    def _find_label_column(self, named: str | None, columns: list[str]) -> str | None:
         """Returns the table's column of new labels, or None if it brings only metadata."""
         if named:
             return require_column(named, columns, self.sheet.url, "--label-column")
-        candidates = [name for name in columns if not match_column(name, by)]
-        return self.sheet.find_column("new_label") or find_label_column(candidates)
+        return self.sheet.find_column("new_label")
+
+    def _refuse_unnamed_labels(self, keys: list[str]) -> None:
+        """Refuses a column that may be meant as corrections, though nothing says so. A sample has no one type."""
+        column = find_label_column(self.metadata_columns)
+        if column and not self.label_column and not all(match_column(key, RUN_COLUMNS) for key in keys):
+            raise InputError(
+                f"{self.sheet.url} has no column new_label. If {column} holds the corrected types, add "
+                f"--label-column {column}. If it is metadata, give it another name."
+            )
 
     def _find_key_columns(self, by: Sequence[str], columns: list[str]) -> list[str]:
         """Returns the columns to join on: those of `--by`, or the cells' ids, or else all that the dataset has too."""

@@ -12,8 +12,11 @@ from lakeloc.lake.commits.tables import published_files, read_footer
 from lakeloc.lake.names import split_reference
 from lakeloc.lake.records.footers import Footer, WorkOwners
 from lakeloc.lake.records.manifests import DatasetManifest, RemovedVersion
-from lakeloc.lake.records.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, find
-from lakeloc.lake.root import Lake
+from lakeloc.lake.records.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, all_versions, find
+from lakeloc.lake.root import STATE, Lake
+
+FRAMES = f"{STATE}/frames"
+"""The data frames that were given as tables in Python."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,8 @@ def plan_removal_of_versions(versions: Versions[Any], numbers: set[int] | None) 
 
     kept = [version for version in versions.newest_first() if version not in removed]
     paths += _data_paths_to_remove(removed, kept)
+    if kind is DATASET:
+        paths += _frames_to_remove(versions, removed, is_whole=not kept)
     return Removal(change, removed, paths, left_in_place)
 
 
@@ -135,6 +140,23 @@ def _data_paths_to_remove(removed: list[Version[Any]], kept: list[Version[Any]])
     unused_parts = _part_paths(removed) - _part_paths(kept)
     in_kept_folders = [path for path in unused_parts if storage.parent(path) in kept_folders]
     return sorted(in_kept_folders) + sorted(_folders(removed) - kept_folders)
+
+
+def _frames_to_remove(versions: Versions[Any], removed: list[Version[Any]], *, is_whole: bool) -> list[str]:
+    """Returns the data frames that were given for the removed versions of a dataset, and for no other."""
+    lake = versions.lake
+
+    def frames_of(version: Version[Any]) -> set[str]:
+        paths = (url.removeprefix(f"{lake.root}/") for url in version.manifest.users_files())
+        return {path for path in paths if path.startswith(f"{FRAMES}/")}
+
+    frames = set[str]().union(*map(frames_of, removed))
+    if is_whole:
+        frames.update(lake.files(f"{FRAMES}/{versions.name}"))
+    references = set(map(str, removed))
+    for other in all_versions(lake, DATASET) if frames else ():
+        frames.difference_update(*(frames_of(kept) for kept in other.newest_first() if str(kept) not in references))
+    return sorted(frames)
 
 
 def _part_paths(versions: Iterable[Version[Any]]) -> set[str]:

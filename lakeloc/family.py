@@ -132,6 +132,10 @@ class Family(ABC, Generic[IngestSpec, Manifest, Card]):
         """Returns each place in the inbox that can be ingested on its own, with the files that belong to it."""
         return {}
 
+    def inbox_keys(self, url: str, files: Sequence[File]) -> dict[str, Any]:
+        """Returns the keys of an ingest that say where one of those items is."""
+        return {"sources": [url]}
+
     @abstractmethod
     def ingestion(self, lake: Lake, spec: IngestSpec, in_memory: Any = None) -> Ingestion:
         """Returns the reader of a job's sources, or of data in the caller's memory."""

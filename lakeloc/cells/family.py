@@ -95,9 +95,16 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         return any(is_binary_matrix(file.url) or re.search("^census://|/__group/", file.url) for file in files)
 
     def inbox_items(self, files: Mapping[str, File], inbox: str) -> dict[str, list[File]]:
+        from lakeloc.cells.ingest.inbox_sheets import with_studies
         from lakeloc.cells.ingest.sources import inbox_items
 
-        return inbox_items(files, inbox)
+        return with_studies(inbox_items(files, inbox), files, inbox)
+
+    def inbox_keys(self, url: str, files: Sequence[File]) -> dict[str, Any]:
+        from lakeloc.cells.ingest.inbox_sheets import listed_sources
+
+        is_sheet = files[0].url == url and listed_sources(files[0]) is not None
+        return {"samples": url} if is_sheet else super().inbox_keys(url, files)
 
     def ingestion(self, lake: Lake, spec: IngestCells, in_memory: Any = None) -> Ingestion:
         from lakeloc.cells.ingest.in_memory import InMemorySource

@@ -1,7 +1,8 @@
 """Names of datasets and models. They become folder names and Hive partition values."""
 
 import re
-import unicodedata
+
+from anyascii import anyascii
 
 from lakeloc.errors import InputError
 
@@ -15,8 +16,8 @@ def is_name(text: str) -> bool:
 
 
 def slug(text: str) -> str:
-    """Returns the valid name that is nearest to the text."""
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    """Returns the valid name that is nearest to the text. Other scripts are transliterated."""
+    plain = anyascii(text).lower()
     name = re.sub(r"[^a-z0-9_]+", "-", plain).strip("-_")[:LONGEST]
     if is_name(name):
         return name

@@ -11,7 +11,7 @@ from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.root import Lake
 from lakeloc.lake.upkeep import compaction
 from lakeloc.pipelines.annotate import annotate
-from lakeloc.pipelines.inbox import Inbox, InboxItem, ItemState
+from lakeloc.pipelines.inbox import Inbox, InboxItem, ItemState, readable
 from lakeloc.pipelines.ingest import RemovedByUser, ingest
 from lakeloc.pipelines.naming import name_for
 from lakeloc.pipelines.refreshing import refresh_results
@@ -59,8 +59,11 @@ def _deal_with(inbox: Inbox, item: InboxItem, state: ItemState) -> list[RunRow]:
             rows = _ingest_and_annotate(inbox.lake, inbox.spec, item, state)
         except RemovedByUser as removal:
             console.say(f"{item.path} is left alone: {removal}")
-        inbox.save_state(item, state.model_copy(update={"done": sorted({*state.done, item.work_key})}))
-    inbox.mark_finished(item)
+        state = state.model_copy(update={"done": sorted({*state.done, item.work_key}), "renamed_from": None})
+        inbox.save_state(item, state)
+        inbox.save_content(item, state)
+    if not state.renamed_from:  # a renamed item is looked at again, since its former name may come back
+        inbox.mark_finished(item)
     return rows
 
 
@@ -77,10 +80,12 @@ def _record_failure(inbox: Inbox, item: InboxItem, state: ItemState, error: Exce
 def _ingest_and_annotate(lake: Lake, spec: AnnotateNew, item: InboxItem, state: ItemState) -> list[RunRow]:
     source = item.url
     route = item.route
-    with Attempt(lake, spec.kind, spec.as_json(), source=source) as attempt:
+    with Attempt(lake, spec.kind, spec.as_json(), source=readable(source)) as attempt:
         attempt.identify(state.content, item.work_key)
         if route is None:
             raise InputError("no route matches it, so it is left. Add one to the job's routes.")
+        if misnamed := [readable(file.url) for file in item.files if readable(file.url) != file.url]:
+            raise InputError(f"the name of {misnamed[0]} is not UTF-8, so the lake cannot record it. Rename it.")
         if route.model != AUTO:
             model = StoredModel.open(lake, route.model)
             model.require_family(item.family, item.path)
@@ -91,7 +96,7 @@ def _ingest_and_annotate(lake: Lake, spec: AnnotateNew, item: InboxItem, state: 
         keys = route.model_dump(exclude={"match", "skip_bad", "ingest"}) | spec.placement()
         keys["delta"] = route.delta or spec.delta
         labelling = Annotate(dataset=name, force=spec.force, **keys)
-        reading = _ingest_job(spec, route, item.family, name, source)
+        reading = _ingest_job(spec, route, item, name)
         ingested = ingest(lake, reading, attempt, from_inbox="unchanged" if state.done else "changed")
         attempt.note(dataset_version=ingested.dataset_version)
 
@@ -101,8 +106,9 @@ def _ingest_and_annotate(lake: Lake, spec: AnnotateNew, item: InboxItem, state: 
     return [ingested, annotated]
 
 
-def _ingest_job(spec: AnnotateNew, route: Route, family_name: str, name: str, source: str) -> Ingest:
+def _ingest_job(spec: AnnotateNew, route: Route, item: InboxItem, name: str) -> Ingest:
     """Returns the ingest of one item, with those of the route's keys that its family has."""
-    ingest_spec = family(family_name).ingest_spec
-    keys = {"skip_bad": route.skip_bad, **route.ingest, **spec.placement(), "name": name, "sources": [source]}
+    ingest_spec = family(item.family).ingest_spec
+    keys = {"skip_bad": route.skip_bad, **route.ingest, **spec.placement(), "name": name}
+    keys |= family(item.family).inbox_keys(item.url, item.files)
     return ingest_spec.model_validate({key: value for key, value in keys.items() if key in ingest_spec.model_fields})

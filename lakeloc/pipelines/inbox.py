@@ -12,7 +12,7 @@ from lakeloc.errors import InputError
 from lakeloc.families import families
 from lakeloc.lake.addresses import content_stamps, relative, stamps
 from lakeloc.lake.fingerprints import digest
-from lakeloc.lake.formats import Record
+from lakeloc.lake.formats import Record, with_defaults
 from lakeloc.lake.migrations.whole_addresses import has_inbox_receipt
 from lakeloc.lake.models.auto_choices import means_auto
 from lakeloc.lake.models.stored import StoredModel
@@ -24,11 +24,17 @@ from lakeloc.spec import AnnotateNew, Route
 class ItemState(Record):
     """The content last found at one path of the inbox, and the work that has been done with it."""
 
+    UPGRADES = (with_defaults,)
+
     path: str
     stamps: str
     """A hash of its files' sizes and times. While that stays, they need not be read."""
     content: str
     done: list[str] = []
+    unnamed_content: str = ""
+    """A hash of its files without their names."""
+    renamed_from: str | None = None
+    """The path at which that work was done, if the item has been renamed since."""
 
 
 class FinishedItems(Record):
@@ -64,12 +70,13 @@ class Inbox:
         self._saved = set((lake.read_record(self._finished_path, FinishedItems) or FinishedItems(keys=[])).keys)
         self._identities = _model_identities(lake, spec.routes)
         items = [self._item(url, *content) for url, content in sorted(_contents(self.url).items())]
+        self._paths = {item.path for item in items}
 
         self._finished = set() if spec.force else {self._key(item) for item in items} & self._saved
         self.unfinished = [item for item in items if self._key(item) not in self._finished and self._is_ready(item)]
 
     def _item(self, url: str, family: str, files: list[storage.File]) -> InboxItem:
-        path = url.removeprefix(f"{self.url}/")
+        path = readable(url.removeprefix(f"{self.url}/"))
         route = next((route for route in self.spec.routes if re.match(glob_translate(route.match), path)), None)
         work_key = digest(relative(self.lake, self._wanted_work(route)))
         route_keys = route and relative(self.lake, route.model_dump(exclude_defaults=True))
@@ -94,22 +101,48 @@ class Inbox:
         console.say(f"{item.path} changed within the last {seconds:.0f} s, and is left for the next run")
         return False
 
-    def _state_path(self, item: InboxItem) -> str:
-        return f"{STATE}/inbox/items/{digest(relative(self.lake, item.url))}.json"
+    def _state_path(self, url: str) -> str:
+        return f"{STATE}/inbox/items/{digest(relative(self.lake, url))}.json"
+
+    def _content_path(self, item: InboxItem, state: ItemState) -> str:
+        """Returns where the last work on this content, with these keys of a route, is recorded."""
+        keys = item.route and item.route.model_dump(exclude={"match"}, exclude_defaults=True)
+        return f"{STATE}/inbox/contents/{digest(state.unnamed_content, relative(self.lake, keys))}.json"
 
     def state(self, item: InboxItem) -> ItemState:
         """Returns an item's state now. Its files are read only if their sizes or times have changed."""
-        stored = self.lake.read_record(self._state_path(item), ItemState)
+        stored = self.lake.read_record(self._state_path(item.url), ItemState)
+        if stored and stored.renamed_from in self._paths:  # what has come under that name will replace the dataset
+            stored = stored.model_copy(update={"done": [], "renamed_from": None})
         if stored and stored.stamps == self._stamps(item):
             return stored
-        content = digest(content_stamps(self.lake, item.files))
+        files = content_stamps(self.lake, item.files)
+        unnamed_content = digest(sorted(sha256 for _, _, sha256 in files))
+        state = ItemState(
+            path=item.path, stamps=self._stamps(item), content=digest(files), unnamed_content=unnamed_content
+        )
         if stored:
-            done = stored.done if stored.content == content else []
-        else:
-            dataset = name_for(self.lake, [item.url], claim=False, inbox=self.spec.inbox)
-            is_done = has_inbox_receipt(self.lake, dataset, item.url, item.files, self._wanted_work(item.route))
-            done = [item.work_key] if is_done else []
-        return ItemState(path=item.path, stamps=self._stamps(item), content=content, done=done)
+            return stored.model_copy(update={"stamps": state.stamps}) if stored.content == state.content else state
+
+        dataset = name_for(self.lake, [item.url], claim=False, inbox=self.spec.inbox)
+        if has_inbox_receipt(self.lake, dataset, item.url, item.files, self._wanted_work(item.route)):
+            return state.model_copy(update={"done": [item.work_key]})
+        if former := self._former_state(item, state):
+            console.say(f"{item.path} is stored already, under its former name {former.path}")
+            return state.model_copy(update={"done": former.done, "renamed_from": former.path})
+        return state
+
+    def _former_state(self, item: InboxItem, state: ItemState) -> ItemState | None:
+        """Returns the state of the item that had this content and has gone. A link would have gone with it."""
+        known = self.lake.read_record(self._content_path(item, state), ItemState)
+        if not known or known.path in self._paths or (item.route and item.route.ingest.get("link")):
+            return None
+        former = self.lake.read_record(self._state_path(f"{self.url}/{known.path}"), ItemState)
+        return former if former and former.unnamed_content == state.unnamed_content else None
+
+    def save_content(self, item: InboxItem, state: ItemState) -> None:
+        """Records that this content has been stored, so that it is known under another name."""
+        self.lake.write(self._content_path(item, state), state.encoded())
 
     def refusal_path(self, item: InboxItem, state: ItemState) -> str:
         return f"{STATE}/inbox/refused/{digest(state.content, item.route_key)}.json"
@@ -120,7 +153,7 @@ class Inbox:
         return item.work_key not in state.done and not self.lake.exists(self.refusal_path(item, state))
 
     def save_state(self, item: InboxItem, state: ItemState) -> None:
-        self.lake.write(self._state_path(item), state.encoded())
+        self.lake.write(self._state_path(item.url), state.encoded())
 
     def mark_finished(self, item: InboxItem) -> None:
         """Notes that an item needs nothing more, until it or its route changes."""
@@ -130,6 +163,11 @@ class Inbox:
         if self._finished != self._saved:
             self.lake.write(self._finished_path, FinishedItems(keys=sorted(self._finished)).encoded())
             self._saved = set(self._finished)
+
+
+def readable(path: str) -> str:
+    """Returns a path with any byte that is not UTF-8 spelt out, so that it can be printed and stored."""
+    return path.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def pending_items(lake: Lake, spec: AnnotateNew) -> list[InboxItem]:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 from lakeloc import storage
@@ -34,23 +35,36 @@ def name_for(
     """
     path_in_inbox = sources[0].removeprefix(f"{lake.resolve(inbox)}/")
     is_in_inbox = path_in_inbox != sources[0]
-    name = slug(FILE_SUFFIXES.sub("", path_in_inbox if is_in_inbox else _distinctive_end(sources[0])))
-    if len(sources) > 1:
-        name = slug(f"{name}-and-{len(sources) - 1}-more")
+    stem = FILE_SUFFIXES.sub("", path_in_inbox if is_in_inbox else _distinctive_end(sources[0]))
+    addresses = path_in_inbox if len(sources) == 1 else list(sources)
+    suffix = digest(relative(lake, addresses))
+
+    def name_from(text: str) -> str:
+        return slug(f"{slug(text)}-and-{len(sources) - 1}-more") if len(sources) > 1 else slug(text)
+
+    name = name_from(stem)
+    # Format 3 left out the letters of other scripts, and that dataset may hold corrections.
+    former_name = name_from(unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode())
+    if former_name != name:
+        if _is_claimed_for(lake, former_name, sources):
+            return former_name
+        if Versions(lake, DATASET, with_hash_suffix(former_name, suffix)).numbers():
+            return with_hash_suffix(former_name, suffix)
 
     marker = f"{STATE}/names/{name}.json"
     if not lake.read(marker) and _may_take(lake, name, sources, is_same):
         if not claim:
             return name
         lake.create(marker, json.dumps(relative(lake, sources[0] if len(sources) == 1 else sources)).encode())
-    owners = as_list(json.loads(lake.read(marker) or "[]"))
-    pairs = zip(sources, owners, strict=False)
-    if len(owners) == len(sources) and all(whole_addresses.is_among(lake, url, [owner]) for url, owner in pairs):
+    if _is_claimed_for(lake, name, sources):
         return name
+    return whole_addresses.stored_name(lake, name, addresses) or with_hash_suffix(name, suffix)
 
-    addresses = path_in_inbox if len(sources) == 1 else list(sources)
-    with_hash = with_hash_suffix(name, digest(relative(lake, addresses)))
-    return whole_addresses.stored_name(lake, name, addresses) or with_hash
+
+def _is_claimed_for(lake: Lake, name: str, sources: Sequence[str]) -> bool:
+    owners = as_list(json.loads(lake.read(f"{STATE}/names/{name}.json") or "[]"))
+    pairs = zip(sources, owners, strict=False)
+    return len(owners) == len(sources) and all(whole_addresses.is_among(lake, url, [owner]) for url, owner in pairs)
 
 
 def _may_take(lake: Lake, name: str, sources: Sequence[str], is_same: Callable[[str], bool] | None) -> bool:

@@ -1,5 +1,6 @@
 """The scheduled job."""
 
+import os
 import shutil
 
 import pytest
@@ -78,3 +79,37 @@ def test_a_manifest_with_its_images_is_one_item_and_reannotating_is_opt_in(cli, 
     for arguments, version in (((), 1), (("--set", "reannotate=true"), 2)):
         nightly(*arguments, routes=routes)
         assert set(cli.table("image_predictions", dataset="cores")["model_version"]) == {version}
+
+
+def test_a_sample_sheet_makes_one_study_of_its_files_once_all_have_come(cli, nightly, inbox, islets):
+    (inbox / "human/trial.csv").write_text("path,sample,condition\na.h5ad,s1,healthy\nb,s2,ill\n")
+    islets[:20].copy().write_h5ad(inbox / "human/a.h5ad")
+    islets[50:60].copy().write_h5ad(inbox / "human/other.h5ad")
+    assert "human/b" in nightly(status=1).err and counts(cli) == {"human-other@v1": 10}
+    write_mtx(islets[20:50], inbox / "human/b")
+    nightly()
+    assert counts(cli) == {"human-other@v1": 10, "human-trial@v1": 50}
+    cells = cli.table("cell_predictions", dataset="human-trial")
+    assert set(zip(cells["sample"], cells["obs"].str.get("condition"), strict=True)) == {
+        ("s1", "healthy"),
+        ("s2", "ill"),
+    }
+    assert "Nothing new" in nightly().out
+
+
+def test_a_renamed_item_is_stored_again_only_if_another_takes_its_former_name(cli, nightly, inbox, islets):
+    islets[:20].copy().write_h5ad(inbox / "human/latest.h5ad")
+    nightly()
+    (inbox / "human/latest.h5ad").rename(inbox / "human/monday.h5ad")
+    assert "former name" in nightly().err and "Nothing new" in nightly().out
+    assert counts(cli) == {"human-latest@v1": 20}
+    islets[20:50].copy().write_h5ad(inbox / "human/latest.h5ad")
+    nightly()
+    assert counts(cli) == {"human-latest@v2": 30, "human-monday@v1": 20}
+
+
+def test_a_name_in_another_script_is_kept_and_one_that_is_not_utf_8_fails_once(cli, nightly, inbox, islets):
+    islets[:20].copy().write_h5ad(inbox / "human/пациент 1.h5ad")
+    shutil.copy(inbox / "human/пациент 1.h5ad", inbox / os.fsdecode(b"human/caf\xe9.h5ad"))
+    assert r"caf\xe9.h5ad is not UTF-8" in nightly(status=1).err
+    assert "Nothing new" in nightly().out and counts(cli) == {"human-patsient-1@v1": 20}

@@ -15,8 +15,9 @@ from lakeloc.errors import short_list
 from lakeloc.evaluation.splits import NAMES
 from lakeloc.images.annotating.calls import BRANCHES, call_columns, scored_branches
 from lakeloc.images.annotating.options import ImageAnnotateOptions
+from lakeloc.images.annotating.preparing import PreparedImage, packed, prepare
 from lakeloc.images.annotating.scoring import ImageGroup, Scorer, SlideTally
-from lakeloc.images.store.parts import StoredImage, split_into_batches, stored_images
+from lakeloc.images.store.parts import EncodedImage, StoredImage, split_into_batches, stored_images
 from lakeloc.images.store.records import (
     BOX,
     IMAGE_ID,
@@ -57,12 +58,17 @@ def _parse_region(box: str | None) -> dict[str, int] | None:
     return dict(zip(REGION.names, map(int, box.split(",")), strict=True))
 
 
-def _read_block(lake: Lake, meta_columns: list[str], part_rows: PartRows[ImagePart]) -> pa.Table:
-    """Returns a row for each image: its whole record, and the columns that its prediction will carry."""
+def _read_block(
+    lake: Lake,
+    meta_columns: list[str],
+    prepare_image: Callable[[EncodedImage], PreparedImage],
+    part_rows: PartRows[ImagePart],
+) -> pa.Table:
+    """Returns a row for each image: its input to the model, and the columns that its prediction will carry."""
     index = part_rows.index(lake, [*DIRECT_COLUMNS, LABEL, SLIDE, BOX, *meta_columns])
     regions = [_parse_region(box) for box in index[BOX].to_pylist()]
     return pa.table({
-        "image": pa.array([vars(image.load()) for image in stored_images(lake, part_rows)]),
+        "image": packed(prepare_image(image.load()) for image in stored_images(lake, part_rows)),
         "row": part_rows.first_row + part_rows.rows.astype(np.int64),
         "split": pa.array(NAMES).take(part_rows.codes),
         "true_locations": pc.split_pattern(index[LABEL], SEPARATOR),
@@ -89,7 +95,7 @@ def _load_predictor(
     predictor = ImagePredictor(model, spec.unknown_below, spec.batch_size, device)
     if int8_examples and device == "cpu":
         predictor.use_int8([image.load() for image in int8_examples])
-    return partial(predictor, with_nuclei=spec.options(ImageAnnotateOptions).nuclei)
+    return predictor
 
 
 def scale_warnings(model: StoredModel[ImageCard], dataset: Dataset[ImageManifest]) -> list[str]:
@@ -131,7 +137,8 @@ class ImageAnnotation(Annotation):
         # What the tasks run.
         meta_columns = [name for name in dataset.manifest.columns if name not in DIRECT_COLUMNS]
         int8_examples = _calibration_images(lake, self.ranges) if options.int8 else []
-        self.read = partial(_read_block, lake, meta_columns)
+        prepare_image = partial(prepare, settings=self.settings, with_nuclei=options.nuclei)
+        self.read = partial(_read_block, lake, meta_columns, prepare_image)
         self.load = partial(_load_predictor, model, spec, int8_examples)
         n_images = 0 if options.int8 else np.count_nonzero(splits >= 0)  # int8 is for CPUs
         self.operations = n_images * self.settings.operations_per_image

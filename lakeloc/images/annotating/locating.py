@@ -7,24 +7,24 @@ import numpy as np
 import torch
 
 from lakeloc.devices import on_device
-from lakeloc.images.annotating.patches import Patch, guiding_map, place_patches, stained_squares
+from lakeloc.images.annotating.patches import Patch, guiding_map
+from lakeloc.images.annotating.preparing import Cutout, NetworkInput, cut_out, map_shape, network_input
 from lakeloc.images.model.network import Branch, BranchOutput, branch_scores, chance_of_any_label
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.standard import StandardImage
 
 PIXELS_AT_ONCE = {"cpu": 1 << 19, "cuda": 1 << 24}  # on a CPU, larger batches fall out of its cache
-MAP_SHAPE_WITHOUT_D = 16, 16
 LEAST_FIT = 0.75  # above a half, since any real stain looks more like the real training crops than like a virtual one
 LEAST_FIT_OF_SEVERAL = 0.5  # doubt between labels lowers a multi-label model's fit too
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The two branches' output for one image: its patches, their pixels, and each branch's logits."""
+    """The two branches' output for one image: its patches, and each branch's logits."""
 
     patches: list[Patch]
-    """The places of the patches, in the model's pixels."""
-    pixels: np.ndarray
+    """The places of the patches, in the image's own pixels."""
+    is_blurred: bool
     d_logits: torch.Tensor | None
     p_logits: torch.Tensor
     stain_weights: np.ndarray | None
@@ -79,41 +79,43 @@ class Locator:
         return torch.cat([output.logits for output in outputs]).cpu()
 
     @torch.no_grad()
-    def run_branch_d(self, views: np.ndarray) -> tuple[list[np.ndarray], Sequence[torch.Tensor | None]]:
-        """Returns for each view the map that places its patches, and branch D's logits if the model has it."""
+    def _activations(self, views: np.ndarray) -> tuple[np.ndarray, Sequence[torch.Tensor | None]]:
+        """Returns for each view branch D's activation and its logits; zeros and None, if the model has no D."""
         if self.d is None:
-            no_activation = np.zeros(MAP_SHAPE_WITHOUT_D)
-            heatmaps = [guiding_map(no_activation, view, self.settings) for view in views]
-            return heatmaps, [None] * len(views)
+            return np.zeros((len(views), *map_shape(self.settings))), [None] * len(views)
 
         outputs = self._run_in_batches(self.d, views)
         activations = torch.cat([output.features.mean(1) for output in outputs]).cpu().numpy()
-        heatmaps = [
-            guiding_map(activation, view, self.settings) for activation, view in zip(activations, views, strict=True)
-        ]
         logits = torch.cat([output.logits for output in outputs]).cpu()
-        return heatmaps, logits.unbind()
+        return activations, logits.unbind()
+
+    def heatmaps(self, views: np.ndarray) -> list[np.ndarray]:
+        """Returns for each view the map that places its patches."""
+        activations, _ = self._activations(views)
+        return [guiding_map(each, view, self.settings) for each, view in zip(activations, views, strict=True)]
+
+    def run_branch_d(self, inputs: Sequence[NetworkInput]) -> tuple[list[Cutout], Sequence[torch.Tensor | None]]:
+        """Returns what branch P reads of each image, and branch D's logits. Patches that waited for D are cut now."""
+        activations, logits = self._activations(np.array([each.view for each in inputs]))
+        cutouts = [
+            cutout if isinstance(cutout, Cutout) else cut_out(cutout, view, activation, self.settings)
+            for (view, cutout), activation in zip(inputs, activations, strict=True)
+        ]
+        return cutouts, logits
 
     @torch.no_grad()
-    def find(self, images: Sequence[StandardImage]) -> list[Finding]:
+    def run(self, inputs: Sequence[NetworkInput]) -> list[Finding]:
         """Returns a finding for each image, from both branches."""
-        views = np.array([image.view(self.settings) for image in images])
-        heatmaps, d_logits = self.run_branch_d(views)
-
-        patches_by_image = [
-            place_patches(heatmap, view, *image.size, self.settings)
-            for image, heatmap, view in zip(images, heatmaps, views, strict=True)
-        ]
-        pixels = np.array(
-            [_cut_patches(image, patches) for image, patches in zip(images, patches_by_image, strict=True)]
-        )
+        cutouts, d_logits = self.run_branch_d(inputs)
 
         # Branch P takes the pictures of all the images as one list.
-        pictures, weights = zip(*(stained_squares(patches, self.settings) for patches in pixels), strict=True)
-        p_logits = self.p_logits(np.concatenate(pictures)).unflatten(0, (len(images), -1))
-        return list(map(Finding, patches_by_image, pixels, d_logits, p_logits, weights))
+        pictures = np.concatenate([cutout.pictures for cutout in cutouts])
+        p_logits = self.p_logits(pictures).unflatten(0, (len(inputs), -1))
+        return [
+            Finding(cutout.patches, cutout.is_blurred, of_d, of_p, cutout.stain_weights)
+            for cutout, of_d, of_p in zip(cutouts, d_logits, p_logits, strict=True)
+        ]
 
-
-def _cut_patches(image: StandardImage, patches: Sequence[Patch]) -> list[np.ndarray]:
-    """Returns the pixels of each patch."""
-    return [image.patch(patch.x, patch.y, patch.size) for patch in patches]
+    def find(self, images: Sequence[StandardImage]) -> list[Finding]:
+        """Prepares the images on this thread, and returns a finding for each."""
+        return self.run([network_input(image, self.settings) for image in images])

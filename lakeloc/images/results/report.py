@@ -109,8 +109,7 @@ def _open_images(dataset: Dataset[ImageManifest], rows: np.ndarray) -> Iterator[
 def _heatmap_of(image: TiledImage, predictor: ImagePredictor) -> np.ndarray:
     """Returns the map that placed an image's patches."""
     view = StandardImage.of(image, predictor.settings).view(predictor.settings)
-    heatmaps, _ = predictor.locator.run_branch_d(view[None].copy())
-    return heatmaps[0]
+    return predictor.locator.heatmaps(view[None].copy())[0]
 
 
 def _add_best_patch_pictures(cores: list[dict[str, Any]], dataset: Dataset[ImageManifest]) -> None:

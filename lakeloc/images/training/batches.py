@@ -1,7 +1,8 @@
 """Training batches, cut from the tiles and augmented by the readers. A step's batch depends only on the seed."""
 
+from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,37 +10,47 @@ import pyarrow as pa
 
 from lakeloc.images.annotating.patches import cut_into_squares
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store.normalising import Normaliser
-from lakeloc.images.store.parts import StoredImage
 from lakeloc.images.store.stain import stain_weights
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.images.training.augmenting import augment
+from lakeloc.images.training.surveying import SurveyedImage
 from lakeloc.images.training.virtual.stains import Pattern, paint
 
-NORMALISERS_KEPT = 10_000
 USUAL_MPP = 0.5
 
 
 class BatchPlan(NamedTuple):
-    """The plan of one step's batch: the images, where to cut them, and the random numbers."""
+    """The plan of one step's batch: the images, what they teach, and the random numbers."""
 
-    images: list[StoredImage]
-    corners: np.ndarray | None
-    """Images × patches × (x, y) for branch P; None for branch D."""
+    images: list[SurveyedImage]
     patterns: Sequence[Pattern]
     """The virtual stains of the first images. The others keep their own."""
     targets: np.ndarray
     rng: np.random.Generator
 
 
-def draw_pairs(rows_by_set: Sequence[np.ndarray], size: int, rng: np.random.Generator) -> np.ndarray:
-    """Draws the rows of a batch, in pairs that share a set of labels.
+def _chances_of_sets(rows_by_set: Sequence[np.ndarray]) -> np.ndarray:
+    weights = np.sqrt([len(rows) for rows in rows_by_set])
+    return weights / weights.sum()
+
+
+def draw_pool(rows_by_set: Sequence[np.ndarray], size: int, rng: np.random.Generator) -> Sequence[np.ndarray]:
+    """Draws about so many rows for a run of batches, from each set of labels as many as it is likely to be drawn."""
+    if sum(map(len, rows_by_set)) <= size:
+        return rows_by_set
+    shares = np.ceil(size * _chances_of_sets(rows_by_set)).clip(2).astype(int)
+    return [rng.choice(rows, min(n, len(rows)), replace=False) for rows, n in zip(rows_by_set, shares, strict=True)]
+
+
+def draw_pairs(
+    rows_by_set: Sequence[np.ndarray], size: int, rng: np.random.Generator, pool: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """Draws the rows of a batch, in pairs that share a set of labels; from the pool, if there is one.
 
     The pairs come from two sets at least, so that every anchor has a positive and a negative.
     """
     n_sets = len(rows_by_set)
-    weights = np.sqrt([len(rows) for rows in rows_by_set])
-    probabilities = weights / weights.sum()
+    probabilities = _chances_of_sets(rows_by_set)
 
     n_pairs = (size + 1) // 2
     distinct_sets = rng.choice(n_sets, min(2, n_sets), replace=False, p=probabilities)
@@ -47,20 +58,9 @@ def draw_pairs(rows_by_set: Sequence[np.ndarray], size: int, rng: np.random.Gene
 
     pairs = []
     for label_set in (*distinct_sets, *other_sets):
-        rows = rows_by_set[label_set]
+        rows = (pool or rows_by_set)[label_set]
         pairs.append(rng.choice(rows, 2, replace=len(rows) < 2))
     return np.concatenate(pairs)
-
-
-@lru_cache(NORMALISERS_KEPT)
-def _cached_scale_and_normaliser(image: StoredImage, settings: ImageSettings) -> tuple[float, Normaliser | None]:
-    standard = StandardImage.of(image.open(), settings)
-    return standard.scale, standard.normaliser
-
-
-def open_standard(image: StoredImage, settings: ImageSettings) -> StandardImage:
-    """Opens a stored image as the model sees it. What that takes is cached, since training reads it again and again."""
-    return StandardImage(image.open(), *_cached_scale_and_normaliser(image, settings))
 
 
 def _random_patch(
@@ -76,11 +76,12 @@ def _random_patch(
 
 def _training_patch(image: StandardImage, plan: BatchPlan, number: int, settings: ImageSettings) -> np.ndarray:
     """Returns one of the plan's patches at a random zoom: with a virtual stain, or with some of its real one."""
-    assert plan.corners is not None
+    corners = plan.images[number].corners
+    assert corners is not None
     rng = plan.rng
     size = settings.training_patch_size
     zoom = np.exp(rng.uniform(-settings.zoom, settings.zoom)) if settings.zoom else 1
-    cut = partial(_random_patch, image, plan.corners[number], zoom=zoom, settings=settings, rng=rng)
+    cut = partial(_random_patch, image, corners, zoom=zoom, settings=settings, rng=rng)
 
     if number < len(plan.patterns):
         return paint(cut(size), plan.patterns[number], (settings.mpp or USUAL_MPP) / zoom, rng)
@@ -90,22 +91,27 @@ def _training_patch(image: StandardImage, plan: BatchPlan, number: int, settings
     return squares[stain_weights(squares).argmax()]
 
 
-def read_batches(settings: ImageSettings, plans: Sequence[BatchPlan]) -> pa.Table:
-    """Returns a row for each augmented picture of the plans, one batch after another."""
-    pictures = []
-    for plan in plans:
-        for number, stored in enumerate(plan.images):
-            image = open_standard(stored, settings)
-            pixels = image.view(settings) if plan.corners is None else _training_patch(image, plan, number, settings)
-            pictures.append(augment(pixels, settings, plan.rng))
+def read_patch_batches(settings: ImageSettings, plans: Sequence[BatchPlan]) -> pa.Table:
+    """Returns a row for each augmented patch of the plans, one batch after another. Each image is opened once."""
+    n_patches = Counter(image for plan in plans for image in plan.images)
+    opened = {image: image.open(n) for image, n in n_patches.items()}
+    pictures = [
+        augment(_training_patch(opened[image], plan, number, settings), settings, plan.rng)
+        for plan in plans
+        for number, image in enumerate(plan.images)
+    ]
     return _pictures_as_table(pictures)
 
 
-def read_views(settings: ImageSettings, images: Sequence[StoredImage]) -> pa.Table:
-    """Returns a row for each image with what branch D sees of it, not augmented, and its `size` for the model."""
-    opened = [open_standard(image, settings) for image in images]
-    views = _pictures_as_table([image.view(settings) for image in opened])
-    return views.append_column("size", pa.array([image.size for image in opened]))
+def read_view_batches(settings: ImageSettings, plans: Sequence[BatchPlan]) -> pa.Table:
+    """Returns a row for each augmented view of the plans, one batch after another. Each view is made once."""
+    view_of = cache(lambda image: image.open().view(settings))
+    return _pictures_as_table([augment(view_of(image), settings, plan.rng) for plan in plans for image in plan.images])
+
+
+def read_views(settings: ImageSettings, images: Sequence[SurveyedImage]) -> pa.Table:
+    """Returns a row for each image with what branch D sees of it, not augmented."""
+    return _pictures_as_table([image.open().view(settings) for image in images])
 
 
 def _pictures_as_table(pictures: list[np.ndarray]) -> pa.Table:

@@ -1,9 +1,10 @@
 """The steps that train one branch of DeePSLoc."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -13,20 +14,32 @@ from lakeloc.contracts import Arrays, Batch, Worker
 from lakeloc.evaluation.splits import rows_by_value, rows_of_rank
 from lakeloc.images.annotating.calls import called_mask
 from lakeloc.images.annotating.locating import Locator
-from lakeloc.images.annotating.patches import place_patches, stained_squares
+from lakeloc.images.annotating.patches import stained_squares
+from lakeloc.images.annotating.preparing import map_shape, unpacked, waits_for_branch_d
 from lakeloc.images.model.network import Branch, branch_scores
 from lakeloc.images.model.objective import BranchObjective
 from lakeloc.images.model.settings import OPERATIONS_PER_PIXEL, ImageSettings
-from lakeloc.images.store.parts import StoredImage
-from lakeloc.images.training.batches import BatchPlan, draw_pairs, open_standard, pixels_of, read_batches, read_views
+from lakeloc.images.store.parts import RECORDS_IN_A_FILE, StoredImage
+from lakeloc.images.training.batches import (
+    BatchPlan,
+    draw_pairs,
+    draw_pool,
+    pixels_of,
+    read_patch_batches,
+    read_view_batches,
+    read_views,
+)
+from lakeloc.images.training.surveying import SurveyedImage, survey
 from lakeloc.images.training.virtual.sampler import VirtualStainSampler
 from lakeloc.images.training.virtual.stains import Pattern
 
 FEWEST_STEPS = {"d": 80, "p": 400}
 PASSES = {"d": 15, "p": 40}
 MOST_STEPS = 50_000
-STEPS_PLANNED_AT_ONCE = 1000
+READS_PLANNED_AT_ONCE = 100
 PIXELS_PER_READ = 8_000_000
+IMAGES_IN_A_POOL = 128
+"""One read cuts its patches from so many images, so that a fetched record gives several."""
 VALIDATION_PATCHES = 3
 WARMUP = 0.05
 
@@ -79,19 +92,40 @@ def training_operations(settings: ImageSettings, n_images: int) -> float:
     return 3 * OPERATIONS_PER_PIXEL * settings.batch_size * (settings.branch_d * of_d + of_p)
 
 
+class WorkerImages:
+    """One worker's shard of the training images, and those that validate, surveyed once for all stages."""
+
+    def __init__(self, data: LabelledImages, settings: ImageSettings, worker: Worker) -> None:
+        self.data = data
+        self.worker = worker
+        self.rows = rows_of_rank(data.train_rows, data.label_sets, worker.rank, worker.world_size)
+        self._survey = partial(survey, settings, map_shape(settings))
+
+    def _surveyed(self, rows: np.ndarray) -> list[SurveyedImage]:
+        groups = _chunks([self.data.images[row] for row in rows], RECORDS_IN_A_FILE)
+        return [image for block in self.worker.map(self._survey, groups) for image in unpacked(block["image"])]
+
+    @cached_property
+    def training(self) -> list[SurveyedImage]:
+        return self._surveyed(self.rows)
+
+    @cached_property
+    def validation(self) -> list[SurveyedImage]:
+        return self._surveyed(self.data.validation_rows)
+
+
 class ImageStage:
     """The `Stage` that trains one branch, whose name is "d" or "p". `guide` is branch D, which places the patches."""
 
-    def __init__(
-        self, name: str, objective: BranchObjective, guide: Branch | None, data: LabelledImages, worker: Worker
-    ) -> None:
+    def __init__(self, name: str, objective: BranchObjective, guide: Branch | None, images: WorkerImages) -> None:
         self.name = name
         self.objective = objective
         self.guide = guide
-        self.data = data
-        self.worker = worker
+        self.images = images
+        self.data = images.data
+        self.worker = images.worker
         self.settings = objective.branch.settings
-        self.steps = _count_steps(name, self.settings, len(data.train_rows), worker.world_size)
+        self.steps = _count_steps(name, self.settings, len(self.data.train_rows), self.worker.world_size)
 
     def prepare(self, batch: Batch) -> Batch:
         """Returns the batch as it is, since the readers have augmented it."""
@@ -111,85 +145,77 @@ class ImageStage:
         decay = (1 + math.cos(math.pi * progress)) / 2
         return peak * min(warmup, decay)
 
-    @torch.no_grad()
-    def _patch_corners(self, images: list[StoredImage]) -> np.ndarray:
-        """Returns where branch D places each image's patches for training, as images × patches × (x, y)."""
-        n_patches = self.settings.training_patches or self.settings.patches
-        settings = replace(self.settings, patches=n_patches)
-        groups = _chunks(images, settings.batch_size)
+    def _with_patches(self, images: list[SurveyedImage]) -> list[SurveyedImage]:
+        """Returns the images with their patches placed, by branch D if the survey had to leave that to it."""
+        if not waits_for_branch_d(self.settings):
+            return images
 
-        if self.guide is not None:
-            self.guide.eval()
-        locator = Locator(self.guide, self.objective.branch)
-
-        corners = []
-        for block in self.worker.map(partial(read_views, self.settings), groups):
+        assert self.guide is not None
+        locator = Locator(self.guide.eval(), self.objective.branch)
+        groups = _chunks(images, self.settings.batch_size)
+        placed = []
+        for group, block in zip(groups, self.worker.map(partial(read_views, self.settings), groups), strict=True):
             views = pixels_of(block)
-            heatmaps, _ = locator.run_branch_d(views)
-            for (width, height), view, heatmap in zip(block["size"].to_pylist(), views, heatmaps, strict=True):
-                patches = place_patches(heatmap, view, width, height, settings)
-                corners.append([(patch.x, patch.y) for patch in patches])
-        return np.array(corners)
+            for image, view, heatmap in zip(group, views, locator.heatmaps(views), strict=True):
+                placed.append(image.with_patches(heatmap, view, self.settings))
+        return placed
 
     def batches(self, first_step: int) -> Iterator[Arrays]:
-        """Yields this worker's batch for each step from `first_step` on, drawn from its own shard of the images."""
+        """Yields this worker's batch for each step from `first_step` on. Its readers make them, several to a task."""
+        settings = self.settings
+        is_of_patches = self.name == "p"
+        images = self._with_patches(self.images.training) if is_of_patches else self.images.training
+        read = partial(read_patch_batches if is_of_patches else read_view_batches, settings)
+        side = settings.patch_size if is_of_patches else settings.view_size
+        steps_per_read = max(1, PIXELS_PER_READ // (settings.batch_size * side**2))
+        positions_by_set = rows_by_value(self.data.label_sets[self.images.rows])
+
+        steps = range(first_step, self.steps)
+        reads = [(number, list(of_read)) for number, of_read in groupby(steps, lambda step: step // steps_per_read)]
+        for planned_together in _chunks(reads, READS_PLANNED_AT_ONCE):
+            groups = [self._plan_read(images, positions_by_set, *each) for each in planned_together]
+            for plans, block in zip(groups, self.worker.map(read, groups), strict=True):
+                for plan, pixels in zip(plans, np.split(pixels_of(block), len(plans)), strict=True):
+                    yield {"pixels": pixels, "targets": plan.targets}
+
+    def _plan_read(
+        self, images: list[SurveyedImage], positions_by_set: Sequence[np.ndarray], number: int, steps: list[int]
+    ) -> list[BatchPlan]:
+        """Returns the plans of the steps that one read serves. They depend only on the seed, the rank and the step."""
         data = self.data
-        worker = self.worker
-        rows = rows_of_rank(data.train_rows, data.label_sets, worker.rank, worker.world_size)
-        images = [data.images[row] for row in rows]
-        positions_by_set = rows_by_value(data.label_sets[rows])
-
-        corners = None
-        batch_size = self.settings.batch_size
+        settings = self.settings
+        seeds = data.seed, ord(self.name), self.worker.rank
+        batch_size = settings.batch_size
+        pool = positions_by_set
         if self.name == "p":
-            corners = self._patch_corners(images)
-            batch_size *= self.settings.patch_size // self.settings.training_patch_size
+            batch_size *= settings.patch_size // settings.training_patch_size
+            pool = draw_pool(positions_by_set, IMAGES_IN_A_POOL, np.random.default_rng([*seeds, number, 1]))
 
-        def plan_step(step: int) -> BatchPlan:
-            rng = np.random.default_rng([data.seed, ord(self.name), worker.rank, step])
-            drawn = draw_pairs(positions_by_set, batch_size, rng)
-            targets = data.targets_of(rows[drawn])
+        plans = []
+        for step in steps:
+            rng = np.random.default_rng([*seeds, step])
+            drawn = draw_pairs(positions_by_set, batch_size, rng, pool)
+            targets = data.targets_of(self.images.rows[drawn])
             patterns: list[Pattern] = []
             if self.name == "p" and data.virtual:
-                patterns, virtual_targets = data.virtual.draw(self.settings.virtual_stains * batch_size, rng)
+                patterns, virtual_targets = data.virtual.draw(settings.virtual_stains * batch_size, rng)
                 targets[: len(patterns)] = virtual_targets
-            return BatchPlan(
-                images=[images[position] for position in drawn],
-                corners=None if corners is None else corners[drawn],
-                patterns=patterns,
-                targets=targets,
-                rng=rng,
-            )
-
-        for start in range(first_step, self.steps, STEPS_PLANNED_AT_ONCE):
-            stop = min(start + STEPS_PLANNED_AT_ONCE, self.steps)
-            yield from self._read_planned([plan_step(step) for step in range(start, stop)])
-
-    def _read_planned(self, plans: list[BatchPlan]) -> Iterator[Arrays]:
-        """Yields each plan's batch. The worker's readers make them, several to a task."""
-        settings = self.settings
-        side = settings.patch_size if self.name == "p" else settings.view_size
-        batches_per_read = max(1, PIXELS_PER_READ // (settings.batch_size * side**2))
-        groups = _chunks(plans, batches_per_read)
-
-        blocks = self.worker.map(partial(read_batches, settings), groups)
-        for group, block in zip(groups, blocks, strict=True):
-            for plan, pixels in zip(group, np.split(pixels_of(block), len(group)), strict=True):
-                yield {"pixels": pixels, "targets": plan.targets}
+            plans.append(BatchPlan([images[position] for position in drawn], patterns, targets, rng))
+        return plans
 
     @cached_property
     def _validation_pixels(self) -> list[np.ndarray]:
         """The pictures of each validation image: its view for branch D, or its first patches for branch P."""
         settings = self.settings
-        images = [self.data.images[row] for row in self.data.validation_rows]
         if self.name == "d":
-            views = pixels_of(read_views(settings, images))
+            views = pixels_of(read_views(settings, self.images.validation))
             return list(views[:, None])
 
-        corners_by_image = self._patch_corners(images)[:, :VALIDATION_PATCHES].tolist()
         pixels = []
-        for stored, corners in zip(images, corners_by_image, strict=True):
-            image = open_standard(stored, settings)
+        for surveyed in self._with_patches(self.images.validation):
+            assert surveyed.corners is not None
+            image = surveyed.open(VALIDATION_PATCHES)
+            corners = surveyed.corners[:VALIDATION_PATCHES].tolist()
             patches = np.array([image.patch(x, y, settings.patch_size) for x, y in corners])
             pixels.append(stained_squares(patches, settings)[0])
         return pixels

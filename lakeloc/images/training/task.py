@@ -22,8 +22,7 @@ from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.nuclei import estimated_mpp
 from lakeloc.images.store.parts import StoredImage, stored_images
 from lakeloc.images.store.records import SEPARATOR, ImageCard, ImageManifest
-from lakeloc.images.training.batches import open_standard
-from lakeloc.images.training.stage import ImageStage, LabelledImages
+from lakeloc.images.training.stage import ImageStage, LabelledImages, WorkerImages
 from lakeloc.images.training.virtual.sampler import VirtualStainSampler
 from lakeloc.lake.records.cards import Provenance
 from lakeloc.lake.records.datasets import rows_by_part
@@ -100,13 +99,14 @@ class ImageTask:
     def stages(self, network: TrainingNetwork, worker: Worker) -> Iterator[ImageStage]:
         """Yields the stage of branch D, and then that of branch P."""
         multi_label = bool(self.settings.multi_label)
+        images = WorkerImages(self.data, self.settings, worker)
         for name, branch in network.branches().items():
             objective = BranchObjective(branch, getattr(network.pairs, name, None), multi_label)
-            yield ImageStage(name, objective, network.d, self.data, worker)
+            yield ImageStage(name, objective, network.d, images)
 
     def finish(self, last_stage: ImageStage, provenance: Provenance) -> tuple[ImageCard, dict[str, pa.Table]]:
         """Calibrates the trained model, and returns its card. A model of images has no tables of its own."""
-        temperature = self._fit_temperature(Locator(last_stage.guide, last_stage.objective.branch))
+        temperature = self._fit_temperature(last_stage)
         card = ImageCard(
             **dict(provenance),
             settings=self.settings,
@@ -116,16 +116,16 @@ class ImageTask:
         )
         return card, {}
 
-    def _fit_temperature(self, locator: Locator) -> float:
+    def _fit_temperature(self, last_stage: ImageStage) -> float:
         """Returns the divisor of the logits that makes the validation images' locations most likely."""
         rows = self.data.validation_rows
         if not len(rows):
             return 1
 
+        locator = Locator(last_stage.guide, last_stage.objective.branch)
         findings = []
-        for row in rows:
-            image = open_standard(self.data.images[row], self.settings)
-            findings += locator.find([image])
+        for image in last_stage.images.validation:
+            findings += locator.find([image.open(self.settings.patches)])
 
         # A few images that are all right would ask for certainty, so one in every so many counts as wrong (Platt 1999).
         smoothing = 1 / (len(rows) + 2)

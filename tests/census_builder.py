@@ -8,6 +8,8 @@ import tiledbsoma as soma
 from scipy import sparse
 
 from lakeloc.cells.biology.gene_tables import symbols_by_id
+from lakeloc.cells.ingest.census.scanning import ObsScanner
+from lakeloc.cells.ingest.census.selection import choose_cells
 from lakeloc.cells.taxonomy import ontology
 
 RELEASE = "2026-01-30"
@@ -126,6 +128,42 @@ def _write_experiment(experiment, datasets, all_ids, categorical):
             presence, sparse.coo_matrix(np.ones((1, adata.n_vars), bool)), [all_ids.index(dataset_id)], columns
         )
         first_row += adata.n_obs
+
+
+def lung_metadata(n_cells=584_944, n_donors=107, *, shuffled=True):
+    """Metadata as large as the core of the Human Lung Cell Atlas: 50 types from 0.02% up, and uneven donors."""
+    rng = np.random.default_rng(0)
+    usual_shares = np.geomspace(1, 600, 50)
+    sizes = rng.multinomial(n_cells, rng.dirichlet(np.full(n_donors, 2)))
+    shares = rng.dirichlet(40 * usual_shares / usual_shares.sum(), n_donors)  # a rare type is in few donors
+    donors = np.repeat(np.arange(n_donors), sizes)
+    types = np.concatenate([rng.choice(50, size, p=of_donor) for size, of_donor in zip(sizes, shares, strict=True)])
+    depths = 1900 * rng.lognormal(0, 0.3, 50)[types] * rng.lognormal(0, 0.3, n_donors)[donors]
+
+    def named(pattern, numbers):
+        return pd.Categorical.from_codes(numbers, [pattern.format(number) for number in range(numbers.max() + 1)])
+
+    obs = pd.DataFrame({"nnz": depths.astype(np.int64), "dataset_id": named("lung-{}", 0 * types)})
+    obs["cell_type_ontology_term_id"] = named("CL:49000{:02}", types)
+    obs["donor_id"] = named("donor {:03}", donors)
+    obs["assay"] = named("assay {}", donors % 6)
+    return obs.iloc[rng.permutation(n_cells)].reset_index(drop=True) if shuffled else obs
+
+
+def sampled_rows(obs, folder, cells_per_type=200):
+    """The rows of this metadata that `train-census` takes, for each file that it reads. No matrix is needed."""
+    with soma.Collection.create(str(folder)) as collection:
+        _add_table(collection, "obs", obs, platform_config={"tiledb": {"create": OBS_LAYOUT}})
+    with soma.open(str(folder)) as collection:
+        chosen = choose_cells(ObsScanner(collection["obs"], "lung", []), is_census=True, cells_per_type=cells_per_type)
+    return [np.concatenate([np.arange(*run) for run in np.concatenate(cells.runs)]) for cells in chosen.values()]
+
+
+def values_read(obs, rows_of_files):
+    """The values in the tiles that the rows lie in. Two files that share a tile both fetch it."""
+    tile = X_LAYOUT["dims"]["soma_dim_0"]["tile"]
+    of_tiles = np.bincount(obs.index // tile, obs["nnz"])
+    return sum(of_tiles[np.unique(rows // tile)].sum() for rows in rows_of_files)
 
 
 def studies(data):

@@ -15,10 +15,12 @@ import tiledbsoma.io
 
 from lakeloc.cells.formats import soma
 from lakeloc.cells.ingest.census import scanning
+from lakeloc.cells.ingest.census.vocabulary import census_tissues
+from lakeloc.cells.taxonomy.tissues import TissueNames
 from lakeloc.cells.training.atlas.groups import _attested_types
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.datasets import Dataset
-from tests.census_builder import RELEASE, as_cellxgene, write_census
+from tests.census_builder import RELEASE, as_cellxgene, lung_metadata, sampled_rows, values_read, write_census
 from tests.simulated import simulated_islets
 from tests.support import Cli, column, stored_cells
 
@@ -103,6 +105,79 @@ def test_slips_are_named(cli, census):
     assert "tissue_general" in cli.refuses(*reading, "--where=organ=lung")
     with patch.dict(sys.modules, {"tiledbsoma": None}):
         assert "[census]" in cli.refuses(*reading)
+
+
+FILED_CELLS = pd.DataFrame(
+    [
+        ("intestine", "intestine", "normal", "adult stage"),
+        ("sigmoid colon", "colon", "normal", "60-year-old stage"),
+        ("ileum", "small intestine", "normal", "unknown"),
+        ("rectum", "large intestine", "normal", "newborn stage (0-28 days)"),
+        ("jejunum", "small intestine", "normal", "15th week post-fertilization stage"),
+        ("hindgut", "digestive system", "normal", "Carnegie stage 22"),
+        ("trachea", "respiratory system", "normal", "adult stage"),
+        ("nasal cavity", "nose", "normal", "adult stage"),
+        ("nasopharynx", "digestive system", "normal", "adult stage"),
+        ("gastrocnemius", "musculature", "normal", "adult stage"),
+        ("uterine cervix", "uterus", "normal", "adult stage"),
+        ("endometrium", "uterus", "normal", "adult stage"),
+        ("chorionic villus", "embryo", "normal", "fetal stage"),
+        ("left lung", "lung", "COVID-19", "adult stage"),
+        ("right lung", "lung", "COVID-19 || influenza", "adult stage"),
+        ("lung", "lung", "long COVID-19", "adult stage"),
+    ],
+    columns=["tissue", "tissue_general", "disease", "development_stage"],
+)
+
+
+@pytest.fixture(scope="module")
+def filed(tmp_path_factory):
+    """A Census whose cells are filed as the real one's are."""
+    cells = as_cellxgene(simulated_islets(len(FILED_CELLS), 0)[:, :300])
+    cells.obs = cells.obs.assign(**FILED_CELLS.to_dict("list"))
+    return write_census(tmp_path_factory.mktemp("filed") / "census", {"homo_sapiens": {"body": cells}})
+
+
+@pytest.mark.parametrize(
+    ("tissue", "where", "expected"),
+    [
+        ("intestine", [], {"intestine", "sigmoid colon", "ileum", "rectum"}),
+        ("gut", ["development_stage!=unknown"], {"intestine", "sigmoid colon", "rectum", "jejunum", "hindgut"}),
+        ("colon", [], {"sigmoid colon"}),
+        ("airway", [], {"trachea", "nasal cavity", "nasopharynx"}),
+        ("skeletal muscle", [], {"gastrocnemius"}),
+        ("uterus", [], {"endometrium"}),
+        ("placenta", [], {"chorionic villus"}),
+        ("lung", ["disease=COVID-19"], {"left lung", "right lung"}),
+        ("lung", ["disease!=influenza"], {"left lung", "lung"}),
+    ],
+)
+def test_a_tissue_and_a_disease_take_all_their_values_and_no_fetus(cli, filed, tissue, where, expected):
+    choice = f"--set=census_tissue={tissue}", "--set=cells_per_type=99", *(f"--where={text}" for text in where)
+    said = cli("ingest", "cells", HUMAN, f"--set=census={filed}", "--name=c", *choice).err
+    assert set(column(Dataset.open(cli.lake, "c"), "tissue")) == expected and "is never" not in said
+    assert tissue != "airway" or "airway is tissue_general=nose,respiratory system or tissue=nasopharynx" in said
+
+
+def test_every_tissue_has_its_values_in_the_census():
+    assert set(census_tissues()) == set(TissueNames().names.values())
+
+
+@pytest.mark.parametrize("shuffled", [True, False])
+def test_a_sample_of_a_large_atlas_reads_few_tiles_and_keeps_its_types_and_donors(
+    tmp_path, monkeypatch, capsys, shuffled
+):
+    monkeypatch.setattr(scanning, "CELLS_IN_A_WINDOW", 300_000)
+    obs = lung_metadata(shuffled=shuffled)
+    (rows,) = sampled_rows(obs, tmp_path / "census")
+    sample = obs.iloc[rows]
+    assert values_read(obs, [rows]) < 30 * sample["nnz"].sum()
+    assert "Counting cells (windows of the metadata): 2/2" in capsys.readouterr().err
+
+    kept, present = (cells["cell_type_ontology_term_id"].value_counts(sort=False) for cells in (sample, obs))
+    assert (kept >= present.clip(upper=20)).all() and kept.max() == 200
+    assert kept.sum() > 0.85 * present.clip(upper=200).sum()
+    assert sample["donor_id"].nunique() >= 100 and sample["assay"].nunique() == 6
 
 
 def test_a_dry_run_reads_no_values_and_tells_what_the_job_stores(cli, census):

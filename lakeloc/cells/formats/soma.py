@@ -81,7 +81,7 @@ def _context(config: tuple[tuple[str, str], ...]) -> Any:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SomaCells(MatrixFile):
-    """Chosen cells of an experiment. In the Census, they are of one dataset and one assay."""
+    """Chosen cells of an experiment. In the Census, they are of one dataset."""
 
     store: SomaStore
     runs: np.ndarray = field(repr=False)

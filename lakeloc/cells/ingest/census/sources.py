@@ -12,17 +12,17 @@ from lakeloc.cells.formats.expression import Expression, MatrixFile
 from lakeloc.cells.formats.opening import open_matrix
 from lakeloc.cells.formats.soma import JOIN_ID, SomaCells
 from lakeloc.cells.ingest.census.experiment import Experiment
+from lakeloc.cells.ingest.census.sampling import CELLS_IN_A_TILE
 from lakeloc.cells.ingest.census.scanning import ObsScanner
 from lakeloc.cells.ingest.census.selection import ChosenCells, Key, choose_cells
+from lakeloc.cells.ingest.census.vocabulary import TISSUES_OF_A_PREGNANCY
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.store.records import STUDY, CensusOrigin
-from lakeloc.errors import InputError, short_list
+from lakeloc.errors import InputError
 from lakeloc.lake.commits.drafts import require_files
 from lakeloc.lake.names import slug
 from lakeloc.lake.root import Lake
 
-CELLS_IN_A_TILE = 2048
-"""The Census keeps so many cells together, and reading one of them fetches them all."""
 BYTES_FETCHED_PER_VALUE = 1.6
 BYTES_STORED_PER_VALUE = 1.7
 """Both as `benchmarks.speed.census` finds them."""
@@ -67,7 +67,7 @@ class SomaSource:
 
     @cached_property
     def _items(self) -> list[SomaCells]:
-        """Scans the metadata, and returns the chosen cells of each dataset and assay."""
+        """Scans the metadata, and returns the chosen cells of each dataset, or of each of its assays."""
         spec = self.spec
         experiment = self.experiment
         console.say(f"Choosing cells of {experiment.name}")
@@ -77,11 +77,13 @@ class SomaSource:
             if spec.cells_per_type:
                 scanner.require_by_default("disease", "normal")
                 scanner.require_by_default("tissue_type", "tissue")  # and no organoid
+                if TISSUES_OF_A_PREGNANCY.isdisjoint([tissue, spec.census_tissue]):
+                    scanner.leave_out_the_unborn()
             chosen = choose_cells(scanner, is_census=bool(experiment.census), cells_per_type=spec.cells_per_type)
 
         if not chosen:
             subject = "labelled cell" if spec.cells_per_type else "cell"
-            cause = f"No {subject} of {experiment.name} meets {short_list(scanner.conditions)}."
+            cause = f"No {subject} of {experiment.name} meets {scanner}."
             raise InputError(" ".join([cause, *scanner.warnings, "Correct --where."]))
         console.warn(*scanner.warnings)
         for cells in chosen.values():
@@ -96,15 +98,15 @@ class SomaSource:
 
     def _items_of_census(self, chosen: dict[Key, ChosenCells], shared: dict[str, Any]) -> list[SomaCells]:
         datasets = self.experiment.datasets()
-        n_assays = Counter(dataset_id for dataset_id, _ in chosen)
+        n_assays = Counter(dataset_id for dataset_id, *_ in chosen)
         # One collection's datasets share donors and a laboratory, and so are one study, if that leaves enough studies.
         n_collections = len({datasets[dataset_id].get("collection_id") for dataset_id in n_assays})
         study_column = "collection_id" if n_collections >= FEWEST_COLLECTIONS else "dataset_id"
 
         items = []
-        for (dataset_id, assay), cells in chosen.items():
+        for (dataset_id, *assay), cells in chosen.items():
             dataset = datasets[dataset_id]
-            short_name = dataset_id if n_assays[dataset_id] == 1 else f"{dataset_id}_{slug(assay)}"
+            short_name = dataset_id if n_assays[dataset_id] == 1 else f"{dataset_id}_{slug(assay[0])}"
             name = f"{self.experiment.name}/{short_name}"
             columns = {column: dataset.get(column) for column in ("collection_name", "dataset_title")}
             runs = np.concatenate(cells.runs)

@@ -72,11 +72,12 @@ def content_title(lake: Lake, adata: Any, **keys: Any) -> str:
 
     spec = job(lake, "ingest-cells", name="any", **keys).with_keys(sources=["adata"])
     source = InMemorySource(lake, cast(Any, spec), adata)
+    name = f"anndata-{digest(source.hash_of_cells(), keys.get('where'))[:10]}"
+    if find(lake, DATASET, name):
+        return name
     # Format 3 named it after all its content, and that dataset may hold corrections.
     former_name = f"anndata-{digest(stamps(source.inputs), spec.result_options())[:10]}"
-    if find(lake, DATASET, former_name):
-        return former_name
-    return f"anndata-{digest(source.hash_of_cells(), keys.get('where'))[:10]}"
+    return former_name if find(lake, DATASET, former_name) else name
 
 
 def dataset_or_path(lake: Lake, data: Any, **keys: Any) -> str:

@@ -93,6 +93,9 @@ class Verification:
                 if not path.startswith(folders):  # else it is checked with its folder
                     checks[path] = partial(self._verify_checksum, part, path)
 
+        for path in version.manifest.paths().difference(*(part.paths() for part in parts)):  # tables, such as its edits
+            checks[path] = partial(parquet.read_parquet, self.lake.url(path))
+
         if not all(part.checksums for part in parts):
             self.without_checksums.append(f"the dataset {version}")
         return checks

@@ -180,7 +180,9 @@ def read_map(url: str) -> dict[str, str]:
 
     Any other header is one more pair, which never occurs.
     """
-    rows = [(line, _normalise_unicode(row)) for line, row in read_rows(url)]
+    rows = []
+    for line, row in read_rows(url):
+        rows.append((line, [normalize("NFC", value) for value in row]))
     rows = _old_and_new_columns(rows)
     widest_after_first = max((count_filled(row) for _, row in rows[1:]), default=0)
 
@@ -200,10 +202,6 @@ def read_map(url: str) -> dict[str, str]:
     if not mapping:
         raise InputError(f"{url} has no row with two values. Give two columns: the old name, then the new.")
     return mapping
-
-
-def _normalise_unicode(row: list[str]) -> list[str]:
-    return [normalize("NFC", value) for value in row]
 
 
 def _old_and_new_columns(rows: list[NumberedRow]) -> list[NumberedRow]:

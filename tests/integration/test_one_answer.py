@@ -192,6 +192,12 @@ def test_edits_wait_for_cells_that_a_version_lacks(edited):
     edited.check()
 
 
+def test_verify_notices_that_the_edits_are_gone(edited):
+    for path in Path(edited.cli.root).glob("datasets/study/data/*/edits.parquet"):
+        path.unlink()
+    assert "edits.parquet" in edited.cli("verify", status=1).out
+
+
 def test_an_older_version_does_not_displace_the_current_result(edited):
     said = edited.cli("annotate", "study@v1", "--model", edited.model, "--to", edited.folder / "old.csv")
     assert "The current result stays" in said.err

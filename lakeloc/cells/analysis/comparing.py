@@ -64,9 +64,6 @@ class SampleCounts:
     def unknown_shares(self, by: str) -> pd.Series:
         return self.mean_shares(self.counts[UNKNOWN], self.counts.sum(axis=1), by)
 
-    def bad_shares(self, by: str) -> pd.Series:
-        return self.mean_shares(self.n_left_out, self.n_left_out + self.counts.sum(axis=1), by)
-
 
 def _warn_of_gap(what: str, means: pd.Series, advice: str) -> list[str]:
     """Returns a warning if the conditions differ in a share of cells that could distort the others."""
@@ -132,7 +129,9 @@ def compare(
 
     warnings = [depth.warning] if depth.warning else []
     advice = "The samples may have been prepared differently, which can change their composition too."
-    warnings += _warn_of_gap("bad barcodes", as_published.bad_shares(study.by), advice)
+    n_barcodes = as_published.n_left_out + as_published.counts.sum(axis=1)
+    bad_shares = as_published.mean_shares(as_published.n_left_out, n_barcodes, study.by)
+    warnings += _warn_of_gap("bad barcodes", bad_shares, advice)
     advice = "A type may have changed beyond what the model knows, and that moves every other share."
     warnings += _warn_of_gap("unknown cells", counted.unknown_shares(study.by), advice)
 

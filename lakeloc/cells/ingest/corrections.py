@@ -22,6 +22,7 @@ from lakeloc.cells.store.records import (
 from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.records.datasets import Dataset, column_key, match_column, require_column
+from lakeloc.results.predictions import first_model
 from lakeloc.results.spreadsheet import FORMULA_STARTS
 from lakeloc.storage import basename
 from lakeloc.tabular.sheets import collapse_whitespace, read_sheet
@@ -193,7 +194,7 @@ class Corrections:
             labels = pa.array(map(clean_label, given.map(_unescape_formula)), pa.string())
             models = pa.array(self.rows.get(MODEL_COLUMN, [None] * len(given)), pa.string())
             changes[CORRECTION] = pc.if_else(is_given, labels.fill_null(UNKNOWN), None)
-            changes[REVIEWED_MODEL] = pc.if_else(is_given, models.fill_null(""), None)
+            changes[REVIEWED_MODEL] = pc.if_else(is_given, models.fill_null(first_model(self.dataset) or ""), None)
             changes[CORRECTED_BY_NAME] = pc.if_else(is_given & self.is_by_cell, "true", None)
         return pa.table(changes)
 

@@ -28,7 +28,6 @@ CELLS_IN_A_DATASET = 10_000
 CHOICES = {
     "one dataset": ["--where=dataset_id=d50"],
     "ten datasets": ["--where=dataset_id=" + ",".join(f"d{number}" for number in range(5, 100, 10))],
-    "20 cells of each type in each dataset": ["--set=cells_per_type=20"],
 }
 CENSUS = "s3://census/soma"
 

@@ -22,6 +22,7 @@ TISSUES = {
     "blood": "cells/pbmc_zheng_sorted",
     "mouse gut": "cells/mca_stomach_intestine",
 }
+FILTERED = ("cells", "tissues", "fine-types")
 SEEDS = range(3)
 NULL_RUNS = 30
 
@@ -62,6 +63,21 @@ def simulated(lake):
         rows.append([tissue, *(f"{100 * share:.1f}" for share in shares)])
     header = ["% marked", "empty droplets", "doublets", "real cells", "Scrublet: doublets", "Scrublet: real cells"]
     publish("quality-simulated", markdown(header, rows))
+
+
+def filtered_studies(lake):
+    """Counts the cells that are marked in each study whose authors have filtered it, where any is."""
+    rows = []
+    for path in sorted(path for folder in FILTERED for path in (data_folder() / folder).glob("*.h5ad")):
+        adata = anndata.read_h5ad(path)
+        if (sparse.csr_matrix(adata.X).data % 1).any() or "is_doublet" in adata.obs:
+            continue
+        is_marked = judged(adata, lake)["quality"] != "ok"
+        of_types = is_marked.groupby(adata.obs["cell_type"], observed=True).agg(["mean", "size"])
+        worst = of_types.loc[of_types["size"] >= 10, "mean"].max()
+        if is_marked.any():
+            rows.append([f"`{path.stem}`", f"{100 * is_marked.mean():.1f}", f"{100 * worst:.0f}"])
+    publish("quality-filtered", markdown(["% marked", "all cells", "worst type of ten or more"], rows))
 
 
 def real_doublets(lake):
@@ -145,7 +161,7 @@ def cost(lake):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for measure in (simulated, real_doublets, real_empties, false_findings, cost):
+        for measure in (simulated, filtered_studies, real_doublets, real_empties, false_findings, cost):
             measure(Path(folder))
 
 

@@ -57,6 +57,8 @@ class CellModel(Model[CellCard]):
         tissue: str | None = None,
         tissue_table: Location | None = None,
         quality: bool = True,
+        max_pct_mt: float | None = None,
+        doublet_rate: float | None = None,
         allow_other_species: bool = False,
     ) -> pd.DataFrame:
         """Labels cells in this process, exactly as `lakeloc annotate` would, and keeps nothing.
@@ -77,6 +79,9 @@ class CellModel(Model[CellCard]):
                 model reads `obs["tissue"]`, or else infers the tissue.
             tissue_table: The path of an edited copy of the table that `lakeloc tissues` writes.
             quality: Look for empty droplets, cells of low quality and doublets. Their `cell_type` is missing.
+            max_pct_mt: The percentage of mitochondrial counts above which a cell is of low quality. By default, a cell
+                is judged against its own kind.
+            doublet_rate: The largest share of a run's cells that may be taken for doublets. By default, its size tells.
             allow_other_species: Label cells of another species than the model's, such as mouse cells by a human model.
 
         Returns:
@@ -102,6 +107,8 @@ class CellModel(Model[CellCard]):
             "tissue": tissue,
             "tissue_table": tissue_table and storage.resolve(os.fspath(tissue_table), os.getcwd()),
             "quality": quality,
+            "max_pct_mt": max_pct_mt,
+            "doublet_rate": doublet_rate,
             "allow_other_species": allow_other_species,
         }
         ingest = parse_as(IngestCells, reading | placement, "predict")

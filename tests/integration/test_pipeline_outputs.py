@@ -69,6 +69,29 @@ def space_ranger(folder):
         put(folder / name, {f"spatial/{table}": header * (name == "a") + rows, "spatial_enrichment.csv": NOT_CELLS})
 
 
+def cosmx(folder):
+    for name, cells in (("a", A), ("b", B)):
+        keys = pd.DataFrame({"fov": 1, "cell_ID": range(1, cells.n_obs + 1), "cell": cells.obs_names})
+        keys["cell"] = "c_1_1_" + keys["cell_ID"].astype(str)
+        matrix = pd.concat([keys, cells.to_df().reset_index(drop=True)], axis=1).assign(NegPrb1=3, SystemControl1=1)
+        matrix = pd.concat([matrix[:1].assign(cell_ID=0), matrix])
+        files = {
+            "_exprMat_file.csv.gz": matrix.drop(columns="cell") if name == "a" else matrix,
+            "_metadata_file.csv": keys.assign(CenterX_global_px=range(cells.n_obs))[::-1],
+        }
+        put(folder, {name + ending: table.to_csv(index=False) for ending, table in files.items()})
+        put(folder, {name + ending: NOT_CELLS for ending in ("_fov_positions_file.csv", "-polygons.csv")})
+
+
+def merscope(folder):
+    for name, cells in (("a", A), ("b", B)):
+        ids = pd.Index(range(2**61, 2**61 + cells.n_obs), name="cell")
+        matrix = cells.to_df().set_axis(ids).assign(**{"Blank-1": 2})
+        places = pd.DataFrame({"fov": 0, "center_x": range(cells.n_obs)}, ids.rename("EntityID"))[::-1]
+        files = {"cell_by_gene.csv": matrix.to_csv(), "cell_metadata.csv": places.to_csv()}
+        put(folder / name, files | {"detected_transcripts.csv": NOT_CELLS})
+
+
 def xenium(folder):
     for name, cells in (("a", A), ("b", B)):
         both_forms(cells, folder / name, "cell_feature_matrix")
@@ -195,7 +218,7 @@ DOWNLOADS = visium_hd_download, rhapsody_with_sample_tags, cellbender_inside_out
 LAYOUTS = count, multi, aggr, space_ranger, xenium, rhapsody, starsolo, kallisto, alevin_fry, parse, cellbender, geo
 
 
-@pytest.mark.parametrize("write", LAYOUTS + DOWNLOADS)
+@pytest.mark.parametrize("write", [*LAYOUTS, *DOWNLOADS, cosmx, merscope])
 def test_each_sample_is_read_once_under_its_name(cli, tmp_path, write):
     (folder := tmp_path / "study").mkdir()
     write(folder)
@@ -204,6 +227,7 @@ def test_each_sample_is_read_once_under_its_name(cli, tmp_path, write):
     stored = [cells.X for cells in (A, B)]
     assert (sparse.vstack([part.X for part in stored_cells(dataset, each=True)]) != sparse.vstack(stored)).nnz == 0
     told = {aggr: ("condition", "sick"), space_ranger: ("array_row", "1"), xenium: ("x_centroid", "1")}
+    told |= {cosmx: ("CenterX_global_px", "1"), merscope: ("center_x", "1")}
     told[rhapsody_with_sample_tags] = ("Sample_Tag", "SampleTag01_hs")
     if write in told:
         assert column(dataset, told[write][0])[1] == told[write][1]

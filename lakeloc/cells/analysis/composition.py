@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from lakeloc.cells.analysis.counting import Group, TypeCounter, group_columns
+from lakeloc.cells.store.sample_names import POOLED_COLUMNS, sample_columns
 
 COUNT_COLUMNS = ("cell_type", "n", "fraction", "broad_type")
 
@@ -20,6 +21,10 @@ def composition(counter: TypeCounter, by: Sequence[str], where: Sequence[str] = 
         if name is not None:
             totals[tuple(values)] += n
             counted.add(name)
+
+    of_samples = sample_columns(columns, POOLED_COLUMNS)
+    in_no_sample = [group for group in totals if any(group[columns.index(name)] is None for name in of_samples)]
+    counter.leave_out_ungrouped(sum(map(totals.pop, in_no_sample)), of_samples)
 
     types = counter.in_order(counted)
     rows = []

@@ -215,7 +215,7 @@ class TypeCounter:
         sentence = f"{self.left_out.total():,} barcodes were left out for their quality ({kinds})"
         if len(self.samples) == 1:
             return f"{sentence}."
-        of_samples = (f"{n:,} in {sample}" for sample, n in n_of_sample.most_common())
+        of_samples = (f"{n:,} in {sample or 'no sample'}" for sample, n in n_of_sample.most_common())
         return f"{sentence}: {short_list(of_samples, SAMPLES_NAMED)}."
 
     def all_warnings(self) -> list[str]:

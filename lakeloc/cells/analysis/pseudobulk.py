@@ -15,7 +15,7 @@ from lakeloc.cells.analysis.counting import NAME, TypeCounter, group_columns
 from lakeloc.cells.analysis.gene_lists import GeneLists
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest, CellPart
-from lakeloc.cells.store.sample_names import SAMPLE
+from lakeloc.cells.store.sample_names import POOLED_COLUMNS, SAMPLE, sample_columns, without_tags
 from lakeloc.engine.executor import cpu_count
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
@@ -43,8 +43,9 @@ def _read_metadata(predictions: Predictions[CellManifest]) -> dict[str, _CodedCo
     """Reads the columns that cells can be grouped by: the dataset's, and the result's own `sample`."""
     dataset = predictions.dataset
     names = dataset.manifest.map_columns
-    columns = dataset.categories(names).columns
-    metadata = {name: _CodedColumn(*factorize(column)) for name, column in zip(names, columns, strict=True)}
+    columns = dict(zip(names, dataset.categories(names).columns, strict=True))
+    columns |= {name: without_tags(columns[name].cast(pa.string())) for name in sample_columns(names, POOLED_COLUMNS)}
+    metadata = {name: _CodedColumn(*factorize(column)) for name, column in columns.items()}
 
     own = predictions.read(columns=["row", SAMPLE])
     codes, samples = factorize(own[SAMPLE])
@@ -133,8 +134,8 @@ def _group_obs(
     obs = pd.DataFrame(keys, columns=[*headers, "cell_type"])
     obs["n_cells"] = np.bincount(group_of_row[group_of_row >= 0])
 
-    sample_columns = _sample_level_columns(metadata, by, group_of_row)
-    return obs.assign(**{name: column for name, column in sample_columns.items() if name not in obs})
+    of_samples = _sample_level_columns(metadata, by, group_of_row)
+    return obs.assign(**{name: column for name, column in of_samples.items() if name not in obs})
 
 
 def _group_names(keys: list[tuple[str, ...]]) -> pd.Index:

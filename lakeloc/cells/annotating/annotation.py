@@ -17,6 +17,8 @@ from lakeloc.cells.annotating.reusing import EarlierCalls
 from lakeloc.cells.annotating.scoring import Scorer
 from lakeloc.cells.annotating.voting import CLUSTER, ClusterVotes
 from lakeloc.cells.quality.samples import good_cells
+from lakeloc.cells.quality.single_cells import require_single_cells
+from lakeloc.cells.quality.verdicts import Limits
 from lakeloc.cells.store.blocks import sparse_matrix
 from lakeloc.cells.store.records import (
     CORRECTIONS_NOTE,
@@ -51,6 +53,9 @@ class CellAnnotation(Annotation):
         self.options = inputs.spec.options(CellAnnotateOptions)
         manifest = inputs.dataset.manifest
         card = inputs.model.card
+
+        require_single_cells(inputs.dataset, rows_by_part(manifest.parts, inputs.splits))
+        self.limits = Limits(self.options.max_pct_mt, self.options.doublet_rate) if self.options.quality else None
 
         scores_linear_path = card.settings.has_both_paths and bool((inputs.splits == TEST).any())
         labelling = Labelling.plan(inputs.dataset, inputs.model, inputs.spec, inputs.splits >= 0)
@@ -96,13 +101,13 @@ class CellAnnotation(Annotation):
         if inputs.earlier and labelled:
             n_reused = sum(len(chosen.rows) for chosen in labelled)
             console.say(f"{n_reused:,} rows keep the calls that they got in {inputs.earlier.dataset}")
-        return plan_batches(inputs.dataset, new, labelled, inputs.spec, judges_quality=self.options.quality)
+        return plan_batches(inputs.dataset, new, labelled, inputs.spec, self.limits)
 
     @cached_property
     def read(self) -> Callable[[Batch], pa.Table]:  # type: ignore[override]
         """The reader of a batch, with the clusters of `--vote-by auto` if those are asked for."""
         dataset = self.inputs.dataset
-        reader = BatchReader(self._metadata_reader, self.labelling.values, self.options.quality, self._earlier)
+        reader = BatchReader(self._metadata_reader, self.labelling.values, self.limits, self._earlier)
         if not self._finds_clusters:
             return reader
         keep = partial(good_cells, dataset) if self.options.quality else list

@@ -17,6 +17,7 @@ from lakeloc.cells.quality.samples import (
     samples_among,
     tasks_of,
 )
+from lakeloc.cells.quality.verdicts import Limits
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.lake.records.datasets import Dataset, PartRows
@@ -77,32 +78,34 @@ def plan_batches(
     new_rows: Sequence[PartRows[CellPart]],
     labelled_rows: Sequence[PartRows[CellPart]],
     job: Job,
-    *,
-    judges_quality: bool,
+    limits: Limits | None,
 ) -> list[Batch]:
-    """Shares out the rows that need labels, and those that an earlier result has labelled, among tasks."""
+    """Shares out the rows that need labels, and those that an earlier result has labelled, among tasks.
+
+    Without `limits`, quality is not judged.
+    """
     batches = [Batch([chosen], is_labelled=True) for chosen in labelled_rows]
     is_judged = can_be_judged(dataset.manifest, (chosen.part for chosen in new_rows))
     for chosen, has_samples in zip(new_rows, is_judged, strict=True):
-        if not (judges_quality and has_samples):
+        if not (limits and has_samples):
             batches.append(Batch([chosen]))
 
-    samples = samples_among(dataset, new_rows) if judges_quality else []
+    samples = samples_among(dataset, new_rows) if limits else []
     batches += [Batch(sample.pieces, [sample]) for sample in samples if len(sample.pieces) <= MOST_PARTS_OF_A_SAMPLE]
     large = [sample for sample in samples if len(sample.pieces) > MOST_PARTS_OF_A_SAMPLE]
-    if large:
-        batches += _judge_beforehand(dataset.lake, large, job)
+    if limits and large:
+        batches += _judge_beforehand(dataset.lake, large, job, limits)
     return _packed(sorted(batches, key=lambda batch: batch.span))
 
 
-def _judge(lake: Lake, samples: Sequence[Sample]) -> pa.Table:
-    return SampleJudge(lake, samples).verdicts()
+def _judge(lake: Lake, limits: Limits, samples: Sequence[Sample]) -> pa.Table:
+    return SampleJudge(lake, samples).verdicts(limits)
 
 
-def _judge_beforehand(lake: Lake, samples: Sequence[Sample], job: Job) -> Iterator[Batch]:
+def _judge_beforehand(lake: Lake, samples: Sequence[Sample], job: Job, limits: Limits) -> Iterator[Batch]:
     """Judges samples that lie in many parts, and yields a batch for each of those parts."""
     tasks = tasks_of(samples)
-    run = partial(_judge, lake)
+    run = partial(_judge, lake, limits)
     results = map_on_cpus(job, run, tasks, most_tasks=job.workers) if len(tasks) > 1 else map(run, tasks)
     tables = []
     with console.progress("Judging quality (groups of samples)", quiet=len(tasks) < 2) as update:

@@ -18,7 +18,7 @@ from lakeloc.cells.ingest.in_memory import InMemorySource
 from lakeloc.cells.ingest.ingestion import CellIngestion
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.sources import sources_of
-from lakeloc.cells.store.frames import EXPORTED, as_obs_frame
+from lakeloc.cells.store.frames import EXPORTED, as_obs_frame, with_metrics
 from lakeloc.cells.store.records import FILE_ROW, PREDICTIONS, CellCard, CellManifest
 from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.engine.inference import predict_parts
@@ -76,7 +76,8 @@ def label_in_process(
     rows = rows.take(_order_in_files(dataset))
 
     columns = [*EXPORTED, "source"] if len(manifest.files) > 1 else list(EXPORTED)
-    frame = as_obs_frame(PREDICTIONS.conform(rows, columns)).set_axis(rows["cell_id"].to_numpy())
+    calls = with_metrics(PREDICTIONS.conform(rows, [*columns, "obs_numbers"]), manifest)
+    frame = as_obs_frame(calls).set_axis(rows["cell_id"].to_numpy())
     if with_probabilities:
         probabilities = rows[PROBABILITIES].combine_chunks().flatten().to_numpy().reshape(len(rows), -1)
         frame[[f"p_{label}" for label in model.card.labels]] = probabilities

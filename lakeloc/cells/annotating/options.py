@@ -1,5 +1,9 @@
 """The keys that cells add to an annotation, and to a route of the inbox."""
 
+from typing import Annotated
+
+from pydantic import Field
+
 from lakeloc.spec import FamilyOptions, Positive, TablePath
 
 
@@ -13,3 +17,5 @@ class CellAnnotateOptions(FamilyOptions):
     tissue_table: TablePath = None
     min_genes: Positive = 50
     quality: bool = True
+    max_pct_mt: Annotated[float, Field(gt=0, le=100)] | None = None
+    doublet_rate: Annotated[float, Field(ge=0, le=0.5)] | None = None

@@ -15,7 +15,7 @@ from lakeloc.cells.annotating.reusing import EarlierCalls
 from lakeloc.cells.annotating.scoring import SCORED_TYPE
 from lakeloc.cells.annotating.voting import CLUSTER, joined_names
 from lakeloc.cells.quality.samples import SampleJudge
-from lakeloc.cells.quality.verdicts import OK
+from lakeloc.cells.quality.verdicts import OK, Limits
 from lakeloc.cells.store.answers import WAS_REVIEWED
 from lakeloc.cells.store.blocks import cell_columns, stored_columns
 from lakeloc.cells.store.labels import label_origins
@@ -30,6 +30,7 @@ from lakeloc.cells.store.records import (
     CellManifest,
     CellPart,
 )
+from lakeloc.cells.store.sample_names import untagged_columns
 from lakeloc.evaluation.splits import NAMES, OTHER
 from lakeloc.lake.records.datasets import COMPUTED, LABEL, Dataset, PartRows, dataset_rows, read_index
 from lakeloc.lake.records.schemas import NUMBER_MAP
@@ -69,15 +70,18 @@ class MetadataReader:
         wanted = [CELL_ID, LABEL, CORRECTED_BY_NAME, REVIEWED_MODEL, *metrics, *self.obs, *self.cluster_columns]
         wanted += filter(None, [self.sample_column, self.tissue_column])
         whole_index = read_index(self.lake, part, wanted)
-        index = with_columns(whole_index, label_origins(self.lake, part, whole_index)).take(chosen.rows)
+        derived = label_origins(self.lake, part, whole_index) | untagged_columns(whole_index)
+        index = with_columns(whole_index, derived).take(chosen.rows)
 
         numbers = {name: as_numbers(index[name]) for name in self.numbers}
         numbers |= {name: index[COMPUTED + name] for name in self.computed}
-        samples = index[self.sample_column] if self.sample_column else pa.nulls(index.num_rows, pa.string())
+        samples = pa.repeat(self.sample_of_source[part.source], index.num_rows)
+        if self.sample_column and whole_index[self.sample_column].null_count < part.n_rows:
+            samples = index[self.sample_column]
         columns = {
             "row": dataset_rows([chosen]),
             "cell_id": index[CELL_ID],
-            "sample": samples.fill_null(self.sample_of_source[part.source]),
+            "sample": samples,
             "source": pa.repeat(part.source, index.num_rows),
             "split": pa.array(NAMES).take(chosen.codes),
             "true_type": index[LABEL],
@@ -121,13 +125,14 @@ class BatchReader:
 
     metadata: MetadataReader
     values: ValueReader
-    judges_quality: bool
+    limits: Limits | None
+    """None if quality is not judged."""
     earlier: EarlierCalls | None
 
     def __call__(self, batch: Batch) -> pa.Table:
         lake = self.metadata.lake
         judge = SampleJudge(lake, batch.samples)
-        verdicts = pa.concat_tables([judge.verdicts(), *batch.verdicts])
+        verdicts = pa.concat_tables([judge.verdicts(self.limits or Limits()), *batch.verdicts])
 
         def read_content(chosen: PartRows[CellPart]) -> Mapping[str, pa.Array]:
             if self.earlier and batch.is_labelled:
@@ -144,7 +149,7 @@ class BatchReader:
         of_rows = verdicts.take(pc.index_in(block["row"], verdicts["row"]))
         columns = {name: of_rows[name] for name in ("parents", "judged_sample", "remarks")}
         if not batch.is_labelled:
-            qualities = pa.array(QUALITIES if self.judges_quality else [None], pa.string())
+            qualities = pa.array(QUALITIES if self.limits else [None], pa.string())
             columns["quality"] = qualities.take(of_rows["quality_code"].fill_null(OK))
             columns["doublet_score"] = pc.round(of_rows["doublet_score"].cast(pa.float64()), 3)
         return with_columns(block, columns)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from lakeloc.cells.annotating.finding_tissue import TissueChoice
 from lakeloc.cells.annotating.predictor import CALLS
+from lakeloc.cells.quality.runs import columns_on_runs
 from lakeloc.cells.store.records import QUALITY, QUALITY_LIMITS_NOTE, TISSUE_NOTE, CellManifest, CellPart
 from lakeloc.lake.records.datasets import PartRows
 from lakeloc.results.predictions import Predictions
@@ -56,9 +57,9 @@ class EarlierCalls:
 
 
 def _parts_of_files(manifest: CellManifest) -> dict[str, list[tuple[str, ...]]]:
-    """Returns each file's parts, with the index of any whose samples were corrected."""
+    """Returns each file's parts, with the index of any whose samples or runs were corrected."""
     parts: dict[str, list[tuple[str, ...]]] = defaultdict(list)
     for part in manifest.parts:
-        has_new_samples = manifest.run_column in part.amended
+        has_new_samples = bool(columns_on_runs(part.amended))
         parts[part.source].append((part.path, part.index) if has_new_samples else (part.path,))
     return parts

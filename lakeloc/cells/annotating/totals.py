@@ -18,6 +18,7 @@ METHOD_OF_QUALITY = {
     "empty": "empty droplets (after Lun et al. 2019)",
     "low quality": "cells of low quality",
     "doublet": "doublets (after Germain et al. 2021)",
+    "other species": "cells of another species",
 }
 
 
@@ -79,7 +80,7 @@ class Totals:
     def quality_summary(self) -> str:
         """Returns the sentence for a paper on what was marked, or "" if nothing was."""
         marked = [f"{self.counts[name]:,} {kind}" for name, kind in METHOD_OF_QUALITY.items() if self.counts[name]]
-        return f"Quality control within each sample marked {' and '.join(marked)}." if marked else ""
+        return f"Quality control within each run marked {' and '.join(marked)}." if marked else ""
 
     def _sentence(self, remark: str) -> str:
         """Returns a remark as a sentence that names the samples it applies to."""

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from lakeloc.cells.export.metadata import cell_names
-from lakeloc.cells.store.frames import EXPORTED, with_joined_doublet_types
+from lakeloc.cells.store.frames import EXPORTED, with_joined_doublet_types, with_metrics
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.results.predictions import Predictions
 
@@ -14,9 +14,8 @@ def write_table(predictions: Predictions[CellManifest], path: Path) -> None:
     """Writes the predictions to an .rds file, with the cells' names as the row names."""
     import rdata
 
-    table = (
-        with_joined_doublet_types(predictions.read(columns=["row", *EXPORTED])).to_pandas().dropna(axis=1, how="all")
-    )
+    calls = with_metrics(predictions.read(columns=["row", *EXPORTED, "obs_numbers"]), predictions.dataset.manifest)
+    table = with_joined_doublet_types(calls).to_pandas().dropna(axis=1, how="all")
     rows = table.pop("row")
     names = cell_names(predictions.dataset)["name"].to_numpy()[rows]
 

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 
 from lakeloc.cells.store import parts as store
-from lakeloc.cells.store.frames import as_obs_frame
+from lakeloc.cells.store.frames import as_obs_frame, with_metrics
 from lakeloc.cells.store.records import CELL_ID, CellManifest, CellPart
 from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.lake.records.datasets import Dataset, read_index
@@ -42,7 +42,7 @@ def csv_rows(predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
 
     for rows in predictions.with_partitions():
         batch_metadata = metadata.take(rows["row"]).drop_columns(CELL_ID)
-        rows = rows.drop_columns(["obs", "obs_numbers"]).add_column(0, "cell", names.take(rows["row"]))
+        rows = with_metrics(rows.drop_columns("obs"), dataset.manifest).add_column(0, "cell", names.take(rows["row"]))
         for name, column in zip(batch_metadata.column_names, batch_metadata.columns, strict=True):
             while name in rows.column_names:
                 name = f"obs_{name}"
@@ -52,9 +52,9 @@ def csv_rows(predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
 
 def predictions_frame(predictions: Predictions[CellManifest]) -> pd.DataFrame:
     """Returns the predictions indexed by the cells' names, in a form that can be joined onto `obs` and saved."""
-    left_out = ("obs", "obs_numbers", "lineage", "run", "dataset_version", "model_version")
+    left_out = ("obs", "lineage", "run", "dataset_version", "model_version")
     columns = [name for name in predictions.table.schema.names if name not in left_out]
-    frame = as_obs_frame(predictions.read(columns=columns))
+    frame = as_obs_frame(with_metrics(predictions.read(columns=columns), predictions.dataset.manifest))
     return frame.set_axis(cell_names(predictions.dataset)["name"].to_numpy()[frame["row"]])
 
 

@@ -8,7 +8,7 @@ from anndata.io import write_elem
 
 from lakeloc import console
 from lakeloc.cells.analysis.counting import count_corrected
-from lakeloc.cells.store.frames import EXPORTED, with_joined_doublet_types
+from lakeloc.cells.store.frames import EXPORTED, with_joined_doublet_types, with_metrics
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.results.predictions import Predictions
 
@@ -50,7 +50,8 @@ def _free_prefix(obs: h5py.Group) -> str:
 def _read_calls(predictions: Predictions[CellManifest], rows: np.ndarray) -> pd.DataFrame:
     """Reads the columns that hold anything, for these rows. Each batch's text becomes categories, to spare memory."""
     batches = []
-    for batch in map(with_joined_doublet_types, predictions.batches(["row", *EXPORTED])):
+    for stored in predictions.batches(["row", *EXPORTED, "obs_numbers"]):
+        batch = with_joined_doublet_types(with_metrics(stored, predictions.dataset.manifest))
         columns = [column.dictionary_encode() if column.type == pa.string() else column for column in batch.columns]
         batches.append(pa.table(columns, batch.column_names))
 

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.cells.formats.delimited_layout import (
+    FIELD_AND_CELL,
     NumberedLine,
     TextLayout,
     content_lines,
@@ -33,6 +34,8 @@ def read_delimited(path: Path, scratch: Path, genes_in: str | None) -> Expressio
     """Returns the expression in a text file. Unless `genes_in` says so, the names tell whether rows are genes."""
     layout = detect_layout(path)
     row_names: list[list[str]] = []
+    if layout.is_cosmx:
+        genes_in = "columns"
 
     # The rows' names are known only after a pass through the file. That pass takes them for genes, as is usual.
     if genes_in != "columns":
@@ -43,7 +46,7 @@ def read_delimited(path: Path, scratch: Path, genes_in: str | None) -> Expressio
         swapped = ((rows, columns, values) for columns, rows, values in _read_entries(path, layout, row_names))
         matrix = Transposed(swapped, scratch / "by-row")
 
-    row_table = _row_table(row_names, layout)
+    row_table = _cosmx_cells(row_names, layout) if layout.is_cosmx else _row_table(row_names, layout)
     column_table = pd.DataFrame(index=layout.header)
     var = row_table if genes_in == "rows" else column_table
     obs = column_table if genes_in == "rows" else row_table
@@ -62,10 +65,18 @@ def read_delimited(path: Path, scratch: Path, genes_in: str | None) -> Expressio
 
 def _row_table(row_names: list[list[str]], layout: TextLayout) -> pd.DataFrame:
     """Returns the names and annotations of the rows as a table, indexed by the first name."""
-    name_headers = [f"name_{number}" for number in range(layout.n_names)]
+    name_headers = [f"name_{number}" for number in range(len(layout.leading))]
     table = pd.DataFrame(row_names, columns=name_headers + layout.trailing)
     table = table.set_index("name_0").rename_axis(None)
     return table.loc[:, ~table.columns.duplicated()]
+
+
+def _cosmx_cells(row_names: list[list[str]], layout: TextLayout) -> pd.DataFrame:
+    """Returns the fields and the numbers of CosMx's cells, indexed by AtoMx's `cell`, or else by both: `1_44`."""
+    table = pd.DataFrame(row_names, columns=layout.leading + layout.trailing)
+    fields, numbers = (table[name] for name in FIELD_AND_CELL)
+    ids = table.pop("cell") if "cell" in table else fields + "_" + numbers
+    return table.astype(dict.fromkeys(FIELD_AND_CELL, int)).set_axis(ids.to_numpy())
 
 
 def _detect_orientation(row_names: list[list[str]], header: list[str]) -> str:
@@ -104,6 +115,8 @@ def _read_entries(path: Path, layout: TextLayout, row_names: list[list[str]]) ->
 
         groups = match.groups("")
         names = [(quoted or bare).strip() for quoted, bare in zip(groups[::2], groups[1::2], strict=True)]
+        if layout.is_cosmx and names[layout.leading.index("cell_ID")] == "0":  # what lies outside a field's cells
+            continue
         values, annotations = _split_off_annotations(line[match.end() :], layout)
         row_names.append(names + annotations)
         marks.observe(number, values)
@@ -152,7 +165,7 @@ def _names_pattern(layout: TextLayout) -> re.Pattern[str]:
     """Returns the pattern of the names that start a row. Each has two groups: its text in quotes, or bare."""
     separator = " +" if layout.delimiter == " " else re.escape(layout.delimiter)
     one_name = rf' *(?:"((?:[^"]|"")*)" *?|([^{layout.delimiter}]*)){separator}'
-    return re.compile(one_name * layout.n_names)
+    return re.compile(one_name * len(layout.leading))
 
 
 def _split_off_annotations(text: str, layout: TextLayout) -> tuple[str, list[str]]:

@@ -17,6 +17,7 @@ LINES_TO_JUDGE = 12
 MOST_COLUMNS = 5_000_000
 MOST_EMPTY_LINES = 2_000_000
 ANNOTATIONS = ("chr", "start", "end", "strand", "length", "genelength", "entrezid")  # numbers, but no cells
+FIELD_AND_CELL = ("fov", "cell_ID")  # together they name a cell of CosMx
 NOT_FINITE = re.compile(r"[Nn]a[Nn]|-?[Ii]nf")
 
 NumberedLine = tuple[int, str]
@@ -32,10 +33,15 @@ class TextLayout:
     """The line number of the first row of values."""
     header: list[str]
     """The names of the columns of values."""
-    n_names: int
-    """How many columns of names each row starts with."""
+    leading: list[str]
+    """The headers of the columns of names that each row starts with."""
     trailing: list[str]
     """The headers of the columns of text that follow the values."""
+
+    @property
+    def is_cosmx(self) -> bool:
+        """Whether the rows are cells that their field of view and their number in it name."""
+        return set(FIELD_AND_CELL) <= set(self.leading)
 
 
 def content_lines(path: Path) -> Iterator[NumberedLine]:
@@ -94,7 +100,7 @@ def detect_layout(path: Path) -> TextLayout:
         delimiter=delimiter,
         first_line=line_numbers[header_position + 1],
         header=header[start:stop],
-        n_names=start,
+        leading=header[:start],
         trailing=header[stop:],
     )
 
@@ -103,7 +109,7 @@ def _value_columns(header: list[str], body: list[list[str]]) -> tuple[int, int]:
     """Returns the start and the stop of the columns of values, which lie between columns of names and annotations."""
 
     def holds_values(column: int) -> bool:
-        if column_key(header[column]) in ANNOTATIONS:
+        if column_key(header[column]) in ANNOTATIONS or header[column] in FIELD_AND_CELL:
             return False
         return any(is_number(fields[column]) for fields in body if len(fields) > column)
 

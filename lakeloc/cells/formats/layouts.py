@@ -11,7 +11,7 @@ from lakeloc.cells.formats.archives import is_archive
 from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.cells.formats.matrix_market import companion_names
 from lakeloc.cells.formats.opening import BINARY_SUFFIXES, MATRIX_MARKET_SUFFIXES, TEXT_SUFFIXES, ZARR_MARKERS
-from lakeloc.cells.formats.pipeline_outputs import WORK_FOLDER, PipelineRun, find_runs
+from lakeloc.cells.formats.pipeline_outputs import FLAT_FILES, WORK_FOLDER, PipelineRun, find_runs
 from lakeloc.cells.store.sample_names import sample_name
 from lakeloc.errors import InputError, short_list
 from lakeloc.storage import basename, is_hidden, parent
@@ -78,13 +78,18 @@ def _is_named_like_a_matrix(url: str) -> bool:
 
 
 def companions(url: str) -> list[str]:
-    """Returns the files that belong to a matrix which is named on its own: its lists, or its atlas's labels."""
+    """Returns the files that belong to a matrix which is named on its own: its lists, its coordinates or its labels."""
     folder = parent(url)
     name = basename(url)
     if name.lower().endswith(MATRIX_MARKET_SUFFIXES):
         siblings = set(storage.children(folder))
         candidates = dict.fromkeys(companion_names(name))
         return [f"{folder}/{candidate}" for candidate in candidates if candidate in siblings]
+
+    for layout in FLAT_FILES:
+        if match := re.fullmatch(layout.matrix, url):
+            siblings = {f"{folder}/{sibling}" for sibling in storage.children(folder)}
+            return [match["run"] + table for table in layout.tables if match["run"] + table in siblings]
 
     item = MatrixFile(url, url)
     if not atlases.with_atlas_layout(item, {}).is_atlas:
@@ -107,10 +112,11 @@ def discover(source: str, ignored: Sequence[str]) -> Iterator[Discovery]:
         names = [source] if is_one_file else matrix_locations(files, source)
 
         runs = find_runs(names, files)
-        run_items = {name: _item_of_run(name, files, run) for run in runs for name in run.matrices}
+        nearby = files | {url: url for url in companions(source)}
+        run_items = {name: _item_of_run(name, nearby, run) for run in runs for name in run.matrices}
         names = [name for name in names if name in run_items or not _belongs_to_a_run(name, runs)]
         redundant, notes = atlases.redundant_matrices(names)
-        tables = _tables_by_name(source, files)
+        tables = _tables_by_name(source, nearby)
 
         items = []
         for name in names:
@@ -131,9 +137,8 @@ def _belongs_to_a_run(name: str, runs: list[PipelineRun]) -> bool:
     return any(run.owns(name) for run in runs)
 
 
-def _tables_by_name(source: str, files: FileUrls) -> dict[str, str]:
+def _tables_by_name(source: str, nearby: FileUrls) -> dict[str, str]:
     """Returns the URLs of a source's visible files and of its companions, by their base names in lower case."""
-    nearby = files | {url: url for url in companions(source)}
     return {basename(name).lower(): url for name, url in nearby.items() if not is_hidden(name, parent(source))}
 
 

@@ -21,6 +21,10 @@ CELLBENDER_FILES = r"(_cell_barcodes\.csv|_metrics\.csv|_posterior\.h5|\.h5)$"
 RHAPSODY_FILES = (
     r"(_(RSEC|DBEC|SampleTag\d|Sample_Tag|Multiplet|Metrics|Bioproduct|Seurat|VDJ|Expression)|_cell_type|\.h5mu)"
 )
+COSMX_FILES = r"[-_](polygons|fov_positions|tx_file|metadata)"
+COSMX_MATRIX = r"(?P<run>.*/(?P<sample>[^/]+))_exprMat_file\.csv(\.gz)?"
+MERSCOPE_FILES = r"cell_|detected_transcripts|sum_signals|images/"
+MERSCOPE_MATRIX = r"(?P<run>.*?)cell_by_gene\.csv(\.gz)?"
 
 TABLE = re.compile(r"\.(csv|tsv|txt|tab)(\.gz)?$", re.IGNORECASE)
 WORK_FOLDER = re.compile(r"/(SC|SPATIAL)_\w+_CS/|\.mri\.tgz$|/ckpt\.tar\.gz$")
@@ -44,6 +48,10 @@ def _layouts(tool: str, matrices: list[str], run_files: str, *tables: str) -> li
     return [OutputLayout(tool, matrix, run_files, tables) for matrix in matrices]
 
 
+FLAT_FILES = [
+    OutputLayout("CosMx", COSMX_MATRIX, COSMX_FILES, ("_metadata_file.csv", "_metadata_file.csv.gz")),
+    OutputLayout("MERSCOPE", MERSCOPE_MATRIX, MERSCOPE_FILES, ("cell_metadata.csv", "cell_metadata.csv.gz")),
+]
 SOLO_FEATURES = ("GeneFull_Ex50pAS", "GeneFull_ExonOverIntron", "GeneFull", "Gene")
 LAYOUTS = [  # the better one first
     OutputLayout("CellBender", r"(?P<run>.*/(?P<sample>[^/]+))_filtered\.h5", CELLBENDER_FILES),
@@ -83,6 +91,7 @@ LAYOUTS = [  # the better one first
         XENIUM_FILES,
         "cells.csv.gz",
     ),
+    *FLAT_FILES,
     *_layouts(
         "BD Rhapsody",
         [

@@ -35,7 +35,10 @@ def read_10x_h5(root: Any) -> Expression:
         ]
 
     slot = Slot("X", var, lambda: _SideBySide(matrices) if len(matrices) > 1 else matrices[0])
-    return Expression("10x HDF5", len(barcodes), [slot], obs_from_ids(barcodes))
+    read_ids = obs_from_ids(barcodes)
+    chemistry = str(decode_array(np.ravel(root.attrs.get("chemistry_description", "")))[0])
+    of_spots = {"assay": chemistry} if chemistry.startswith(("Visium", "Spatial")) else {}
+    return Expression("10x HDF5", len(barcodes), [slot], lambda start, stop: read_ids(start, stop).assign(**of_spots))
 
 
 def _scatter_rows(matrix: Compressed, positions: np.ndarray, n_rows: int) -> Compressed:

@@ -6,6 +6,7 @@ from contextlib import suppress
 import pandas as pd
 
 from lakeloc import storage
+from lakeloc.cells.formats.delimited_layout import FIELD_AND_CELL
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.streams import limit_lines
 
@@ -19,12 +20,19 @@ class CellTable:
     def __init__(self, url: str) -> None:
         rows = _read_csv(url)
         self.is_by_sample = storage.basename(url).endswith("aggregation.csv")
+        self.is_by_field = set(FIELD_AND_CELL) <= set(rows.columns)
+        if self.is_by_field:
+            fields, numbers = map(rows.pop, FIELD_AND_CELL)
+            rows = rows.drop(columns=["cell", "cell_id"], errors="ignore")
+            rows.insert(0, "cell", fields + "_" + numbers)
         rows = _index_by_sample_number(rows) if self.is_by_sample else _index_by_barcode(rows)
         rows = rows.rename(columns=SAMPLE_HEADERS)
         self.rows = rows.loc[:, ~rows.columns.duplicated()]
 
     def rows_for(self, ids: pd.Index) -> pd.DataFrame:
         """Returns a row for each of these cells, which is empty if the table lacks the cell."""
+        if self.is_by_field:  # AtoMx puts the slide before the field and the number: c_1_1_44
+            return self.rows.reindex(["_".join(cell_id.split("_")[-2:]) for cell_id in ids])
         if not self.is_by_sample:
             return self.rows.reindex(ids)
         # `cellranger aggr` ends each barcode in the number of its sample's row.

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,16 @@ from lakeloc.lake.records.datasets import match_column
 
 GENE_EXPRESSION = "Gene Expression"
 RHAPSODY_ANTIBODY = re.compile(r"[|.-]pAbO$")
+CONTROL_PROBE = re.compile(  # of CosMx, MERSCOPE and Xenium
+    r"(NegPrb|Negative|SystemControl|FalseCode|Blank)[-_. ]?\d+$|NegControl(Probe|Codeword)|UnassignedCodeword", re.I
+)
 ENTREZ_HEADER = re.compile("entrez|ncbi|gene.?id", re.IGNORECASE)
 MONTH = "(?:Jan|Feb|M[aä]r|Mrz|Apr|Ma[yi]|Jun|Jul|Aug|Sep|O[ck]t|Nov|De[cz])"
 NUMERIC_DATE = r"\d{4}-\d\d-\d\d( .*)?|\d\d?[/.]\d\d?[/.]\d{2,4}"
 EXCEL_DATE = re.compile(rf"\d\d?[-. /]+{MONTH}(-\d+)?|{MONTH}-\d\d|{NUMERIC_DATE}", re.IGNORECASE)
 BY_CHANCE = 0.05  # of any list of short names, a few are some gene's
 NAMES_TO_FIND_THE_COLUMN = 2000
+SMALLEST_SPECIES = 0.1  # of the genes that are read; a virus's genome has fewer
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,8 @@ class Features:
     species: str | None
     notes: list[str]
     warnings: list[str]
+    foreign: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    """The positions of another species' genes, which are not read."""
 
 
 _last_read: dict[object, Features] = {}
@@ -107,6 +113,9 @@ def _read_features_uncached(
         symbols=[symbols[position] for position in chosen],
         entrez_species=entrez_species,
     )
+    foreign = kept[is_gene & ~is_in_genome]
+    if len(foreign) >= SMALLEST_SPECIES * len(chosen):
+        features = replace(features, foreign=foreign)
     return replace(features, notes=notes + features.notes, warnings=warnings + features.warnings), has_one_genome
 
 
@@ -159,14 +168,15 @@ def _describe_genes(
 def _declared_genes(var: pd.DataFrame) -> np.ndarray:
     """Returns the positions of the features that the file calls genes.
 
-    Antibodies, guides and peaks are left out: some bear a gene's name.
+    Antibodies, guides, peaks and control probes are left out: some bear a gene's name.
     """
     for wanted in ("feature_types", "feature_type"):  # CELLxGENE keeps the biotype under the second
         if column := match_column(wanted, var.columns):
             is_gene = var[column] == GENE_EXPRESSION
             if is_gene.any():
                 return np.flatnonzero(is_gene)
-    return np.flatnonzero([not RHAPSODY_ANTIBODY.search(str(name)) for name in var.index])
+    names = map(str, var.index)
+    return np.flatnonzero([not (RHAPSODY_ANTIBODY.search(name) or CONTROL_PROBE.match(name)) for name in names])
 
 
 def _other_name_columns(var: pd.DataFrame, rows: np.ndarray) -> list[list[str]]:

@@ -22,7 +22,7 @@ from lakeloc.cells.ingest.values import check_values
 from lakeloc.cells.store import links
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.matrices import Transposed
-from lakeloc.cells.store.metrics import compute_metrics
+from lakeloc.cells.store.metrics import FOREIGN_COUNTS, compute_metrics
 from lakeloc.cells.store.records import FILE_ROW, METRICS, FileFacts, Link
 from lakeloc.errors import InputError
 from lakeloc.lake.records.datasets import COMPUTED, require_column
@@ -129,6 +129,7 @@ class FileReader:
                 obsm = self.expression.obsm(start, stop)
             matrix = self._read_all_features(start, stop)
             link = self.place and Link(**self.place, start=start, stop=stop, checksum=links.checksum_of_span(matrix))
+            foreign_counts = self._foreign_counts(matrix)
             matrix = self._genes_only(matrix)
             groups = self._group_by_measured_genes(matrix, start, stop)
             smallest_value = check_values(matrix, self.chosen.values)
@@ -139,7 +140,7 @@ class FileReader:
 
         values = self.chosen.values
         metrics = compute_metrics(store.Cells(matrix, values.log_base), self.genes, values.kind == "counts")
-        index = store.with_columns(index, metrics)
+        index = store.with_columns(index, metrics | foreign_counts)
         computed = {name: metrics[COMPUTED + name].cast(pa.string()) for name in METRICS if name not in self.columns}
         with_computed = store.with_columns(index, computed) if self.where else index
         if len(groups) > 1:
@@ -210,6 +211,13 @@ class FileReader:
     def _genes_only(self, matrix: sparse.csr_matrix) -> sparse.csr_matrix:
         kept = self.features.kept
         return matrix[:, kept] if len(kept) < matrix.shape[1] else matrix
+
+    def _foreign_counts(self, matrix: sparse.csr_matrix) -> dict[str, pa.Array]:
+        """Returns the column FOREIGN_COUNTS, if the file has the genomes of two species."""
+        if not len(self.features.foreign):
+            return {}
+        own, foreign = (matrix[:, genes].sum(1, float).A1 for genes in (self.features.kept, self.features.foreign))
+        return {FOREIGN_COUNTS: pa.array(foreign, mask=foreign <= own)}
 
     def _read_with_obs(self, start: int, stop: int) -> tuple[sparse.csr_matrix, pd.DataFrame]:
         return self._read_matrix(start, stop), self.expression.obs(start, stop)

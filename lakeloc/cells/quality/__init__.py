@@ -1,1 +1,1 @@
-"""Which barcodes are good cells: empty droplets, damaged cells and doublets, judged one sample at a time."""
+"""Which barcodes are good cells: empty droplets, damaged cells and doublets, judged one run at a time."""

@@ -20,7 +20,13 @@ class Barcodes:
     """NaN if no mitochondrial gene was measured."""
     genes_measured: int
     read: Callable[[np.ndarray], sparse.csr_matrix]
-    """Returns the counts of the barcodes at some positions, which are in ascending order."""
+    """Returns the linear values of the barcodes at some positions, which are in ascending order."""
+    technical_mask: Callable[[], np.ndarray]
+    """Marks the genes that say more about a cell's handling than about its type."""
+    foreign_counts: np.ndarray
+    """For a barcode that has most of its counts on another species' genome, those counts. Otherwise 0."""
+    is_tagged_doublet: np.ndarray
+    """Whether hashing or genotypes found two cells."""
     is_spatial: bool = False
 
     def __len__(self) -> int:

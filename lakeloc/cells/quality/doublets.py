@@ -1,20 +1,22 @@
 """Doublets, by the method of scDblFinder (Germain et al. 2021), which builds on Scrublet (Wolock et al. 2019).
 
-A classifier learns to tell the sample's cells from doublets that are simulated from them. scDblFinder needs R, and
-scanpy's Scrublet takes longer to load than this takes to run.
+A classifier learns to tell a run's cells from doublets that are simulated from them, and its suspects must then prove
+to be mixtures. scDblFinder needs R, and scanpy's Scrublet takes longer to load than this takes to run.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
 from lakeloc.cells.quality.barcodes import Barcodes
-from lakeloc.cells.quality.embedding import Embedding, nearest
+from lakeloc.cells.quality.embedding import Embedding, nearest, select
+from lakeloc.cells.quality.mixtures import MixtureTest
 from lakeloc.tabular.sampling import evenly_spaced
 
 MOST_REFERENCE_CELLS = 3000
-PAIRS_DRAWN = 3000
+MOST_PAIRS = 3000
+PAIRS_PER_CELL = 2
 NEIGHBOURS = 30
 UNLIKE = 1.2
 """How many times further apart than neighbours two cells must lie to make a doublet that can be found."""
@@ -24,9 +26,16 @@ WEIGHT_OF_NEIGHBOURS = 3
 PENALTY = 40
 NEWTON_STEPS = 6
 SURELY_A_DOUBLET = 0.7
-RATES = (0.005, 0.1)  # the range of a run's share of doublets
-COST_OF_A_MISS = 3.5  # against that of a single cell that is taken for a doublet
+LEAST_RATE = 0.005
+CELLS_OF_THE_PRIOR = 500  # without a doublet, since few cells seldom share a droplet
+RATE_PER_CELL = 0.008 / 1000  # as 10x Genomics states it
+RATE_OF_A_SMALL_RUN = 0.12  # a file may hold only some of its run's cells
+CLEAR = 2.5
+"""The least log-odds of a clear doublet. Under it, real cells lie thicker than a run's doublets can."""
+COST_OF_A_MISS = 9  # against that of a single cell that is taken for a doublet
 THRESHOLD = 0.5
+ACQUITTED = 0.49
+"""The factor that takes the score of a suspect that is no doublet under the threshold."""
 PAIRS_KEPT = 5
 
 
@@ -40,95 +49,124 @@ class Doublets:
     """For each cell over the threshold, some pairs of barcodes whose simulated doublets it resembles most."""
 
 
-def find_doublets(barcodes: Barcodes, cells: np.ndarray) -> Doublets:
-    """Searches among the barcodes at these positions."""
+def find_doublets(barcodes: Barcodes, cells: np.ndarray, rate: float | None = None) -> Doublets:
+    """Searches among the barcodes at these positions. At most the share `rate` of them are found."""
+    if rate is None:
+        rate = max(RATE_OF_A_SMALL_RUN, RATE_PER_CELL * len(cells))
     reference = evenly_spaced(cells, MOST_REFERENCE_CELLS)
-    finder = DoubletFinder(barcodes.read(reference))
+    embedding, counts = Embedding.of(barcodes.read(reference))
+    finder = DoubletFinder(embedding, counts)
     if len(finder.pairs) < NEIGHBOURS:  # the cells are all alike
         return Doublets(np.zeros(len(cells)), np.zeros((0, PAIRS_KEPT, 2), int))
 
-    weights = finder.train()
-    others = np.setdiff1d(cells, reference)
     points = np.zeros((len(cells), finder.points.shape[1]), np.float32)
-    scores = np.zeros(len(cells))
+    scores = np.zeros(len(cells), np.float32)
     in_reference = np.searchsorted(cells, reference)
     points[in_reference] = finder.points[: finder.n_real]
-    scores[in_reference] = special.expit(finder.training_features[: finder.n_real] @ weights)
+    scores[in_reference] = finder.train(rate)
+    is_single = scores[in_reference] <= max(THRESHOLD, np.median(scores[in_reference]))
+    without_depth = points[in_reference[is_single], :-1]
+    mixtures = MixtureTest(counts[is_single], without_depth)
 
+    def acquit_single_cells(rows: np.ndarray, of_rows: np.ndarray) -> None:
+        is_suspect = scores[rows] >= THRESHOLD
+        suspects = rows[is_suspect]
+        scores[suspects[~mixtures.passes(of_rows[is_suspect])]] *= ACQUITTED
+
+    acquit_single_cells(in_reference, counts)
+    others = np.setdiff1d(cells, reference)
     pending = np.searchsorted(cells, others)
     for batch in barcodes.batches(others):
         rows, pending = np.split(pending, [batch.shape[0]])
-        points[rows] = finder.place(batch)
-        scores[rows] = special.expit(finder.features(points[rows]) @ weights)
+        counts = select(batch, embedding.genes)
+        points[rows] = finder.place(counts)
+        scores[rows] = finder.scores(points[rows])
+        acquit_single_cells(rows, counts)
+
+    too_many = np.argsort(-scores, kind="stable")[round(rate * len(cells)) :]
+    scores[too_many[scores[too_many] >= THRESHOLD]] *= ACQUITTED
     return Doublets(scores, reference[finder.parents(points[scores >= THRESHOLD])])
 
 
 class DoubletFinder:
     """Some real cells of a sample, and after them the doublets that were simulated from pairs of unlike ones."""
 
-    training_features: np.ndarray
+    weights: np.ndarray
 
-    def __init__(self, counts: sparse.csr_matrix) -> None:
+    def __init__(self, embedding: Embedding, counts: np.ndarray) -> None:
         rng = np.random.default_rng(0)
-        self.embedding = Embedding.of(counts)
-        on_genes = counts[:, self.embedding.genes].toarray()
-        totals = counts.sum(1).A1
-        self.n_real = len(totals)
-        real = self.embedding.place(on_genes, totals)
+        self.embedding = embedding
+        self.n_real = len(counts)
+        self.n_drawn = min(MOST_PAIRS, PAIRS_PER_CELL * self.n_real)
+        real = embedding.place(counts)
 
         neighbours = real[nearest(real, real, NEIGHBOURS * 2 // 3)]
         radii = np.linalg.norm(neighbours - real[:, None], axis=2).max(1)  # of each cell's neighbourhood
         self.step_of_depth = WEIGHT_OF_DEPTH * np.median(radii)
-        pairs = rng.integers(self.n_real, size=(PAIRS_DRAWN, 2))
+        pairs = rng.integers(self.n_real, size=(self.n_drawn, 2))
         distances = np.linalg.norm(real[pairs[:, 0]] - real[pairs[:, 1]], axis=1)
         self.pairs = pairs[distances > UNLIKE * radii[pairs].mean(1)]
 
-        shares = np.minimum(1, rng.uniform(*SHARES_OF_COUNTS_KEPT, len(self.pairs)))
-        summed = rng.binomial(on_genes[self.pairs].sum(1).astype(int), shares[:, None])
-        depths = totals[self.pairs].sum(1) * shares
-        simulated = self.embedding.place(summed, depths)
+        shares = rng.uniform(*SHARES_OF_COUNTS_KEPT, len(self.pairs))
+        summed = counts[self.pairs[:, 0]] + counts[self.pairs[:, 1]]
+        thinned = np.nonzero((summed > 0) & (shares < 1)[:, None])
+        summed[thinned] = rng.binomial(summed[thinned].astype(int), shares[thinned[0]])
 
-        self.points = np.concatenate([self._with_depth(real, totals), self._with_depth(simulated, depths)])
+        self.points = np.concatenate([self.place(counts), self.place(summed)])
         self.is_simulated = np.arange(len(self.points)) >= self.n_real
+        self.is_trusted = np.ones(len(self.points), bool)
+        """False for the simulated doublets that have a suspect for a parent."""
 
-    def _with_depth(self, points: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        return np.column_stack([points, self.step_of_depth * np.log2(totals)]).astype(np.float32)
+    def place(self, counts: np.ndarray) -> np.ndarray:
+        """Projects cells of the run onto its principal components, and adds their depth."""
+        depths = self.step_of_depth * np.log2(np.maximum(counts.sum(1), 1))
+        return np.column_stack([self.embedding.place(counts), depths]).astype(np.float32)
 
-    def place(self, counts: sparse.csr_matrix) -> np.ndarray:
-        """Projects more cells of the sample onto its principal components, and adds their depth."""
-        totals = counts.sum(1).A1
-        return self._with_depth(self.embedding.place(counts[:, self.embedding.genes].toarray(), totals), totals)
-
-    def features(self, points: np.ndarray, *, are_own: bool = False) -> np.ndarray:
+    def _features(self, points: np.ndarray, odds: np.ndarray) -> np.ndarray:
         """Returns what the classifier sees: the coordinates, their products, and the odds of simulated neighbours.
 
-        A product is high in a cell that runs two programmes at once. The finder's own points are no neighbours of
-        themselves.
+        A product is high in a cell that runs two programmes at once.
         """
-        n_simulated = self.is_simulated[nearest(points, self.points, NEIGHBOURS + are_own)].sum(1)
-        if are_own:
-            n_simulated -= self.is_simulated
-        odds = special.logit((n_simulated + 1) / (NEIGHBOURS + 2))
-
         standard = (points - self.points.mean(0)) / (self.points.std(0) + 1e-9)
         first, second = np.triu_indices(standard.shape[1])
         products = np.clip(standard[:, first] * standard[:, second] / 2, -3, 3)
-        return np.column_stack([np.ones(len(points)), standard, products, WEIGHT_OF_NEIGHBOURS * odds])
+        return np.column_stack([np.ones_like(odds), standard, products, odds])
 
-    def train(self) -> np.ndarray:
-        """Returns the classifier's weights. It is fitted twice: the second time without the doublets that it found."""
-        self.training_features = self.features(self.points, are_own=True)
-        importance = np.where(self.is_simulated, self.n_real / PAIRS_DRAWN, 1)
-        first_weights = _logistic_regression(self.training_features, self.is_simulated, importance)
-        is_found = special.expit(self.training_features @ first_weights) >= SURELY_A_DOUBLET
-        importance[is_found & ~self.is_simulated] = 0
-        weights = _logistic_regression(self.training_features, self.is_simulated, importance)
+    def _odds(self, neighbours: np.ndarray, is_counted: np.ndarray | bool = True) -> np.ndarray:
+        """Returns the weighted log-odds that a trusted one of each point's neighbours is simulated."""
+        is_trusted = self.is_trusted[neighbours] & is_counted
+        n_simulated = (self.is_simulated[neighbours] & is_trusted).sum(1)
+        return WEIGHT_OF_NEIGHBOURS * special.logit((n_simulated + 1) / (is_trusted.sum(1) + 2)).astype(np.float32)
 
-        # A sample that was cleaned already has few clear doublets, and its doubtful cells are then single.
-        logits = self.training_features @ weights
-        rate = 2 * np.mean(logits[~self.is_simulated] >= np.median(logits[self.is_simulated]))
-        weights[0] += np.log(COST_OF_A_MISS * np.clip(rate, *RATES))
-        return weights
+    def train(self, highest_rate: float) -> np.ndarray:
+        """Fits the classifier, and returns the scores of the finder's real cells.
+
+        The second fit is without the first one's suspects, and without the doublets that were simulated from them. A
+        deep cell of a rare type hardly differs from its own doublets, which outnumber it.
+        """
+        neighbours = nearest(self.points, self.points, NEIGHBOURS + 1)
+        is_another = neighbours != np.arange(len(neighbours))[:, None]
+        features = self._features(self.points, self._odds(neighbours, is_another))
+        importance = np.where(self.is_simulated, self.n_real / self.n_drawn, 1)
+        first_weights = _logistic_regression(features, self.is_simulated, importance)
+
+        is_suspect = special.expit(features[: self.n_real] @ first_weights) >= SURELY_A_DOUBLET
+        self.is_trusted[self.n_real :] = ~is_suspect[self.pairs].any(1)
+        features[:, -1] = self._odds(neighbours, is_another)
+        importance[: self.n_real] = ~is_suspect
+        self.weights = _logistic_regression(features, self.is_simulated, importance * self.is_trusted)
+
+        # A run that was cleaned already has few clear doublets, and its doubtful cells are then single.
+        of_real, of_simulated = np.split(features @ self.weights, [self.n_real])
+        n_doublets = 2 * np.sum(of_real >= max(np.median(of_simulated), CLEAR))
+        rate = min(highest_rate, n_doublets / (self.n_real + CELLS_OF_THE_PRIOR))
+        self.weights[0] += np.log(COST_OF_A_MISS * max(LEAST_RATE, rate))
+        return special.expit(features[: self.n_real] @ self.weights)
+
+    def scores(self, points: np.ndarray) -> np.ndarray:
+        """Returns the scores of more cells of the run."""
+        odds = self._odds(nearest(points, self.points, NEIGHBOURS))
+        return special.expit(self._features(points, odds) @ self.weights)
 
     def parents(self, points: np.ndarray) -> np.ndarray:
         """Returns the pairs of real cells whose doublets lie nearest to each point."""
@@ -137,11 +175,11 @@ class DoubletFinder:
 
 def _logistic_regression(features: np.ndarray, labels: np.ndarray, importance: np.ndarray) -> np.ndarray:
     """Fits by Newton's method. Importing scikit-learn would take longer than the whole search."""
-    weights = np.zeros(features.shape[1])
-    rounded = features.astype(np.float32)  # the curvature only steers, and takes most of the time
+    weights = np.zeros(features.shape[1], np.float32)
+    importance = importance.astype(np.float32)
     for _ in range(NEWTON_STEPS):
         fitted = special.expit(features @ weights)
-        scaled = rounded * np.sqrt(importance * fitted * (1 - fitted), dtype=np.float32)[:, None]
+        scaled = features * np.sqrt(importance * fitted * (1 - fitted))[:, None]
         curvature = scaled.T @ scaled + PENALTY * np.eye(len(weights))
         slope = features.T @ (importance * (labels - fitted)) - PENALTY * weights
         weights += np.linalg.solve(curvature, slope)

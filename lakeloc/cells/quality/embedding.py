@@ -21,23 +21,37 @@ class Embedding:
     axes: np.ndarray
 
     @classmethod
-    def of(cls, counts: sparse.csr_matrix) -> "Embedding":
-        """Chooses the genes of some cells, and finds their principal components."""
-        roots = counts.astype(np.float32)
-        roots.data = np.sqrt(roots.data / np.repeat(roots.sum(1).A1, np.diff(roots.indptr)))
-        variances = roots.power(2).mean(0).A1 - roots.mean(0).A1 ** 2
-        genes = np.sort(np.argsort(-variances)[:GENES])
+    def of(cls, counts: sparse.csr_matrix) -> tuple["Embedding", np.ndarray]:
+        """Chooses the genes of some cells and finds their principal components. Returns their selected counts too."""
+        shares = counts.data / np.repeat(counts.sum(1).A1, np.diff(counts.indptr))
+        squares, means = (
+            sparse.csc_matrix((values, counts.indices, counts.indptr), counts.shape[::-1]).mean(1).A1
+            for values in (shares, np.sqrt(shares))
+        )
+        genes = np.sort(np.argsort(means**2 - squares)[:GENES])
 
-        dense = roots[:, genes].toarray()
-        mean = dense.mean(0)
-        dense -= mean
+        selected = select(counts, genes)
+        centred = _roots(selected)
+        mean = centred.mean(0)
+        centred -= mean
         largest = max(0, len(genes) - COMPONENTS), len(genes) - 1
-        return cls(genes, mean, linalg.eigh(dense.T @ dense, subset_by_index=largest)[1])
+        return cls(genes, mean, linalg.eigh(centred.T @ centred, subset_by_index=largest)[1]), selected
 
-    def place(self, counts_of_genes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """Returns the coordinates of cells, from their counts of the embedding's genes and their counts in all."""
-        roots = np.sqrt(counts_of_genes / totals[:, None], dtype=np.float32)
-        return (roots - self.mean) @ self.axes
+    def place(self, selected: np.ndarray) -> np.ndarray:
+        """Returns the coordinates of cells, from their counts as `select` gives them."""
+        return _roots(selected) @ self.axes - self.mean @ self.axes
+
+
+def select(counts: sparse.csr_matrix, genes: np.ndarray) -> np.ndarray:
+    """Returns the counts of some genes, and in a last column the sum of all the others."""
+    columns = np.full(counts.shape[1], len(genes), np.int32)
+    columns[genes] = np.arange(len(genes))
+    moved = (counts.data, columns.take(counts.indices), counts.indptr)
+    return sparse.csr_matrix(moved, (counts.shape[0], len(genes) + 1)).toarray()  # which sums a column's entries
+
+
+def _roots(selected: np.ndarray) -> np.ndarray:
+    return np.sqrt(selected[:, :-1] / np.maximum(selected.sum(1, keepdims=True), 1), dtype=np.float32)
 
 
 def nearest(points: np.ndarray, reference: np.ndarray, n_neighbours: int) -> np.ndarray:
@@ -60,5 +74,6 @@ def _smallest(values: np.ndarray, n_wanted: int, n_groups: int) -> np.ndarray:
     minima = values.reshape(len(values), POINTS_IN_A_GROUP, n_groups).min(1)
     groups = np.argpartition(minima, n_wanted - 1)[:, :n_wanted]
     candidates = (groups[..., None] + n_groups * np.arange(POINTS_IN_A_GROUP)).reshape(len(values), -1)
-    best = np.argpartition(np.take_along_axis(values, candidates, 1), n_wanted - 1)[:, :n_wanted]
+    row_starts = values.shape[1] * np.arange(len(values))[:, None]
+    best = np.argpartition(values.take(row_starts + candidates), n_wanted - 1)[:, :n_wanted]
     return np.take_along_axis(candidates, best, 1)

@@ -1,4 +1,4 @@
-"""The samples of a stored dataset, and the verdicts on their barcodes."""
+"""The runs of a stored dataset, each a sample or a pool of samples, and the verdicts on their barcodes."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -10,15 +10,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
 
+from lakeloc.cells.biology.gene_tables import is_technical
 from lakeloc.cells.quality.barcodes import Barcodes
-from lakeloc.cells.quality.verdicts import DOUBLET, OK, Verdicts, judge
+from lakeloc.cells.quality.doublets import THRESHOLD
+from lakeloc.cells.quality.runs import columns_on_runs, find_runs
+from lakeloc.cells.quality.verdicts import OK, Limits, Verdicts, judge
 from lakeloc.cells.store.coordinates import is_spatial
-from lakeloc.cells.store.metrics import METRIC_COLUMNS, read_metrics
-from lakeloc.cells.store.parts import Cells, read_cells
-from lakeloc.cells.store.records import CellManifest, CellPart
+from lakeloc.cells.store.metrics import FOREIGN_COUNTS, METRIC_COLUMNS, mitochondrial_mask, read_metrics
+from lakeloc.cells.store.parts import Cells, read_cells, read_genes
+from lakeloc.cells.store.records import CELL_ID, CellManifest, CellPart
+from lakeloc.cells.store.sample_names import tagged_doublets
 from lakeloc.lake.records.datasets import Dataset, PartRows, dataset_rows, split_by_part
 from lakeloc.lake.root import Lake
-from lakeloc.tabular.text import factorize
 
 CELLS_IN_A_TASK = 20_000
 VALUES_IN_MEMORY = 64_000_000
@@ -38,12 +41,16 @@ VERDICTS = pa.schema(
 
 @dataclass(frozen=True)
 class Sample:
-    """The barcodes of one sample in one file, all measured on the same genes."""
+    """The barcodes of one run in one file, all measured on the same genes: a sample, or a pool of several."""
 
     name: str
     pieces: list[PartRows[CellPart]]
     are_counts: bool
     is_spatial: bool
+    told_by: tuple[str, ...]
+    """What told it from the file's other runs."""
+    tagged_doublets: np.ndarray
+    """The positions of the barcodes that the file itself calls doublets."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -61,27 +68,41 @@ def can_be_judged(manifest: CellManifest, parts: Iterable[CellPart]) -> list[boo
 
 
 def samples_among(dataset: Dataset[CellManifest], chosen_rows: Sequence[PartRows[CellPart]]) -> list[Sample]:
-    """Groups the rows that can be judged by file, and within a file by the column that tells its runs apart."""
+    """Groups the rows that can be judged by file, and within a file by run."""
     manifest = dataset.manifest
     files = {file.source: file for file in manifest.files}
-    pieces = defaultdict(list)
+    columns = [CELL_ID, *columns_on_runs(manifest.columns)]
+    of_file = defaultdict(list)
     for chosen, is_judged in zip(chosen_rows, can_be_judged(manifest, (c.part for c in chosen_rows)), strict=True):
-        part = chosen.part
-        if not is_judged:
-            continue
-        codes = np.full(len(chosen.rows), -1)
-        names: list[str] = []
-        if manifest.run_column:
-            codes, names = factorize(chosen.index(dataset.lake, [manifest.run_column]).column(0))
-        for code in np.unique(codes):
-            name = names[code] if code >= 0 else files[part.source].sample
-            pieces[part.source, part.gene_list, name].append(chosen.subset(codes == code))
+        if is_judged:
+            of_file[chosen.part.source, chosen.part.gene_list].append(chosen)
 
     samples = []
-    for (source, _, name), of_sample in pieces.items():
-        are_counts = files[source].values == "counts"
-        samples.append(Sample(name, of_sample, are_counts, is_spatial(dataset, of_sample[0].part)))
+    for (source, _), parts in of_file.items():
+        file = files[source]
+        index = pa.concat_tables(chosen.index(dataset.lake, columns) for chosen in parts)
+        is_tagged = tagged_doublets(index)
+        for run in find_runs(index):
+            pieces = [
+                replace(chosen, rows=chosen.rows[positions], codes=chosen.codes[positions])
+                for chosen, positions in split_by_part(parts, run.positions)
+            ]
+            sample = Sample(
+                name=" ".join(run.names) or _name_of_file(index, manifest.run_column) or file.sample,
+                pieces=pieces,
+                are_counts=file.values == "counts",
+                is_spatial=is_spatial(dataset, pieces[0].part),
+                told_by=run.told_by,
+                tagged_doublets=np.flatnonzero(is_tagged[run.positions]),
+            )
+            samples.append(sample)
     return samples
+
+
+def _name_of_file(index: pa.Table, column: str | None) -> str | None:
+    """Returns the sample that all of a file's barcodes have in the column, if there is one."""
+    names = pc.unique(index[column]).to_pylist() if column else []
+    return names[0] if len(names) == 1 else None
 
 
 def merge_pieces(pieces: Iterable[PartRows[CellPart]]) -> list[PartRows[CellPart]]:
@@ -115,9 +136,9 @@ def tasks_of(samples: Sequence[Sample]) -> list[list[Sample]]:
 
 
 def metrics_of(lake: Lake, sample: Sample) -> list[np.ndarray]:
-    """Returns the total counts, the genes and the mitochondrial share of each barcode."""
+    """Returns the total counts, the genes, the mitochondrial share and the foreign counts of each barcode."""
     table = pa.concat_tables(read_metrics(lake, piece, sample.are_counts) for piece in sample.pieces)
-    return [table[name].to_numpy() for name in METRIC_COLUMNS]
+    return [table[name].to_numpy() for name in (*METRIC_COLUMNS, FOREIGN_COUNTS)]
 
 
 class SampleJudge:
@@ -127,23 +148,37 @@ class SampleJudge:
         self.lake = lake
         self.samples = samples
         self.metrics = [metrics_of(lake, sample) for sample in samples]
-        self.fits = sum(n_genes.sum() for _, n_genes, _ in self.metrics) <= VALUES_IN_MEMORY
+        self.fits = sum(n_genes.sum() for _, n_genes, *_ in self.metrics) <= VALUES_IN_MEMORY
         merged = merge_pieces(piece for sample in samples for piece in sample.pieces)
         self.rows_of_part = {chosen.part.path: chosen.rows for chosen in merged}
         self.cells_read: dict[str, Cells] = {}
         """The task's cells in each part that has been read, by the part's path."""
 
-    def verdicts(self, *, with_doublets: bool = True) -> pa.Table:
+    def verdicts(self, limits: Limits) -> pa.Table:
         """Returns the VERDICTS on all the samples."""
         tables = [VERDICTS.empty_table()]
-        for sample, (totals, n_genes, pct_mt) in zip(self.samples, self.metrics, strict=True):
-            read = partial(self._read_counts, sample)
-            barcodes = Barcodes(totals, n_genes, pct_mt, sample.pieces[0].part.n_genes, read, sample.is_spatial)
-            tables.append(_as_table(sample, judge(barcodes, with_doublets=with_doublets)))
+        for sample, (totals, n_genes, pct_mt, foreign_counts) in zip(self.samples, self.metrics, strict=True):
+            part = sample.pieces[0].part
+            barcodes = Barcodes(
+                total_counts=totals,
+                n_genes=n_genes,
+                pct_mt=pct_mt,
+                genes_measured=part.n_genes,
+                read=partial(self._read_counts, sample),
+                technical_mask=partial(self._technical_mask, part),
+                foreign_counts=np.nan_to_num(foreign_counts),
+                is_tagged_doublet=np.isin(np.arange(len(sample)), sample.tagged_doublets),
+                is_spatial=sample.is_spatial,
+            )
+            tables.append(_as_table(sample, judge(barcodes, limits)))
         return pa.concat_tables(tables)
 
+    def _technical_mask(self, part: CellPart) -> np.ndarray:
+        genes = read_genes(self.lake, part)
+        return mitochondrial_mask(genes) | np.array(list(map(is_technical, genes.keys)))
+
     def _read_counts(self, sample: Sample, positions: np.ndarray) -> sparse.csr_matrix:
-        """Returns the counts of the sample's barcodes at these positions."""
+        """Returns the linear values of the sample's barcodes at these positions."""
         blocks = []
         for piece, in_piece in split_by_part(sample.pieces, positions):
             part = piece.part
@@ -154,7 +189,8 @@ class SampleJudge:
             if part.path not in self.cells_read:
                 self.cells_read[part.path] = read_cells(self.lake, part, rows)
             blocks.append(self.cells_read[part.path].matrix[np.searchsorted(rows, piece.rows[in_piece])])
-        return sparse.vstack(blocks, "csr", np.float32)
+        values = Cells(sparse.vstack(blocks, "csr", np.float32), part.log_base)
+        return values.onto(np.arange(part.n_genes), part.n_genes) if part.log_base else values.matrix
 
 
 def _as_table(sample: Sample, verdicts: Verdicts) -> pa.Table:
@@ -165,16 +201,17 @@ def _as_table(sample: Sample, verdicts: Verdicts) -> pa.Table:
     qualities = verdicts.qualities[is_listed]
 
     parents = rows[verdicts.parents]
-    n_parents = np.where(qualities == DOUBLET, np.prod(parents.shape[1:]), 0)
+    n_parents = np.where(verdicts.doublet_scores[is_listed] >= THRESHOLD, np.prod(parents.shape[1:]), 0)
     offsets = np.concatenate([[0], np.cumsum(n_parents)]).astype(np.int32)
     in_first_row = pa.array(np.zeros(len(qualities), np.int32), mask=np.arange(len(qualities)) > 0)
+    on_run = [f"was judged as a run of its own, as told by {' and '.join(sample.told_by)}"] if sample.told_by else []
     columns = [
         rows[is_listed],
         qualities,
         pa.array(verdicts.doublet_scores[is_listed], from_pandas=True),
         pa.ListArray.from_arrays(offsets, parents.ravel()),
         pa.DictionaryArray.from_arrays(in_first_row, [sample.name]),
-        pa.DictionaryArray.from_arrays(in_first_row, ["\n".join(verdicts.remarks)]),
+        pa.DictionaryArray.from_arrays(in_first_row, ["\n".join(on_run + verdicts.remarks)]),
     ]
     return pa.table(columns, schema=VERDICTS)
 
@@ -186,7 +223,7 @@ def good_cells(dataset: Dataset[CellManifest], chosen_rows: Sequence[PartRows[Ce
     """
     tables = [VERDICTS.empty_table()]
     for task in tasks_of(samples_among(dataset, chosen_rows)):
-        tables.append(SampleJudge(dataset.lake, task).verdicts(with_doublets=False))
+        tables.append(SampleJudge(dataset.lake, task).verdicts(Limits(doublet_rate=0)))
     bad_rows = pa.concat_tables(tables).filter(pc.field("quality_code") != OK)["row"].to_numpy()
     kept = [chosen.subset(~np.isin(dataset_rows([chosen]), bad_rows)) for chosen in chosen_rows]
     return [chosen for chosen in kept if len(chosen.rows)]

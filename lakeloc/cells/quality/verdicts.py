@@ -1,24 +1,20 @@
-"""The quality of each barcode of one sample."""
+"""The quality of each barcode of one run."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from lakeloc.cells.quality import doublets
 from lakeloc.cells.quality.ambient import LARGEST_PANEL, find_ambient
 from lakeloc.cells.quality.barcodes import Barcodes
-from lakeloc.cells.quality.empty_droplets import SPREAD_OF_A_MAD, empty_mask
+from lakeloc.cells.quality.damage import damaged_mask
+from lakeloc.cells.quality.empty_droplets import empty_mask
+from lakeloc.cells.quality.runs import MOST_CELLS_OF_A_RUN
 from lakeloc.cells.store.records import QUALITIES
 
-OK, EMPTY, LOW_QUALITY, DOUBLET = range(len(QUALITIES))
-
-MOST_PCT_MT = 20  # never marked below this, however tight a sample is
-MADS = 3
-FEW_GENES = 50
-TIMES_FEWER_GENES = 20
+OK, EMPTY, LOW_QUALITY, DOUBLET, OTHER_SPECIES = range(len(QUALITIES))
 
 FEWEST_CELLS_OF_A_RUN = 200
-MOST_CELLS_OF_A_RUN = 60_000
 COUNTS_OF_A_PLATE = 100_000
 
 # What there is to say of a sample. Each follows the samples' names.
@@ -29,9 +25,17 @@ PANEL = f"has under {LARGEST_PANEL:,} genes, and so was not searched for doublet
 TOO_SMALL = f"has under {FEWEST_CELLS_OF_A_RUN} cells, too few to search for doublets"
 TOO_LARGE = (
     f"has over {MOST_CELLS_OF_A_RUN:,} cells, too many for one run of an instrument, and so was not searched for "
-    "doublets. A column called sample tells runs apart"
+    "doublets. A column called library_id tells runs apart"
 )
 PLATES = "is as deep as cells sorted into plates are, and so was not searched for doublets"
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The limits that a user may set."""
+
+    max_pct_mt: float | None = None
+    doublet_rate: float | None = None
 
 
 @dataclass
@@ -42,34 +46,38 @@ class Verdicts:
     """For each barcode, a position in QUALITIES."""
     doublet_scores: np.ndarray
     parents: np.ndarray = field(default_factory=lambda: np.zeros((0, doublets.PAIRS_KEPT, 2), int))
-    """For each doublet, some pairs of the sample's barcodes that it could be made of."""
+    """For each doublet that the search found, some pairs of the sample's barcodes that it could be made of."""
     remarks: list[str] = field(default_factory=list)
 
 
-def judge(barcodes: Barcodes, *, with_doublets: bool = True) -> Verdicts:
-    """Marks the empty droplets, then the damaged cells among the rest, and then the doublets."""
-    qualities = np.where(barcodes.n_genes > 0, OK, EMPTY).astype(np.int8)
+def judge(barcodes: Barcodes, limits: Limits) -> Verdicts:
+    """Marks the empty droplets and another species' cells, then the damaged cells among the rest, then the doublets."""
+    is_foreign = barcodes.foreign_counts > 0
+    qualities = np.select([is_foreign, barcodes.n_genes > 0], [OTHER_SPECIES, OK], EMPTY).astype(np.int8)
     verdicts = Verdicts(qualities, np.full(len(barcodes), np.nan, np.float32))
     obstacle = _obstacle_to_both(barcodes)
-    ambient = None if obstacle else find_ambient(barcodes)
+    # On this genome, another species' cells would pass for ambient RNA.
+    native = replace(barcodes, total_counts=np.where(is_foreign, 0, barcodes.total_counts))
+    ambient = None if obstacle else find_ambient(native)
     if ambient:
-        qualities[empty_mask(barcodes, ambient)] = EMPTY
+        qualities[empty_mask(native, ambient) & (barcodes.foreign_counts < ambient.cells_from)] = EMPTY
         verdicts.remarks.append(UNFILTERED)
 
     cells = np.flatnonzero(qualities == OK)
     if not len(cells):
         return verdicts
-    qualities[cells[_is_damaged(barcodes.n_genes[cells], barcodes.pct_mt[cells])]] = LOW_QUALITY
+    qualities[cells[damaged_mask(barcodes, cells, limits.max_pct_mt)]] = LOW_QUALITY
 
     cells = np.flatnonzero(qualities == OK)
     obstacle = obstacle or _obstacle_to_doublets(barcodes, cells)
     if obstacle:
         verdicts.remarks.append(obstacle)
-    elif with_doublets:
-        found = doublets.find_doublets(barcodes, cells)
+    elif limits.doublet_rate != 0:
+        found = doublets.find_doublets(barcodes, cells, limits.doublet_rate)
         verdicts.doublet_scores[cells] = found.scores
         verdicts.parents = found.parents
-        qualities[cells[found.scores >= doublets.THRESHOLD]] = DOUBLET
+        qualities[verdicts.doublet_scores >= doublets.THRESHOLD] = DOUBLET
+    qualities[cells[barcodes.is_tagged_doublet[cells]]] = DOUBLET
     return verdicts
 
 
@@ -89,18 +97,3 @@ def _obstacle_to_doublets(barcodes: Barcodes, cells: np.ndarray) -> str | None:
     if barcodes.genes_measured < LARGEST_PANEL:
         return PANEL
     return PLATES if np.median(barcodes.total_counts[cells]) > COUNTS_OF_A_PLATE else None
-
-
-def _is_damaged(n_genes: np.ndarray, pct_mt: np.ndarray) -> np.ndarray:
-    """Marks the cells that have leaked, and those with hardly any gene.
-
-    A leaky cell is an outlier in mitochondrial RNA and also has few genes. Either alone marks whole healthy types, such
-    as heart muscle or neutrophils.
-    """
-    usual_genes = np.median(n_genes)
-    has_hardly_any = n_genes < min(FEW_GENES, usual_genes / TIMES_FEWER_GENES)
-    if np.isnan(pct_mt).any():
-        return has_hardly_any
-    usual_pct = np.median(pct_mt)
-    limit = max(MOST_PCT_MT, usual_pct + MADS * SPREAD_OF_A_MAD * np.median(np.abs(pct_mt - usual_pct)))
-    return has_hardly_any | ((pct_mt > limit) & (n_genes < usual_genes))

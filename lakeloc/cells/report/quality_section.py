@@ -19,7 +19,7 @@ POINTS_OF_A_CURVE = 150
 
 
 def quality_section(predictions: Predictions[CellManifest]) -> dict[str, Any] | None:
-    """Returns a row and a barcode-rank curve for each sample, or for the worst of many. None if none was judged."""
+    """Returns a row and a barcode-rank curve for each run, or for the worst of many. None if none was judged."""
     dataset = predictions.dataset
     judged = predictions.read(columns=["row", "quality"]).drop_null()
     if not judged.num_rows:
@@ -32,7 +32,7 @@ def quality_section(predictions: Predictions[CellManifest]) -> dict[str, Any] | 
     curves: list[tuple[str, np.ndarray, np.ndarray, np.ndarray]] = []
     for sample in samples[:MOST_ROWS]:
         of_sample = qualities[sample.rows]
-        totals, _, pct_mt = metrics_of(dataset.lake, sample)
+        totals, _, pct_mt, _ = metrics_of(dataset.lake, sample)
         is_ok = of_sample == OK
         has_pct_mt = is_ok & ~np.isnan(pct_mt)
         counts = np.bincount(of_sample, minlength=len(QUALITIES)).tolist()

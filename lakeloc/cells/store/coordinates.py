@@ -14,10 +14,11 @@ COORDINATE_COLUMNS = (
 
 
 def is_spatial(dataset: Dataset[CellManifest], part: CellPart) -> bool:
-    """Whether a part's cells have coordinates."""
+    """Whether a part's cells have coordinates, or a field of view."""
     if any(has_embedding(dataset.lake, part, key) for key in EMBEDDINGS):
         return True
-    matches = (match_column(x, dataset.manifest.columns) for x, _ in COORDINATE_COLUMNS)
+    names = ["fov", *(x for x, _ in COORDINATE_COLUMNS)]
+    matches = (match_column(name, dataset.manifest.columns) for name in names)
     columns = [column for column in matches if column]
     if not columns:
         return False

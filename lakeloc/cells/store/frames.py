@@ -5,6 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.store.parts import with_columns
+from lakeloc.cells.store.records import CellManifest
 
 EXPORTED = (
     "final_type",
@@ -32,6 +33,12 @@ EXPORTED = (
 def with_joined_doublet_types(rows: pa.Table) -> pa.Table:
     """Returns predictions with a doublet's two types as one text, since AnnData and R keep no lists in a column."""
     return with_columns(rows, {"doublet_types": pc.binary_join(rows["doublet_types"], " + ")})
+
+
+def with_metrics(rows: pa.Table, manifest: CellManifest) -> pa.Table:
+    """Returns predictions without `obs_numbers`, and with a column for each metric that the files lack themselves."""
+    metrics = {name: pc.map_lookup(rows["obs_numbers"], name, "first") for name in manifest.computed_columns()}
+    return with_columns(rows.drop_columns("obs_numbers"), metrics)
 
 
 def as_obs_frame(rows: pa.Table) -> pd.DataFrame:

@@ -53,7 +53,7 @@ QUALITY_LIMITS_NOTE = "limits of quality"
 
 CELLTYPIST: Final = "CellTypist"
 METRICS = ("total_counts", "n_genes", "pct_mt")
-QUALITIES = ("ok", "empty", "low quality", "doublet")
+QUALITIES = ("ok", "empty", "low quality", "doublet", "other species")
 
 STUDY = "study"
 WHOLE_BODY = "all"

@@ -5,12 +5,22 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import count
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from lakeloc.lake.records.datasets import match_column
 
 SAMPLE = "sample"
 RUN_COLUMNS = (SAMPLE, "sample_id", "orig.ident")
 SAMPLE_COLUMNS = (*RUN_COLUMNS, "library_id", "donor", "donor_id", "batch")
 """The names of a column of samples, best first. The later ones may be pooled in one run of the instrument."""
+POOLED_COLUMNS = (*SAMPLE_COLUMNS, "hash.ID", "MULTI_ID", "Assignment", "Sample_Tag")
+"""The columns in which hashing or genotypes may have named the samples of a pool."""
+TAG_COLUMNS = (*POOLED_COLUMNS, "HTO_classification.global", "Classification", "DROPLET.TYPE")
+"""Those, and the columns in which Seurat, HashSolo and demuxlet only tell single cells from doublets."""
+DOUBLET_TAGS = ("doublet", "doublets", "multiplet", "dbl")
+OTHER_TAGS = ("negative", "negatives", "unassigned", "undetermined", "ambiguous", "blank", "")
 MOST_FOLDERS_IN_A_NAME = 4
 PIPELINE_NAME = r"[._]?((sample_)?(filtered|raw)_\w+_bc_matri\w+|matrix|outs|count)(\..*)?$"
 """What a pipeline calls the same file or folder of every sample."""
@@ -21,6 +31,29 @@ def sample_columns(columns: Iterable[str], names: Sequence[str] = SAMPLE_COLUMNS
     """Returns those of a table's columns that can name its samples, best first."""
     columns = list(columns)
     return [column for name in names if (column := match_column(name, columns))]
+
+
+def without_tags(names: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Returns a column of samples with null for a pool's tags, such as `Doublet` and `Negative`, which name none."""
+    distinct = {name: name.strip().casefold() for name in pc.unique(names).drop_null().to_pylist()}
+    is_sorted_fraction = len(distinct) == 1 or "positive" in distinct.values()
+    tags = DOUBLET_TAGS if is_sorted_fraction else DOUBLET_TAGS + OTHER_TAGS
+    present = pa.array([name for name, key in distinct.items() if key in tags], pa.string())
+    return pc.if_else(pc.is_in(names, present), None, names) if len(present) else names
+
+
+def untagged_columns(index: pa.Table) -> dict[str, pa.ChunkedArray]:
+    """Returns a table's columns of samples, each `without_tags`."""
+    columns = sample_columns(index.column_names, POOLED_COLUMNS)
+    return {name: without_tags(index[name].cast(pa.string())) for name in columns}
+
+
+def tagged_doublets(index: pa.Table) -> np.ndarray:
+    """Marks the barcodes that any column of samples or of tags calls a doublet."""
+    is_doublet = np.zeros(index.num_rows, bool)
+    for name in sample_columns(index.column_names, TAG_COLUMNS):
+        is_doublet |= pc.is_in(pc.utf8_lower(index[name]), pa.array(DOUBLET_TAGS)).to_numpy()
+    return is_doublet
 
 
 def _distinctive_parts(source: str, suffixes: str) -> list[str]:

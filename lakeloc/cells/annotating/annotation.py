@@ -64,7 +64,7 @@ class CellAnnotation(Annotation):
         )
         self.load = self.labelling.load
         self.operations = card.settings.operations_per_cell * np.count_nonzero(inputs.splits >= 0)
-        if labelling.tissue.sentence and not self.options.tissue:
+        if labelling.tissue.sentence:
             console.say(labelling.tissue.sentence)
 
         label_map = read_map(inputs.dataset.lake.resolve(inputs.spec.label_map)) if inputs.spec.label_map else {}

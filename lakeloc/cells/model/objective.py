@@ -18,6 +18,7 @@ SMALLEST_PANEL = 0.08
 NOVEL_SHARE = 0.25
 UNSURE_SHARE = 0.3
 HOLD_OLD_TYPES = 0.5
+NEW_TYPES_LEAD = 2
 MARKERS_MOVED = 0.9
 STRIPPED_ABOVE = 0.4, 0.8
 OWN_PROGRAMMES = 0.6
@@ -135,6 +136,9 @@ class CellObjective(nn.Module):
     sentinels: Tensor
     allowed: Tensor
     untaught: Tensor
+    replayed: Tensor
+    is_new: Tensor
+    """The new types, and the old ones that they stand for."""
     old_weight: Tensor
     old_bias: Tensor
     fills_panels = False
@@ -176,10 +180,15 @@ class CellObjective(nn.Module):
         x = self.network.inputs(*perturb(counts, measured, self.soup, self.settings))
         return {"x": x, "labels": labels, "weights": weights}
 
-    def remember(self, old: ScTransSort, n_old_types: int, untaught: Tensor) -> None:
-        """Makes fine-tuning hold the old logits as they were, on cells of the types that the new data lacks."""
+    def remember(self, old: ScTransSort, n_old_types: int, untaught: Tensor, replayed: Tensor) -> None:
+        """Makes fine-tuning hold the old logits as they were, on cells of the types that the new data lacks.
+
+        `replayed` marks the types whose cells were made from those of another.
+        """
         assert old.linear
         self.register_buffer("untaught", F.pad(untaught, (0, 1)))
+        self.register_buffer("replayed", F.pad(replayed, (0, 1)))
+        self.register_buffer("is_new", self.allowed[n_old_types:-1].any(0))
         self.register_buffer("old_weight", old.linear.weight.detach()[:n_old_types].clone())
         self.register_buffer("old_bias", old.linear.bias.detach()[:n_old_types].clone())
 
@@ -195,7 +204,10 @@ class CellObjective(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         def loss_of(logits: Tensor, cells: Tensor | slice) -> Tensor:
-            return cross_entropy(logits, self.allowed[batch["labels"][cells]]) @ batch["weights"][cells]
+            labels = batch["labels"][cells]
+            if hasattr(self, "untaught"):  # a new type must lose clearly, since real cells lie nearer to it than these
+                logits = logits + NEW_TYPES_LEAD * self.replayed[labels][:, None] * self.is_new
+            return cross_entropy(logits, self.allowed[labels]) @ batch["weights"][cells]
 
         loss = network_loss(self.network, batch["x"], loss_of)
         return loss + self._drift(batch) if hasattr(self, "untaught") else loss

@@ -49,10 +49,19 @@ def _held_out_cells(lake: Lake, old: StoredModel[CellCard], genes: Genes) -> lis
     return [read_block(lake, genes, chosen) for chosen in by_part]
 
 
-def _recalls(network: ScTransSort, tree: TypeTree, cells: Pool) -> np.ndarray:
-    """Returns the share of each type's cells that a network gives that type, or one under it."""
-    calls = tree.best_types(tree.summed(finishing.probabilities(network, cells)))
-    is_right = tree.covers[cells.labels, calls]
+def old_probabilities(old: StoredModel[CellCard], cells: Pool) -> np.ndarray:
+    """Returns cells × types by the old model. The cells are on the new model's genes, which start with its own."""
+    n_genes = len(old.card.genes)
+    network = ScTransSort(n_genes, len(old.card.labels), old.card.settings).eval()
+    network.load_state_dict(old.weights())
+    on_old_genes = replace(cells, values=cells.values[:, :n_genes], panels=cells.panels[:, :n_genes])
+    return finishing.probabilities(network, on_old_genes)
+
+
+def _recalls(probabilities: np.ndarray, tree: TypeTree, cells: Pool, threshold: float) -> np.ndarray:
+    """Returns the share of each type's cells that get that type, or one under it, and are not unknown."""
+    calls = tree.calls(probabilities, threshold)
+    is_right = tree.covers[cells.labels, calls.best] & ~calls.is_unknown
     return np.bincount(cells.labels, is_right) / np.maximum(np.bincount(cells.labels), 1)
 
 
@@ -78,14 +87,10 @@ class OldTypeCheck:
     def result(self, network: ScTransSort, tree: TypeTree) -> OldTypes:
         """Scores the old model, and this network, on each old type."""
         card = self.old.card
-        n_genes = len(card.genes)
-        old_network = ScTransSort(n_genes, len(card.labels), card.settings).eval()
-        old_network.load_state_dict(self.old.weights())
-        on_old_genes = replace(self.cells, values=self.cells.values[:, :n_genes], panels=self.cells.panels[:, :n_genes])
-
         sizes = np.bincount(self.cells.labels)
-        before = _recalls(old_network, card.tree, on_old_genes)
-        after = _recalls(network, tree, self.cells)
+        threshold = card.calibration.threshold(1)
+        before = _recalls(old_probabilities(self.old, self.cells), card.tree, self.cells, threshold)
+        after = _recalls(finishing.probabilities(network, self.cells), tree, self.cells, threshold)
         recalls = {card.labels[label]: (int(sizes[label]), before[label], after[label]) for label in sizes.nonzero()[0]}
         return OldTypes(cells=self.origin, recalls=recalls)
 

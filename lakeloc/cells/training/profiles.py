@@ -145,6 +145,8 @@ class SimulatedCells:
     cells: Cells
     types: np.ndarray
     genes: Genes
+    expected: np.ndarray
+    """Types × genes: the profiles."""
 
     @classmethod
     def of(cls, profiles: pa.Table, seed: int) -> "SimulatedCells":
@@ -154,9 +156,14 @@ class SimulatedCells:
         blocks = [draw_cells(counts, SIMULATED_CELLS_PER_TYPE, rng) for counts in expected]
         genes = Genes(profiles["symbol"].to_pylist(), profiles["alias"].to_pylist())
         types = np.repeat(np.arange(len(expected)), SIMULATED_CELLS_PER_TYPE)
-        return cls(Cells(sparse.vstack(blocks, "csr"), None), types, genes)
+        return cls(Cells(sparse.vstack(blocks, "csr"), None), types, genes, expected)
 
     def onto(self, genes: Genes) -> pa.Table:
         """Returns the cells as a labelled block on other genes."""
         columns = cell_columns(self.cells, self.genes.positions_in(genes), len(genes))
         return pa.table(columns | {"label": self.types})
+
+    def shares_on(self, genes: Genes) -> np.ndarray:
+        """Returns each type's share of each of some other genes."""
+        shares = self.expected / np.maximum(self.expected.sum(1, keepdims=True), 1e-12)
+        return Cells(sparse.csr_matrix(shares), None).onto(self.genes.positions_in(genes), len(genes)).toarray()

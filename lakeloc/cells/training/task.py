@@ -13,7 +13,7 @@ from lakeloc.cells.model.network import ScTransSort
 from lakeloc.cells.model.objective import CellObjective
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.cells.store.parts import read_genes
-from lakeloc.cells.store.records import CellCard, CellManifest, CellPart, OldTypes
+from lakeloc.cells.store.records import Calibration, CellCard, CellManifest, CellPart, OldTypes
 from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.old_types import OldTypeCheck, recall_warnings
@@ -27,6 +27,7 @@ from lakeloc.cells.training.profiles import (
     read_sums,
     sums_by_type,
 )
+from lakeloc.cells.training.replay import replayed_types
 from lakeloc.cells.training.same_study import OtherCells, taught_types
 from lakeloc.cells.training.stage import CellStage
 from lakeloc.contracts import Map, Worker
@@ -39,6 +40,7 @@ from lakeloc.tabular.sampling import evenly_spaced
 
 GENES_PER_NEW_TYPE = 64
 CELLS_TO_JUDGE_A_PANEL = 200
+FEWEST_CELLS_OF_A_TYPE = 20
 
 
 def _type_tree(plan: SplitPlan, parent: CellCard | None) -> TypeTree:
@@ -49,7 +51,13 @@ def _type_tree(plan: SplitPlan, parent: CellCard | None) -> TypeTree:
     ids = {name: known_ids[name] for name in types if name in known_ids}
     if parent and parent.parents is not None:
         return TypeTree.of_atlas(types, ids)
-    return TypeTree(types, ids, plan.vocabulary.nested)
+    tree = TypeTree(types, ids, plan.vocabulary.nested)
+    if not parent:
+        return tree
+    # A new name for several old types stands for them all. As their rival, it could only learn the study's batch.
+    above_old_types = [broader for name in parent.labels for broader in tree.broader_types(name)]
+    only_new_types_are_above = above_old_types and min(above_old_types) >= len(parent.labels)
+    return replace(tree, nested=True) if only_new_types_are_above else tree
 
 
 def _species_warnings(manifest: CellManifest) -> list[str]:
@@ -104,11 +112,40 @@ class CellTask:
         shares = profiles.filled_share()[:, chosen]
         self.shares = shares / np.maximum(shares.sum(1, keepdims=True), 1e-12)
         self.is_taught = taught_types(self.tree, labels[plan.rows(TRAIN)])
+        self.is_replayed = np.zeros(len(self.types), bool)
         self.rehearsal = []
         self.other_cells = None
         if self.parent and simulated:
             self.other_cells = OtherCells.of(dataset, plan, self.parent, self.is_taught, self.seed)
             self.rehearsal = [simulated.onto(self.genes), *self.other_cells.read_for_rehearsal(self.genes)]
+            absent_types = self._absent_types()
+            self._refuse_lone_subtype(absent_types)
+            for block in replayed_types(self.cells, self.parent, self.genes, simulated, absent_types):
+                self.rehearsal.append(block)
+                self.is_replayed[block["label"].to_numpy()] = True
+
+    def _absent_types(self) -> np.ndarray:
+        """Returns the old types of which the study has too few cells to show how it measures them."""
+        assert self.parent and self.other_cells
+        n_old_types = len(self.parent.card.labels)
+        n_cells = np.bincount(self.other_cells.types, minlength=n_old_types)
+        return np.flatnonzero(~self.is_taught[:n_old_types] & (n_cells < FEWEST_CELLS_OF_A_TYPE))
+
+    def _refuse_lone_subtype(self, absent_types: np.ndarray) -> None:
+        """Refuses a new kind of an old type, if the study shows no other cell of that type to tell it from."""
+        assert self.parent and self.other_cells
+        given = {*self.cells.labels[self.cells.train_rows], *self.other_cells.types}
+        for name in self.types[len(self.parent.card.labels) :]:
+            broader = self.tree.broader_types(name)[:1]
+            if not broader or broader[0] not in absent_types:
+                continue
+            kin = [other for other in given if broader[0] in (other, *self.tree.broader_types(self.types[other]))]
+            if len(kin) < 2:
+                old_name = self.types[broader[0]]
+                raise InputError(
+                    f"{name} is a kind of {old_name}, and {self.cells.dataset} has no other kind to tell it from. "
+                    "The model would give the new name to all of the study's. Add its other cells, even without labels."
+                )
 
     def _profiles(self, genes: Genes, simulated: SimulatedCells | None, map_ranges: Map) -> Profiles:
         """Averages each type over a sample of the training cells, and over the parent's simulated ones."""
@@ -148,19 +185,19 @@ class CellTask:
 
     def build(self) -> ScTransSort:
         network = ScTransSort(len(self.genes), len(self.types), self.settings)
+        network.set_centre(torch.from_numpy(self.shares))
         if self.parent:
             if network.linear:  # the new genes must not move the old types by chance
                 network.linear.weight.data.zero_()
             self.parent.load_into(network)
-        network.set_centre(torch.from_numpy(self.shares))
         return network
 
     def stages(self, network: ScTransSort, worker: Worker) -> Iterator[CellStage]:
         objective = CellObjective(network, *map(torch.from_numpy, (self.shares, self.is_sentinel, self.tree.covers)))
         objective.fills_panels = self.has_panels and bool(self.settings.panel_share)
         if self.parent and network.linear:
-            untaught = torch.from_numpy(~self.is_taught)
-            objective.remember(self.build().to(worker.device), len(self.parent.card.labels), untaught)
+            untaught, replayed = map(torch.from_numpy, (~self.is_taught, self.is_replayed))
+            objective.remember(self.build().to(worker.device), len(self.parent.card.labels), untaught, replayed)
         yield CellStage(objective, self.cells, self.genes, self.rehearsal, worker)
 
     def finish(self, last_stage: CellStage, provenance: Provenance) -> tuple[CellCard, dict[str, pa.Table]]:
@@ -190,10 +227,16 @@ class CellTask:
             aliases=self.genes.aliases,
             species=dataset.manifest.species,
             census=self.parent.card.census if self.parent else dataset.manifest.census,
-            calibration=finishing.calibrate(last_stage.objective, last_stage.validation or last_pool, self.seed),
+            calibration=self._calibration(last_stage, last_pool),
         )
         markers = finishing.markers(network, last_pool, self.types, self.genes.symbols)
         return card, {"markers": markers, PROFILES: self.profile_table}
+
+    def _calibration(self, last_stage: CellStage, last_pool: Pool) -> Calibration:
+        """Keeps a parent's unless all types were taught: a threshold that is fitted on a few would flag the others."""
+        if self.parent and not self.is_taught.all():
+            return self.parent.card.calibration
+        return finishing.calibrate(last_stage.objective, last_stage.validation or last_pool, self.seed)
 
     def _check_other_cells(self, network: ScTransSort) -> OldTypes | None:
         """Scores a fine-tuned network on the study's own other cells, if the dataset has any."""

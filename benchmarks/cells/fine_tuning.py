@@ -18,6 +18,7 @@ from lakeloc.lake.opening import open_lake
 CASES = (
     ("Zheng", "pbmc_10x_3k", "pbmc_zheng_sorted", "cell_type_original"),
     ("Zheng", "human-blood", "pbmc_zheng_sorted", "cell_type_original"),
+    ("Kang", "pbmc_10x_3k", "pbmc_kang_1267genes", "cell_type_original"),
     ("Segerstolpe", "pancreas_baron_human", "pancreas_segerstolpe_2000genes", "cell_type"),
 )
 """A title, the reference or the ready-made model, the study that is fine-tuned on and scored, and their labels."""
@@ -63,7 +64,7 @@ def trials(lake, reference, query, column):
         lakeloc.train(study(reference), model="old", lake=lake.root, label_column=column, test_fraction=0)
     old = StoredModel.open(lake, old_name)
     adata = study(query).copy()
-    adata.obs["truth"] = true_types(old.card, adata.obs[column])
+    adata.obs["truth"] = true_types(old.card, adata.obs.get(column, adata.obs["cell_type"]))
     is_given = np.random.default_rng(0).random(adata.n_obs) < 0.5
     given = adata[is_given]
     scored = adata[~is_given].copy()

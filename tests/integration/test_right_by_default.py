@@ -17,6 +17,7 @@ from lakeloc.cells.biology.gene_tables import known_keys, symbols_by_id
 from lakeloc.cells.formats import r_objects
 from lakeloc.cells.ingest.features import read_features
 from lakeloc.cells.ingest.values import detect_values
+from lakeloc.cells.store.vocabulary import build_vocabulary
 from lakeloc.cells.taxonomy.tissues import TissueNames
 from tests.support import column, small_cells, stored_cells
 
@@ -159,3 +160,44 @@ def test_rm_takes_the_data_frames_of_a_dataset_and_leaves_those_of_another(cli):
     for name, n_left in (("a", 1), ("b", 0)):
         lakeloc.rm(name, lake=cli.root)
         assert len(cli.lake.files("seen/frames")) == n_left
+
+
+def test_a_label_in_several_spellings_is_one_type_unless_it_is_an_abbreviation(cli, tmp_path):
+    adata = small_cells(9)
+    adata.obs["cell_type"] = ["B cell", "B cell", "b cell", "odd one", "odd one", "Odd_one", "xYZ", "xYZ", "XYZ"]
+    adata.write_h5ad(tmp_path / "a.h5ad")
+    names = build_vocabulary(cli.ingest(tmp_path / "a.h5ad").manifest, None, None).names
+    assert set(names.values()) == {"B cell", "odd one", "xYZ", "XYZ"}
+
+
+@pytest.fixture(scope="module")
+def inputs(data):
+    if not (data.parent / "inputs").is_dir():
+        pytest.skip("there is no folder of reported inputs beside the public data")
+    return data.parent / "inputs"
+
+
+def test_the_reported_tissue_and_species(cli, inputs):
+    calls = []
+    for tissue in ("kidney left cortex", "kidney"):
+        said = cli("annotate", inputs / "tissue_name.h5ad", "--model=auto", "--tissue", tissue)
+        assert "The tissue was given as kidney" in said.err
+        calls.append(cli.table("cell_predictions")["cell_type"])
+    assert calls[0].equals(calls[1])
+    assert "The cells are human" in cli("annotate", inputs / "common_genes.h5ad", "--model=auto").err
+
+
+def test_the_reported_designs(cli, inputs):
+    cli("annotate", inputs / "numeric_condition.h5ad", "--model=auto")
+    by_age = "compare", "numeric_condition", "--model=auto", "--by=age", "--sample=donor"
+    assert "--by takes groups and not numbers" in cli.refuses(*by_age)
+
+    design = {"model": "auto", "by": "condition", "sample": "sample", "covariates": ["age"], "lake": cli.root}
+    for name in ("clean", "two_forms", "error_cell"):
+        cli("annotate", name, "--samples", inputs / f"sheets/{name}.csv", "--model=auto")
+    clean, two_forms = (
+        lakeloc.compare(name, **design)[["label", "level", "p_value"]] for name in ("clean", "two_forms")
+    )
+    assert clean.equals(two_forms)
+    with pytest.raises(lakeloc.InputError, match="#DIV/0!"):
+        lakeloc.compare("error_cell", **design)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from unicodedata import normalize
 
+from lakeloc.cells.store.vocabulary import spelling_key
 from lakeloc.errors import short_list
 from lakeloc.lake.records.datasets import column_key, match_column
 from lakeloc.tabular.sheets import MISSING, collapse_whitespace
@@ -14,7 +15,6 @@ R_MISSING = -(2**31)
 """The integer that R writes for NA."""
 UNLABELLED = {text.casefold() for text in MISSING} | {"unknown", str(R_MISSING)}
 INVISIBLE_CHARACTERS = re.compile("[\u00ad\u200b\ufeff]")
-PLAIN_PUNCTUATION = str.maketrans("_‐‑–−", " ----")
 
 
 def find_label_column(columns: Iterable[str]) -> str | None:
@@ -44,14 +44,13 @@ def clean_label(text: str | None) -> str | None:
 def warn_of_similar_labels(label_counts: Mapping[str, int]) -> list[str]:
     """Returns a warning about labels that are probably one, if there are any.
 
-    They are not merged, since case can matter: `pDC` and `PDC`.
+    They are stored as they are. Training makes them one type, unless they are abbreviations that name no term.
     """
     groups = defaultdict(list)
     for label, n_cells in label_counts.items():
-        key = normalize("NFKC", label).casefold().translate(PLAIN_PUNCTUATION).rstrip(". ")
-        groups[key].append(f"{label!r} ({n_cells:,} cells)")
+        groups[spelling_key(label)].append(f"{label!r} ({n_cells:,} cells)")
 
     similar = [" and ".join(group) for group in groups.values() if len(group) > 1]
     if not similar:
         return []
-    return [f"These labels differ only in spelling, and count as different types: {short_list(similar)}. Correct them."]
+    return [f"These labels differ only in spelling: {short_list(similar)}. `lakeloc terms` shows their types."]

@@ -15,6 +15,13 @@ from lakeloc.tabular.sheets import read_sheet
 
 LEFT_OUT = "none"
 EVERY_OTHER = "*"
+LONGEST_ABBREVIATION = 4  # in which case can matter: `pDC` and `PDC`
+PLAIN_PUNCTUATION = str.maketrans("_‐‑–−", " ----")
+
+
+def spelling_key(label: str) -> str:
+    """Returns what the spellings of one label have in common."""
+    return normalize("NFKC", label).casefold().translate(PLAIN_PUNCTUATION).rstrip(". ")
 
 
 def terms_table(dataset: Dataset[Any]) -> pa.Table:
@@ -95,6 +102,9 @@ def build_vocabulary(
     n_types_of_term = Counter(parent_ids.values())  # the parent may tell apart what one term joins
     name_of_term = {term_id: name for name, term_id in parent_ids.items() if n_types_of_term[term_id] == 1}
 
+    parent_types = parent.labels if parent else []
+    name_of_spelling = {(spelling_key(name), parent_ids.get(name)): name for name in parent_types}
+
     names: dict[str, str | None] = {}
     ids = {}
     for label, term_id in term_of_label.items():  # the commonest spelling comes first
@@ -107,6 +117,8 @@ def build_vocabulary(
             name = name_of_term.setdefault(term_id, ontology.name_of(term_id) if terms_url else label)
         else:
             name = name_of_term.get(term_id, label)
+        if name not in parent_types and (term_id or len(label) > LONGEST_ABBREVIATION):
+            name = name_of_spelling.setdefault((spelling_key(name), term_id), name)
         names[label] = name
         if term_id:
             ids[name] = term_id

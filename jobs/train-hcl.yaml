@@ -3,6 +3,7 @@ kind: train
 dataset: hcl
 model: hcl
 preset: transformer
+terms: hcl  # derived from the terms that sfaira's authors gave the atlas's labels (BSD-3)
 test_fraction: 0.2
 # A hundred types need more genes than the default's, and cells this shallow bear less augmentation.
 settings: {genes: 6144, balance: 0.25, thinning: 0.7, panel_share: 0.15, gene_drop: 0.15}

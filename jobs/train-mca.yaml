@@ -3,6 +3,7 @@ kind: train
 dataset: mca
 model: mca
 preset: transformer
+terms: mca  # derived from the terms that sfaira's authors gave the atlas's labels (BSD-3)
 test_fraction: 0.2
 ingest:
   sources: [raw/mca]

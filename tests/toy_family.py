@@ -15,7 +15,7 @@ from lakeloc.engine.tasks import Annotation, Summary
 from lakeloc.evaluation.plan import FamilyRules
 from lakeloc.evaluation.splits import TRAIN
 from lakeloc.family import Family, ModelSettings
-from lakeloc.lake.commits.drafts import require_files
+from lakeloc.lake.commits.drafts import Ingestion, require_files
 from lakeloc.lake.records.cards import ModelCard
 from lakeloc.lake.records.datasets import LABEL, read_index, rows_by_part
 from lakeloc.lake.records.footers import RunFacts
@@ -46,7 +46,7 @@ class PointManifest(DatasetManifest):
     parts: Sequence[Part]
 
 
-class PointIngestion:
+class PointIngestion(Ingestion):
     """A file is a JSON list of [x, y, label]."""
 
     def __init__(self, lake, spec):

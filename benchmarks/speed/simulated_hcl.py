@@ -2,8 +2,10 @@
 
 import gzip
 import os
+import zipfile
 
 import anndata
+import h5py
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -54,15 +56,39 @@ def draw_cells(n_cells):
 
 
 def write_whole_atlas(cells, folder):
-    """Writes the h5ad file without labels, and the workbook that has them."""
+    """Writes figshare's three files: the dense h5ad without labels, its workbook, and each tissue's own labels."""
     folder.mkdir(parents=True)
-    anndata.AnnData(cells.X, cells.obs[[]], cells.var).write_h5ad(folder / "HCL_Fig1_adata.h5ad")
+    with h5py.File(folder / "HCL_Fig1_adata.h5ad", "w") as file:
+        matrix = file.create_dataset("X", cells.shape, np.float32, chunks=True, compression="gzip")
+        for start in range(0, cells.n_obs, height := matrix.chunks[0]):
+            matrix[start : start + height] = cells.X[start : start + height].toarray()
+        write_names(file, cells.obs, cells.var)
+    write_labels(cells.obs, folder)
+
+
+def write_names(file, obs, var):
+    """Writes obs and var as anndata did in 2019. Each cell's id ends in its sample's number."""
+    codes, samples = pd.factorize(obs["sample"])
+    ids = obs.index + "-" + codes.astype(str)
+    file["obs"] = np.rec.fromarrays([ids.to_numpy("S"), codes], names="index,batch")
+    file["uns/batch_categories"] = samples.to_numpy("S")
+    file["var"] = np.rec.fromarrays([var.index.to_numpy("S")], names="index")
+
+
+def write_labels(obs, folder):
+    """Writes the workbook, and the archive that has a table for each sample."""
     workbook = openpyxl.Workbook(write_only=True)
     sheet = workbook.create_sheet()
-    sheet.append(["cellnames", *cells.obs.columns])
-    for row in cells.obs.itertuples():
-        sheet.append(row)
+    sheet.append(["cellnames", "sample", "cluster", "stage", "batch", "donor", "celltype"])
+    clusters, _ = pd.factorize(obs["celltype"])
+    for cell, sample, cluster, label in zip(obs.index, obs["sample"], clusters.tolist(), obs["celltype"], strict=True):
+        sheet.append([cell, sample, cluster, "Adult", sample, "Donor1", label])
     workbook.save(folder / "HCL_Fig1_cell_Info.xlsx")
+
+    with zipfile.ZipFile(folder / "annotation_rmbatch_data_revised417.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for sample, cells in obs.groupby("sample"):
+            table = pd.DataFrame({"Cell_id": cells.index, "Sample": sample, "Celltype": cells["celltype"].to_numpy()})
+            archive.writestr(f"{sample}_rmbatchAnno.csv", table.to_csv())
 
 
 def write_dge_files(folder, n_samples):

@@ -19,7 +19,7 @@ from lakeloc.results.comparisons import effects_of_run
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import python_rows, write_csv
 from lakeloc.results.summaries import HEADLINES, Answers, headline
-from lakeloc.spec import Annotate, AnnotateNew, Compare, Job, OnDataset
+from lakeloc.spec import Annotate, AnnotateNew, Compare, Job, OnDataset, Sweep
 from lakeloc.storage.parquet import read_parquet
 
 SWEEP_METRICS_PRINTED = (*HEADLINES[:3], "n_scored")
@@ -130,12 +130,16 @@ def _answer_lines(lake: Lake, row: RunRow) -> Iterator[str]:
         yield f"Percentages are of the {answers.total}. Of the {row.n_rows:,} barcodes, these are left out: {reasons}."
 
 
-def _sweep_lines(lake: Lake, row: RunRow) -> Iterator[str]:
-    """Yields the main metrics of each setting of a sweep, as a table."""
+def _sweep_lines(lake: Lake, row: RunRow, published: dict[str, tuple[float, float]]) -> Iterator[str]:
+    """Yields the main metrics of each setting of a sweep, as a table, and their range beside any published one."""
     path = current_path("sweeps", str(row.dataset), str(row.model))
     table = read_parquet(lake.url(path), ["settings", "metric", "mean", "sd", "n"])
     mask = [metric in SWEEP_METRICS_PRINTED for metric in table["metric"].to_pylist()]
     yield from table_lines(table.filter(mask))
+    for metric, (low, high) in published.items():
+        means = [score["mean"] for score in table.to_pylist() if score["metric"] == metric]
+        if means:
+            yield f"{metric}: {min(means):.3f}–{max(means):.3f} over {len(means)} settings; published: {low}–{high}"
 
 
 def _run_lines(lake: Lake, row: RunRow) -> Iterator[str]:
@@ -151,8 +155,6 @@ def _run_lines(lake: Lake, row: RunRow) -> Iterator[str]:
         yield from StoredModel.open(lake, str(model)).card.remarks()
     elif row.kind == "annotate":
         yield f"Annotated {dataset} with {model}: {_annotation_summary(lake, row)}"
-    elif row.kind == "sweep":
-        yield from _sweep_lines(lake, row)
 
 
 def outcome_lines(lake: Lake, spec: Job, outcome: Outcome) -> Iterator[str]:
@@ -165,6 +167,8 @@ def outcome_lines(lake: Lake, spec: Job, outcome: Outcome) -> Iterator[str]:
     for row in outcome.runs:
         yield from _run_lines(lake, row)
 
+    if isinstance(spec, Sweep):
+        yield from _sweep_lines(lake, outcome.runs[-1], spec.published)
     if isinstance(spec, OnDataset | Compare) and spec.to:
         yield f"Wrote {lake.resolve(spec.to)}"
     if isinstance(spec, Annotate):

@@ -102,7 +102,7 @@ def preview_drop(lake: Lake, spec: Ingest) -> str:
 
 def _identities(lake: Lake, spec: Ingest, ingestion: Ingestion) -> list[list[Any]]:
     """Returns what names an ingest, without the version that it changes: today, and then in earlier releases."""
-    options = spec.result_options()
+    options = spec.result_options() | ingestion.revisions
     earlier = ingest_identities(lake, options, ingestion.inputs)
     return [[relative(lake, options), portable_stamps(lake, ingestion.inputs)], *earlier]
 

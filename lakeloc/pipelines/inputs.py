@@ -42,6 +42,8 @@ def ingest_of(lake: Lake, spec: OnDataset, *, claim: bool = False) -> Ingest | N
     if foreign_keys:
         sources = short_list(keys["sources"])
         raise InputError(f"{sources} is read as {data_family.name}, which take no {foreign_keys[0]}. Leave it out.")
+    if isinstance(spec, Train) and "require_labels" in data_family.ingest_spec.model_fields:
+        keys.setdefault("require_labels", True)
     reading = data_family.ingest_spec.model_validate(keys | {"name": "unnamed"})
     if spec.dataset and not paths:
         return reading.with_keys(name=spec.dataset.partition("@")[0])

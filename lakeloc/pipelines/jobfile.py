@@ -81,8 +81,15 @@ def shipped_names() -> list[str]:
 
 
 def read_job(job: str) -> dict[str, Any]:
-    """Returns a job file's content, over that of the shipped job that it extends."""
+    """Returns a job file's content, over that of the shipped job that it, or a sweep's training, extends."""
     content = _read_job_file(job)
+    if isinstance(content.get("train"), dict):
+        content["train"] = _extended(content["train"], job)
+    return _extended(content, job)
+
+
+def _extended(content: dict[str, Any], job: str) -> dict[str, Any]:
+    """Returns some keys over those of the shipped job that their `extends` names."""
     base = content.pop("extends", None)
     if base is None:
         return content

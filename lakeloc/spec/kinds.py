@@ -189,6 +189,8 @@ class Sweep(Job):
     seeds: list[int] = Field(default=[0, 1, 2, 3, 4], min_length=1)
     test_on: Annotated[list[DatasetOrPath], NAME_OR_SOURCE] = []
     label_map: TablePath = None
+    published: dict[str, tuple[float, float]] = {}
+    """The lowest and the highest value that a paper reports for a metric, to print beside the sweep's."""
 
     @model_validator(mode="before")
     @classmethod

@@ -175,7 +175,8 @@ def test_every_link_of_the_manual_leads_to_a_file_and_a_heading():
 
 def test_job_files_in_the_manual_are_valid():
     examples = [*blocks("docs/jobs.md", "yaml"), *blocks("docs/cluster.md", "yaml")]
-    assert [parse_spec(parse_yaml(text, "docs"), "docs").kind for text in examples] == ["train", "annotate-new"]
+    kinds = [parse_spec(parse_yaml(text, "docs"), "docs").kind for text in examples]
+    assert kinds == ["train", "ingest-cells", "annotate-new"]
 
 
 def test_the_manual_names_every_key_setting_job_and_column():

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from lakeloc.cells.formats.expression import Expression, Slot, check_size, decode_array
-from lakeloc.cells.store.matrices import Compressed, Dense, Entries, Matrix, Transposed
+from lakeloc.cells.store.dense import Dense
+from lakeloc.cells.store.matrices import Compressed, Entries, Matrix, Transposed
 from lakeloc.errors import InputError
 
 ENTRIES_AT_ONCE = 4_000_000
@@ -38,7 +39,7 @@ def read_anndata(root: Any, format_name: str, scratch: Path) -> Expression:
             check_size(obs.length, genes.length)
             shape = (obs.length, genes.length)
             open_matrix = cache(partial(_open_matrix, root[path], shape, scratch))
-            slots.append(Slot(slot_name, genes.rows(0, genes.length), open_matrix))
+            slots.append(Slot(slot_name, genes.rows(0, genes.length), open_matrix, _is_by_cell(root[path])))
     if not slots:
         raise InputError("it has no expression matrix in X, raw.X or a layer. Save it again with its counts.")
     return Expression(format_name, obs.length, slots, obs.rows, partial(read_embeddings, root))
@@ -159,16 +160,21 @@ def _group_column(group: Any, name: str) -> ColumnReader:
     return _nullable_column(node)
 
 
+def _is_by_cell(node: Any) -> bool:
+    """Whether a matrix is CSR, or dense with chunks of few cells."""
+    if _is_array(node):
+        return len(node.shape) != 2 or Dense(node).is_by_cell
+    return "csc" not in str(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
+
+
 def _open_matrix(node: Any, shape: tuple[int, int], scratch: Path) -> Matrix:
     """Opens a dense, CSR or CSC matrix for reading by rows. A CSC matrix is first sorted by cell, in `scratch`."""
     stored_shape = node.shape if _is_array(node) else node.attrs.get("shape", node.attrs.get("h5sparse_shape"))
     if tuple(stored_shape) != shape:
         raise InputError(f"a matrix of {tuple(stored_shape)} does not fit its {shape} cells and genes. Save it again.")
     if _is_array(node):
-        return Dense(node)
-
-    encoding = str(node.attrs.get("encoding-type", node.attrs.get("h5sparse_format")))
-    if "csc" in encoding:
+        return Dense(node, scratch=scratch)
+    if not _is_by_cell(node):
         return Transposed(_csc_entries(node), scratch / uuid.uuid4().hex).with_shape(*shape)
     return Compressed(node["data"], node["indices"], node["indptr"], shape)
 

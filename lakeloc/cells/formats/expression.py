@@ -32,6 +32,8 @@ class MatrixFile:
     """The URL of the pipeline's table about the cells."""
     labels: str | None = None
     """The URL of the table of labels."""
+    tissue_labels: str | None = None
+    """The URL of the Human Cell Landscape's archive of each tissue's own labels, which are finer than that table's."""
     labels_by_position: bool = False
     """Whether that table is joined by the order of its rows, and not by id."""
     labels_are_shared: bool = False
@@ -58,6 +60,8 @@ class Slot:
     name: str
     var: pd.DataFrame
     open: Callable[[], Matrix]
+    is_by_cell: bool = True
+    """Whether a range of its cells can be read without going through the whole matrix."""
 
     def __str__(self) -> str:
         return self.name

@@ -19,7 +19,7 @@ from lakeloc.storage import basename, is_hidden, parent
 MATRIX_SUFFIXES = (*BINARY_SUFFIXES, *MATRIX_MARKET_SUFFIXES, *TEXT_SUFFIXES, "_data.gz")
 NOT_A_MATRIX = re.compile(
     r"(barcodes|features|genes)(\.names)?\.(tsv|txt)|all_genes\.csv|_(rows|cols)\.txt|readme|licen[cs]e|md5|filelist|"
-    r"metadata|molecule_info|feature_slice|metrics_summary|library_metrics|sample_tag_|_celltype\.csv|anno\.csv|cellassignments|cell_info|"
+    r"metadata|molecule_info|feature_slice|metrics_summary|library_metrics|sample_tag_|_celltype\.csv|anno\.csv|cellassignments|cell_?info|"
     r"^samples?([._-]?(sheet|info|table|list|names?|map|ids?|annot).*)?\.|^(labels?|annotations?|manifest|samples)[._]",
     re.IGNORECASE,
 )
@@ -95,8 +95,8 @@ def companions(url: str) -> list[str]:
     if not atlases.with_atlas_layout(item, {}).is_atlas:
         return []
     tables = {sibling.lower(): f"{folder}/{sibling}" for sibling in storage.children(folder)}
-    labels = atlases.with_atlas_layout(item, tables).labels
-    return [labels] if labels else []
+    item = atlases.with_atlas_layout(item, tables)
+    return [table for table in (item.labels, item.tissue_labels) if table]
 
 
 @contextmanager
@@ -145,10 +145,13 @@ def _tables_by_name(source: str, nearby: FileUrls) -> dict[str, str]:
 def _unpack_archives(files: FileUrls, source: str, stack: ExitStack) -> tuple[FileUrls, list[str]]:
     """Replaces each archive among the files by its contents, and so on for those inside it. Returns the folders too."""
     folders = []
+    seen: set[str] = set()
     for depth in range(archives.MOST_NESTED_ARCHIVES + 1):
         runs = find_runs(matrix_locations(files, source), files)
+        seen.update(files)
         packed = [name for name in files if is_archive(name) and not is_hidden(name, source)]
         packed = [name for name in packed if not WORK_FOLDER.search(name) and not _belongs_to_a_run(name, runs)]
+        packed = [name for name in packed if not atlases.stays_packed(name, seen)]
         if not packed:
             break
         if depth == archives.MOST_NESTED_ARCHIVES:
@@ -220,7 +223,7 @@ def _note_on_unread_files(source: str, files: FileUrls, items: list[MatrixFile])
 
 def _names_read(files: FileUrls, items: list[MatrixFile]) -> set[str]:
     """Returns the names of the matrices, of their tables, and of the lists of cells and genes beside them."""
-    table_urls = {url for item in items for url in (item.labels, item.metadata)}
+    table_urls = {url for item in items for url in (item.labels, item.tissue_labels, item.metadata)}
     read = {name for name, url in files.items() if url in table_urls}
     for item in items:
         read.add(item.name)

@@ -1,13 +1,13 @@
 """Loom: dense genes × cells, with the names under whatever attributes the writer chose."""
 
-from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lakeloc.cells.formats.expression import Expression, Slot, check_size, decode_array
-from lakeloc.cells.store.matrices import Dense
+from lakeloc.cells.store.dense import Dense
 from lakeloc.lake.records.datasets import match_column
 
 ID_ATTRIBUTES = ("CellID", "obs_names", "cell_names", "cell_name", "cell", "barcode", "barcodes", "colnames", "index")
@@ -15,7 +15,7 @@ NAME_ATTRIBUTES = ("Gene", "var_names", "gene_names")
 IDS_CHECKED = 5000
 
 
-def read_loom(root: Any) -> Expression:
+def read_loom(root: Any, scratch: Path) -> Expression:
     """Returns the expression in a loom file, with a slot for its main matrix and for each layer."""
     n_genes, n_cells = root["matrix"].shape
     check_size(n_cells, n_genes)
@@ -43,8 +43,12 @@ def read_loom(root: Any) -> Expression:
         return {name: array for name, array in arrays.items() if array.dtype.kind in "fiu"}
 
     matrices = {"X": root["matrix"], **root.get("layers", {})}
-    slots = [Slot(name, var, partial(Dense, array, genes_in_rows=True)) for name, array in matrices.items()]
+    slots = [_slot(name, var, Dense(array, genes_in_rows=True, scratch=scratch)) for name, array in matrices.items()]
     return Expression("loom", n_cells, slots, obs, obsm)
+
+
+def _slot(name: str, var: pd.DataFrame, matrix: Dense) -> Slot:
+    return Slot(name, var, lambda: matrix, matrix.is_by_cell)
 
 
 def _read_var(attributes: dict[str, Any], n_genes: int) -> pd.DataFrame:

@@ -136,7 +136,7 @@ def _read_zipped_zarr(path: Path, scratch: Path, stack: ExitStack) -> Expression
 def _read_hdf5(file: h5py.File, scratch: Path) -> Expression:
     """Reads an HDF5 file as loom, MuData, 10x or AnnData, according to the groups in it."""
     if isinstance(file.get("matrix"), h5py.Dataset):
-        return read_loom(file)
+        return read_loom(file, scratch)
     if "mod" in file:
         return read_mudata(file, scratch)
     if "obs" not in file and genome_groups(file):

@@ -10,6 +10,7 @@ from lakeloc.cells.formats.gene_names import NAMES_JUDGED, recognised_fraction
 from lakeloc.cells.ingest.features import Features, read_features
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.values import Values, detect_values
+from lakeloc.cells.store.dense import Dense
 from lakeloc.cells.store.matrices import Matrix, count_filled_rows
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.records.datasets import column_key
@@ -144,4 +145,7 @@ def sampled_spans(n_cells: int, n_sampled: int = CELLS_SAMPLED) -> list[tuple[in
 
 def sample_cells(matrix: Matrix) -> sparse.csr_matrix:
     """Returns a copy of some of a matrix's cells."""
-    return sparse.vstack([matrix.rows(*span) for span in sampled_spans(matrix.shape[0])], "csr").copy()
+    spans = sampled_spans(matrix.shape[0])
+    if isinstance(matrix, Dense):  # one chunk may hold several of the spans
+        return matrix.take(np.concatenate([np.arange(*span) for span in spans]))
+    return sparse.vstack([matrix.rows(*span) for span in spans], "csr").copy()

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.formats.atlases import strip_tissue_suffix, tissue_of
+from lakeloc.cells.formats.atlases import cell_type_of, tissue_of
 from lakeloc.cells.formats.expression import Expression, MatrixFile
 from lakeloc.cells.ingest.cell_tables import CellTable
 from lakeloc.cells.ingest.joined_labels import JoinedLabels
@@ -143,11 +143,11 @@ class FileMetadata:
         return [name for name in self.columns if name in added and not match_column(name, RUN_COLUMNS)]
 
     def _clean_labels(self, texts: pa.Array) -> pa.Array:
-        """Returns a column of labels cleaned, each distinct one once. An atlas's labels also lose their tissue."""
+        """Returns a column of labels cleaned, each distinct one once. An atlas's clusters become their types."""
         encoded = texts.dictionary_encode()
         distinct = [clean_label(text) for text in encoded.dictionary.to_pylist()]
         if self.item.is_atlas:
-            distinct = [label and clean_label(strip_tissue_suffix(label, self.item)) for label in distinct]
+            distinct = [label and clean_label(cell_type_of(label, self.item)) for label in distinct]
         return pa.array(distinct, pa.string()).take(encoded.indices)
 
 

@@ -10,6 +10,7 @@ from warnings import catch_warnings, filterwarnings
 import numpy as np
 
 from lakeloc import console, storage
+from lakeloc.cells.formats import atlases
 from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.cells.formats.opening import HDF5_SUFFIXES
 from lakeloc.cells.formats.soma import SomaCells
@@ -54,6 +55,11 @@ class CellIngestion(Ingestion):
     @property
     def inputs(self) -> list[storage.File]:  # type: ignore[override]
         return self.sources.inputs
+
+    @property
+    def revisions(self) -> dict[str, int]:
+        has_atlas = any(atlases.is_label_table(file.url) for file in self.inputs)
+        return {"atlas_revision": atlases.REVISION} if has_atlas else {}
 
     def preview(self) -> tuple[list[str], dict[str, int], list[str]]:
         """Returns lines on what would be stored, the count of each label, and the warnings. Nothing is written."""
@@ -112,6 +118,7 @@ class CellIngestion(Ingestion):
         return replace(
             item,
             labels=self.lake.resolve(self.spec.labels),
+            tissue_labels=None,
             labels_by_position=self.spec.labels_by == "position" or item.labels_by_position,
             labels_are_shared=item.one_of_many,
         )
@@ -148,9 +155,11 @@ class CellIngestion(Ingestion):
         is_large = sum(file.size for file in files) >= BYTES_WORTH_SPLITTING
         is_read_by_ranges = len(files) > 1 or item.url.lower().endswith(HDF5_SUFFIXES)
         if is_large and is_read_by_ranges:
-            with self._open_reader(item) as reader:
-                if reader.is_stored_by_cell:
-                    return _tasks_of_chunks(file_key, reader)
+            with self.sources.open(item) as expression:
+                if any(slot.is_by_cell for slot in expression.slots):  # opening any other would sort it, in vain
+                    reader = self.reading.reader(item, expression)
+                    if reader.chosen.slot.is_by_cell:
+                        return _tasks_of_chunks(file_key, reader)
         return [Task(file_key, item)]
 
     def _run_tasks(self, tasks: list[Task], draft: Draft, map_ranges: Map) -> dict[str, FileReceipt]:
@@ -189,13 +198,13 @@ class CellIngestion(Ingestion):
 
 
 def _tasks_of_chunks(file_key: str, file: FileReader) -> list[Task]:
-    """Returns a large file's tasks, each with its own cells' labels."""
+    """Returns a large file's tasks, each with its own cells' labels and with what is known of the file."""
     spans = file.spans()
     labels = file.metadata.labels
     tasks = []
     for chunk in split_into_chunks(len(spans)):
         cells = spans[chunk[0]][0], spans[chunk[-1]][1]
-        tasks.append(Task(file_key, file.item, chunk, labels.between(*cells) if labels else None))
+        tasks.append(Task(file_key, file.item, chunk, labels.between(*cells) if labels else None, file.findings))
     return tasks
 
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
 
 from lakeloc.cells.formats.expression import Expression, MatrixFile
+from lakeloc.cells.ingest.atlas_labels import with_tissue_labels
+from lakeloc.cells.ingest.cell_ids import sample_prefix
 from lakeloc.cells.ingest.labels import LabelTable
+from lakeloc.errors import InputError
 from lakeloc.tabular.errors import errors_naming
 
 ROWS_OF_IDS_AT_ONCE = 100_000
@@ -36,8 +40,11 @@ class JoinedLabels:
         return {name: rows[name].to_numpy() for name in rows.column_names}
 
 
-def join_labels(table: LabelTable, item: MatrixFile, expression: Expression) -> JoinedLabels:
-    """Finds each cell's row in a table of labels, and warns of cells that have none."""
+def join_labels(table: LabelTable, item: MatrixFile, expression: Expression, *, require_labels: bool) -> JoinedLabels:
+    """Finds each cell's row in a table of labels, and warns of cells that have none.
+
+    With `require_labels`, a whole sample that has none is refused.
+    """
     ids = list(_read_ids(item, expression))
     if item.labels_by_position:
         positions = table.join_by_position(ids, item.name)
@@ -51,6 +58,8 @@ def join_labels(table: LabelTable, item: MatrixFile, expression: Expression) -> 
     warnings = []
     unmatched = np.flatnonzero(positions < 0)
     if len(unmatched):
+        if require_labels:
+            _refuse_unmatched_samples(table, item, ids, positions >= 0)
         examples = table.describe_mismatch([ids[position] for position in unmatched[:3]])
         warnings.append(f"{len(unmatched):,} of {len(ids):,} cells are not in {url}: {examples}.")
 
@@ -58,8 +67,24 @@ def join_labels(table: LabelTable, item: MatrixFile, expression: Expression) -> 
     shared_ids = {}
     if item.labels_are_shared and not item.labels_by_position and len(matched):
         shared_ids = dict(zip(matched.tolist(), table.rows[table.id_column].iloc[matched], strict=True))
-    columns = {name: pa.array(column, pa.string(), from_pandas=True) for name, column in table.take(positions).items()}
+    rows = table.take(positions)
+    if item.tissue_labels:
+        rows, of_tissues = with_tissue_labels(rows, ids, item.tissue_labels)
+        warnings += of_tissues
+    columns = {name: pa.array(column, pa.string(), from_pandas=True) for name, column in rows.items()}
     return JoinedLabels(url, pa.table(columns), bool(len(matched)), warnings, shared_ids)
+
+
+def _refuse_unmatched_samples(table: LabelTable, item: MatrixFile, ids: list[str], is_matched: np.ndarray) -> None:
+    """Refuses a file, or the cells of one prefix in it, that the table has no row for, unless its atlas omits them."""
+    if table.atlas_samples and table.atlas_samples.omits(ids):
+        return
+    labelled_samples = set(map(sample_prefix, compress(ids, is_matched)))
+    lost = [cell for cell in compress(ids, ~is_matched) if sample_prefix(cell) not in labelled_samples]
+    if lost:
+        cause = f"{item.name}: {len(lost):,} cells are of a sample that matches no label in {table.sheet.url}"
+        remedy = "Correct the ids, or leave the sample unlabelled with --set require_labels=false."
+        raise InputError(f"{cause}: {table.describe_mismatch(lost)}. {remedy}")
 
 
 def _read_ids(item: MatrixFile, expression: Expression) -> Iterator[str]:

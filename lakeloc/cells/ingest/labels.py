@@ -7,6 +7,7 @@ from copy import copy
 import numpy as np
 import pandas as pd
 
+from lakeloc.cells.ingest.atlas_labels import BEYOND_CHANCE, TableSamples
 from lakeloc.cells.ingest.cell_ids import SPELLINGS, barcode_in, match_ids, sample_prefix
 from lakeloc.cells.store.sample_names import RUN_COLUMNS
 from lakeloc.errors import InputError, short_list
@@ -15,7 +16,6 @@ from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.sheets import read_sheet
 
 IDS_TO_FIND_THE_COLUMN = 20_000
-BEYOND_CHANCE = 0.25  # of a sample's barcodes. Two samples share a few in a hundred
 
 
 class LabelTable:
@@ -29,7 +29,10 @@ class LabelTable:
 
         self.id_column: str | None = None
         self.sample_column = self.sheet.find_column(*RUN_COLUMNS)
+        self.atlas_samples: TableSamples | None = None
         if is_published:
+            if mca_ids := self.sheet.find_column("Cell.name"):
+                self.atlas_samples = TableSamples(self.rows[mca_ids])
             self.id_column = self.sheet.find_column("Cell.name", "Cell_id")
             self.sample_column = self.sample_column or self.sheet.find_column("Batch")
         if self.sample_column:
@@ -72,7 +75,9 @@ class LabelTable:
 
         `is_shared` says that the table may list other files' cells, and not this one's.
         """
-        sample_rows = self._rows_of_sample(sample)
+        sample_rows = self.atlas_samples.rows_of(ids) if self.atlas_samples else self._rows_of_sample(sample)
+        if self.atlas_samples and not len(sample_rows):
+            return np.full(len(ids), -1)
         candidate_rows = sample_rows if len(sample_rows) else np.arange(len(self.rows))
 
         self.id_column = self.id_column or self._find_id_column(ids, candidate_rows, sample)

@@ -11,17 +11,18 @@ from scipy import sparse
 
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.formats.expression import Expression, MatrixFile
-from lakeloc.cells.ingest.choosing import choose_matrix, sampled_spans
+from lakeloc.cells.ingest.choosing import ChosenMatrix, choose_matrix, sampled_spans
+from lakeloc.cells.ingest.features import Features
 from lakeloc.cells.ingest.file_metadata import FileMetadata
 from lakeloc.cells.ingest.joined_labels import JoinedLabels
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.padding import Padding
 from lakeloc.cells.ingest.tally import Tally
 from lakeloc.cells.ingest.unmeasured import UnmeasuredGenes
-from lakeloc.cells.ingest.values import check_values
+from lakeloc.cells.ingest.values import Values, check_values
 from lakeloc.cells.store import links
 from lakeloc.cells.store import parts as store
-from lakeloc.cells.store.matrices import Transposed
+from lakeloc.cells.store.dense import Dense
 from lakeloc.cells.store.metrics import FOREIGN_COUNTS, compute_metrics
 from lakeloc.cells.store.records import FILE_ROW, METRICS, FileFacts, Link
 from lakeloc.errors import InputError
@@ -36,9 +37,14 @@ GeneMap = dict[str, str]
 """From a gene's name in the files to the name that it is to have."""
 
 
-def spans_of(n_cells: int, values_per_cell: float, most_cells: int) -> list[tuple[int, int]]:
-    """Cuts a file's cells into the ranges that become parts. Dense cells make shorter ranges."""
+def spans_of(n_cells: int, values_per_cell: float, most_cells: int, chunk_cells: int = 1) -> list[tuple[int, int]]:
+    """Cuts a file's cells into the ranges that become parts. Dense cells make shorter ranges.
+
+    A range ends where one of the file's chunks does, unless those are longer.
+    """
     size = max(1, min(most_cells, int(ENTRIES_PER_PART / values_per_cell)))
+    if size > chunk_cells:
+        size -= size % chunk_cells
     return [(start, min(start + size, n_cells)) for start in range(0, n_cells, size)]
 
 
@@ -57,6 +63,16 @@ class Block(NamedTuple):
     link: Link | None = None
 
 
+class Findings(NamedTuple):
+    """What a look at some of a file's cells has shown, in a form that can be sent to the tasks of that file."""
+
+    slot_number: int
+    values: Values
+    sample: sparse.csr_matrix | None
+    features: Features
+    padding: Padding | None
+
+
 class FileReader:
     """The reader of one open file. It chooses the matrix and joins the tables at once, and reads cells on demand."""
 
@@ -67,14 +83,19 @@ class FileReader:
         spec: IngestCells,
         labels: JoinedLabels | None,
         gene_map: GeneMap,
+        findings: Findings | None = None,
     ) -> None:
         self.item = item
         self.expression = expression
         self.spec = spec
         self._lock = threading.RLock()  # threads may share a reader, and the formats' own readers keep state
 
-        with errors_naming(item.name):
-            self.chosen = choose_matrix(expression, spec)
+        if findings:
+            slot = expression.slots[findings.slot_number]
+            self.chosen = ChosenMatrix(slot, findings.values, findings.sample, findings.features)
+        else:
+            with errors_naming(item.name):
+                self.chosen = choose_matrix(expression, spec)
         self.place = self._place_of_matrix() if spec.link else None
         self.features = self.chosen.features
         self.unmeasured = UnmeasuredGenes(self._read_matrix, self.spans())
@@ -91,8 +112,8 @@ class FileReader:
         unmet = [text for text in spec.where if text not in item.met_conditions]
         self.where = conditions.parse(unmet, self._require_column)
 
-        self.padding = None
-        if not spec.profiles and not expression.counts_per_cell:
+        self.padding = findings.padding if findings else None
+        if not findings and not spec.profiles and not expression.counts_per_cell:
             with errors_naming(item.name):
                 is_small = len(self.spans()) == 1 and expression.n_cells <= 5 * CELLS_TO_FIND_PADDING
                 sampled = self.spans() if is_small else sampled_spans(expression.n_cells, CELLS_TO_FIND_PADDING)
@@ -114,12 +135,15 @@ class FileReader:
         """Returns the start and stop of each range of cells that becomes a part."""
         sample = self.chosen.sample
         values_per_cell = self.expression.counts_per_cell if sample is None else sample.nnz / sample.shape[0]
-        return spans_of(self.expression.n_cells, values_per_cell or 1, self.spec.part_cells)
+        matrix = None if sample is None else self.chosen.slot.open()
+        chunk_cells = matrix.chunk_cells if isinstance(matrix, Dense) else 1
+        return spans_of(self.expression.n_cells, values_per_cell or 1, self.spec.part_cells, chunk_cells)
 
     @property
-    def is_stored_by_cell(self) -> bool:
-        """Whether any span can be read without going through the whole file."""
-        return not isinstance(self.chosen.slot.open(), Transposed)
+    def findings(self) -> Findings:
+        chosen = self.chosen
+        slot_number = [slot is chosen.slot for slot in self.expression.slots].index(True)
+        return Findings(slot_number, chosen.values, chosen.sample, chosen.features, self.padding)
 
     def read(self, start: int, stop: int) -> tuple[list[Block], pa.Table]:
         """Returns the cells of a span that `--where` keeps, and the index of all its cells."""

@@ -16,6 +16,8 @@ class IngestCells(Ingest):
     kind: Literal["ingest-cells"] = "ingest-cells"
     samples: TablePath = None
     labels_by: Literal["id", "position"] = "id"
+    require_labels: bool | None = None
+    """Refuse a sample that matches no row of its table of labels. A training's ingest does so unless told otherwise."""
     label_column: str | None = None
     layer: str | None = None
     values: ValueKind | None = None
@@ -34,6 +36,8 @@ class IngestCells(Ingest):
     census_tissue: str | None = None
     cells_per_type: Positive | None = None
     """Take a sample of the Census's healthy, labelled cells, with at most so many of a type from each dataset."""
+
+    NO_EFFECT_ON_RESULT = (*Ingest.NO_EFFECT_ON_RESULT, "require_labels")
 
     def tables(self) -> list[str]:
         """Returns the paths of the job's tables. The sample sheet comes first, since a dataset is named after it."""

@@ -15,7 +15,7 @@ from lakeloc.cells.formats.expression import Expression, MatrixFile
 from lakeloc.cells.formats.opening import open_matrix
 from lakeloc.cells.ingest.joined_labels import JoinedLabels, join_labels
 from lakeloc.cells.ingest.labels import LabelTable
-from lakeloc.cells.ingest.one_file import FileReader, GeneMap
+from lakeloc.cells.ingest.one_file import FileReader, Findings, GeneMap
 from lakeloc.cells.ingest.options import IngestCells
 from lakeloc.cells.ingest.storing import store_spans
 from lakeloc.lake.commits.drafts import Draft
@@ -35,6 +35,8 @@ class Task(NamedTuple):
     """The numbers of the chunk's spans, or None for the whole file."""
     labels: JoinedLabels | None = None
     """For a chunk, its cells' rows of the table of labels. The task of a whole file joins that itself."""
+    findings: Findings | None = None
+    """For a chunk, what a sample of the whole file has shown."""
 
     @property
     def step(self) -> str:
@@ -57,7 +59,13 @@ class Reading:
     spec: IngestCells
     gene_map: GeneMap
 
-    def reader(self, item: MatrixFile, expression: Expression, labels: JoinedLabels | None = None) -> FileReader:
+    def reader(
+        self,
+        item: MatrixFile,
+        expression: Expression,
+        labels: JoinedLabels | None = None,
+        findings: Findings | None = None,
+    ) -> FileReader:
         """Returns the reader of an open file, which is joined to its table of labels unless `labels` has that done."""
         if item.labels and not labels:
             is_published = item.is_atlas and not self.spec.labels
@@ -65,13 +73,13 @@ class Reading:
                 table = _label_table(storage.files(item.labels)[0], self.spec.label_column, is_published)
             if not item.labels_are_shared:
                 forget_tables()
-            labels = join_labels(table.unused(), item, expression)
-        return FileReader(item, expression, self.spec, labels, self.gene_map)
+            labels = join_labels(table.unused(), item, expression, require_labels=bool(self.spec.require_labels))
+        return FileReader(item, expression, self.spec, labels, self.gene_map, findings)
 
     @contextmanager
     def open(self, task: Task) -> Iterator[FileReader]:
         with open_matrix(task.item, self.spec.genes_in) as expression:
-            yield self.reader(task.item, expression, task.labels)
+            yield self.reader(task.item, expression, task.labels, task.findings)
 
     def run(self, draft: Draft, task: Task) -> pa.Table:
         """Stores a task's cells on a worker, and returns its receipt as the one row of a table."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from lakeloc import storage
 from lakeloc.cells.formats.expression import MatrixFile
@@ -23,5 +24,6 @@ def _moved(item: MatrixFile, folder: str, target: str) -> MatrixFile:
     def moved(url: str) -> str:
         return target if url == folder else storage.moved_url(url, folder, target)
 
-    labels = item.labels and moved(item.labels)
-    return replace(item, url=moved(item.url), labels=labels, metadata=item.metadata and moved(item.metadata))
+    urls = {name: getattr(item, name) for name in ("url", "labels", "tissue_labels", "metadata")}
+    changes: dict[str, Any] = {name: moved(url) for name, url in urls.items() if url}
+    return replace(item, **changes)

@@ -1,6 +1,6 @@
 """A user's HDF5 file or Zarr folder, opened where it lies. On S3 it is fetched by ranges of bytes."""
 
-import zlib
+import math
 from contextlib import ExitStack
 from typing import Any
 
@@ -41,17 +41,31 @@ def read_slice(vector: Any, start: int, stop: int) -> np.ndarray:
 
     HDF5 serves one thread at a time, so a long range of gzipped chunks, as CELLxGENE has them, is unpacked here.
     """
-    if stop - start < VALUES_WORTH_UNPACKING or stop > len(vector) or not _is_just_gzipped(vector):
+    if stop - start < VALUES_WORTH_UNPACKING or stop > len(vector) or not is_just_gzipped(vector):
         return vector[start:stop]
     size = vector.chunks[0]
     first = start - start % size
+    chunks = [read_gzipped_chunk(vector, (offset,)) for offset in range(first, stop, size)]
+    return np.concatenate(chunks)[start - first : stop - first]
+
+
+def is_just_gzipped(array: Any) -> bool:
+    """Whether an array is in HDF5, with gzip as its only filter."""
+    is_gzipped = hasattr(array, "id") and array.compression == "gzip"
+    return is_gzipped and array.dtype.isnative and array.id.get_create_plist().get_nfilters() == 1
+
+
+def read_gzipped_chunk(array: Any, corner: tuple[int, ...]) -> np.ndarray:
+    """Unpacks the chunk that starts at a corner with libdeflate, which is several times as fast as HDF5's zlib.
+
+    A chunk at the array's edge may reach beyond it.
+    """
+    from imagecodecs import deflate_decode
+
+    shape = array.chunks
     try:
-        chunks = [zlib.decompress(vector.id.read_direct_chunk((offset,))[1]) for offset in range(first, stop, size)]
-    except (RuntimeError, zlib.error):  # a chunk that was never written, or was left unpacked, or is damaged
-        return vector[start:stop]
-    return np.frombuffer(bytearray().join(chunks), vector.dtype)[start - first : stop - first]
-
-
-def _is_just_gzipped(vector: Any) -> bool:
-    is_gzipped = hasattr(vector, "id") and vector.compression == "gzip"
-    return is_gzipped and vector.dtype.isnative and vector.id.get_create_plist().get_nfilters() == 1
+        _, packed = array.id.read_direct_chunk(corner)
+        content = deflate_decode(packed, out=math.prod(shape) * array.dtype.itemsize)
+        return np.frombuffer(content, array.dtype).reshape(shape)
+    except (RuntimeError, ValueError):  # a chunk that was never written, or was left unpacked, or is damaged
+        return array[tuple(slice(start, start + size) for start, size in zip(corner, shape, strict=True))]

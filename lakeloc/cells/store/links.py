@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from lakeloc.cells.store.dense import Dense
 from lakeloc.cells.store.in_place import open_hdf5, open_zarr
-from lakeloc.cells.store.matrices import Compressed, Dense, Matrix
+from lakeloc.cells.store.matrices import Compressed, Matrix
 from lakeloc.cells.store.records import CellPart, Link, broken_link
 from lakeloc.errors import StorageError
 from lakeloc.storage.checksums import checksum

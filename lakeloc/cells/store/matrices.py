@@ -11,8 +11,6 @@ from scipy import sparse
 
 from lakeloc.cells.store.in_place import read_slice
 
-DENSE_VALUES_AT_ONCE = 8_000_000
-
 Entries = tuple[np.ndarray, np.ndarray, np.ndarray]
 """A batch of a sparse matrix's entries: the cell, the gene and the value of each."""
 
@@ -23,30 +21,6 @@ class Matrix(Protocol):
     shape: tuple[int, int]
 
     def rows(self, start: int, stop: int) -> sparse.csr_matrix: ...
-
-
-@dataclass
-class Dense:
-    """A dense array on disk. Rows are made sparse a block at a time, so that memory stays flat."""
-
-    array: Any
-    genes_in_rows: bool = False
-
-    def __post_init__(self) -> None:
-        self.shape = tuple(self.array.shape[::-1] if self.genes_in_rows else self.array.shape)
-
-    def rows(self, start: int, stop: int) -> sparse.csr_matrix:
-        step = max(1, DENSE_VALUES_AT_ONCE // self.shape[1])
-        spans = (slice(first, min(first + step, stop)) for first in range(start, stop, step))
-        return sparse.vstack([self._read_block(span) for span in spans], "csr")
-
-    def _read_block(self, cells: slice) -> sparse.csr_matrix:
-        block = self.array[:, cells].T if self.genes_in_rows else self.array[cells]
-        values = np.asarray(block, np.float32).ravel()
-        filled = np.flatnonzero(values != 0)  # scipy's own conversion takes ten times as long
-        n_cells, n_genes = block.shape
-        indptr = np.searchsorted(filled, n_genes * np.arange(n_cells + 1))
-        return sparse.csr_matrix((values[filled], filled % n_genes, indptr), block.shape)
 
 
 @dataclass

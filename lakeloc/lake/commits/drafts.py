@@ -84,6 +84,11 @@ class Ingestion(Protocol):
     inputs: list[storage.File]
     """Every file that decides the result."""
 
+    @property
+    def revisions(self) -> dict[str, int]:
+        """The revisions of readers that only these inputs need. Raising one has no other dataset read again."""
+        return {}
+
     def build(self, draft: Draft, map_ranges: Map) -> DatasetManifest:
         """Writes the parts into the draft's folder."""
 

@@ -140,7 +140,7 @@ def _includes_change(base: Dataset[Any], spec: Ingest, steps: list[str]) -> bool
 
 
 def _links_are_intact(dataset: Dataset[Any]) -> bool:
-    """Whether a dataset's linked files are as they were. A touched one has its old content, yet must be linked anew."""
+    """Whether a dataset's linked files are as they were."""
     try:
         dataset.manifest.require_linked_files(dataset.lake)
     except BrokenLink:

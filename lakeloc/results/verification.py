@@ -94,7 +94,7 @@ class Verification:
                     checks[path] = partial(self._verify_checksum, part, path)
 
         for path in version.manifest.paths().difference(*(part.paths() for part in parts)):  # tables, such as its edits
-            checks[path] = partial(parquet.read_parquet, self.lake.url(path))
+            checks[path] = partial(parquet.read_required, self.lake.url(path))
 
         if not all(part.checksums for part in parts):
             self.without_checksums.append(f"the dataset {version}")

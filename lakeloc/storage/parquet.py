@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lakeloc import storage
-from lakeloc.storage.checksums import damaged
+from lakeloc.storage.checksums import damaged, read_checked
 
 
 def writer(sink: Any, schema: pa.Schema, compression: str = "snappy") -> pq.ParquetWriter:
@@ -62,6 +62,11 @@ def parse_parquet(content: bytes, url: str, columns: Sequence[str] | None = None
 def read_parquet(url: str, columns: Sequence[str] | None = None) -> pa.Table:
     """Reads a whole Parquet file in one request, with those of `columns` that it has."""
     return parse_parquet(storage.read(url), url, columns)
+
+
+def read_required(url: str) -> pa.Table:
+    """Reads a Parquet file that a record names, so that its absence is damage too."""
+    return parse_parquet(read_checked(url, None), url)
 
 
 def read_range(url: str, key: str, start: int, stop: int, columns: Sequence[str]) -> pa.Table:

@@ -14,7 +14,7 @@ from lakeloc.cells.ingest.old_edits import edits_in_versions
 from lakeloc.cells.store.records import CORRECTION, CellManifest
 from lakeloc.errors import InputError
 from lakeloc.lake.records.datasets import Dataset
-from lakeloc.storage.parquet import read_parquet
+from lakeloc.storage.parquet import read_required
 
 Study = Dataset[CellManifest]
 
@@ -24,7 +24,7 @@ def edits_of(study: Study) -> Edits:
     path = study.manifest.edits
     if path is None:
         return edits_in_versions(study)
-    return Edits(read_parquet(study.lake.url(path))) if path else Edits.none()
+    return Edits(read_required(study.lake.url(path))) if path else Edits.none()
 
 
 def correct(study: Study, changes: pa.Table, row_of_cell: np.ndarray, folder: str) -> CellManifest:

@@ -164,7 +164,7 @@ class SampleJudge:
                 n_genes=n_genes,
                 pct_mt=pct_mt,
                 genes_measured=part.n_genes,
-                read=partial(self._read_counts, sample),
+                read=partial(self.read_counts, sample),
                 technical_mask=partial(self._technical_mask, part),
                 foreign_counts=np.nan_to_num(foreign_counts),
                 is_tagged_doublet=np.isin(np.arange(len(sample)), sample.tagged_doublets),
@@ -177,7 +177,7 @@ class SampleJudge:
         genes = read_genes(self.lake, part)
         return mitochondrial_mask(genes) | np.array(list(map(is_technical, genes.keys)))
 
-    def _read_counts(self, sample: Sample, positions: np.ndarray) -> sparse.csr_matrix:
+    def read_counts(self, sample: Sample, positions: np.ndarray) -> sparse.csr_matrix:
         """Returns the linear values of the sample's barcodes at these positions."""
         blocks = []
         for piece, in_piece in split_by_part(sample.pieces, positions):

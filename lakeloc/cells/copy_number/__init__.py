@@ -1,0 +1,1 @@
+"""Malignant cells, found in each sample by their gains and losses of chromosome arms."""

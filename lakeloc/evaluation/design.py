@@ -149,7 +149,7 @@ def _refuse_spoilt_values(values: pd.Series) -> None:
         if re.fullmatch(SPREADSHEET_ERROR, value):
             remedy = "Correct that cell, or leave its sample out with --where."
             raise InputError(f"{values.name} holds {value!r}, which is a spreadsheet's error. {remedy}")
-        other = spelling_of_key.setdefault(" ".join(normalize("NFC", value).casefold().split()), value)
+        other = spelling_of_key.setdefault(" ".join(normalize("NFKC", value).casefold().split()).rstrip("."), value)
         if other != value:
             cause = f"{values.name} holds {other!r} and {value!r}, which differ only in case, spaces or encoding."
             raise InputError(f"{cause} Spell them alike or, if they are two things, give them distinct names.")

@@ -142,7 +142,9 @@ def false_findings(lake):
             tests = lakeloc.compare(study, model="human-blood", by="condition", sample="sample", lake=lake)
             p_values += list(tests["p_value"].dropna())
         rows.append([title, len(p_values), f"{100 * np.mean(np.array(p_values) < 0.05):.1f}"])
-    publish("quality-null", markdown(["no true change, and", "tests", "% under 0.05"], rows))
+    method = f"Blood cells are dealt at random to four controls and four cases, {NULL_RUNS} times, and compared."
+    table = markdown(["no true change, and", "tests", "% under 0.05"], rows)
+    publish("quality-null", f"{method}\n\n{table}")
 
 
 def cost(lake):

@@ -89,7 +89,7 @@ def test_numbers_reach_sql_and_where_and_text_that_does_not_is_named(study, expo
     counted = study("composition", "study", "--model=pancreas", *options)
     assert sum(row["n"] for row in json.loads(counted.out)) == n_low
     said = study("annotate", "study", "--model", exported, "--where", "pct_mt < 5")
-    assert "The current result stays, since it has all rows" in said.err and f"{n_low} barcodes" in said.out
+    assert "The current result stays, since it has all rows" in said.err and f"{n_low} cells" in said.out
     assert len(study.table("cell_predictions")) == 1200
     study("annotate", "study", "--model", exported)
     assert "no voted_type" in study.refuses("composition", "study", "--model=pancreas", "--count=voted_type")

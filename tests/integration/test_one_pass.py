@@ -11,6 +11,7 @@ import pandas as pd
 import polars as pl
 import pyarrow.parquet as pq
 import pytest
+from scipy import sparse
 
 import lakeloc
 from lakeloc.cells.export import labelled_copy
@@ -55,7 +56,9 @@ def test_a_task_reads_its_samples_once(cli, islets, exported, tmp_path):
 
 
 def test_a_table_of_many_pieces_is_one_file_that_other_tools_read(cli, islets, exported, tmp_path):
-    islets.write_h5ad(source := tmp_path / "cells.h5ad")
+    with_doublets = islets.copy()
+    with_doublets.X = sparse.vstack([islets.X[:60] + islets.X[60:120], islets.X[60:]], "csr")
+    with_doublets.write_h5ad(source := tmp_path / "cells.h5ad")
     whole = Cli(tmp_path / "whole")
     for lake, part_cells in ((cli, 60), (whole, 2000)):
         lake("annotate", source, "--model", exported, "--vote-by=donor", f"--set=ingest.part_cells={part_cells}")

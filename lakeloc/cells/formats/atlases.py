@@ -9,8 +9,6 @@ from lakeloc.cells.formats.expression import MatrixFile
 from lakeloc.lake.records.datasets import column_key
 from lakeloc.storage import basename
 
-REVISION = 2
-"""A release that reads these files otherwise raises it, so that a rerun reads them afresh."""
 DGE = re.compile(r"(.+?)[._]?(?:(rm\.?batch)|raw)?[._]?dge\.txt(\.gz)?", re.IGNORECASE)
 DGE_LABELS = re.compile(r"(.+?)[._]?(rm\.?batch)?[._]?anno\.csv", re.IGNORECASE)
 SCDEEPSORT = re.compile(r"((?:human|mouse)_(.+?)\d+)_data(\.csv|\.gz|\.csv\.gz)")

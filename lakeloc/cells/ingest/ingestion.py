@@ -41,6 +41,9 @@ from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
 
 BYTES_WORTH_SPLITTING = 256 << 20
+# A release that corrects how these sources are read raises their number, so that a rerun reads them afresh.
+ATLAS_REVISION = 2
+CENSUS_REVISION = 2
 
 
 class CellIngestion(Ingestion):
@@ -58,8 +61,10 @@ class CellIngestion(Ingestion):
 
     @property
     def revisions(self) -> dict[str, int]:
+        if isinstance(self.sources, SomaSource):
+            return {"census_revision": CENSUS_REVISION}
         has_atlas = any(atlases.is_label_table(file.url) for file in self.inputs)
-        return {"atlas_revision": atlases.REVISION} if has_atlas else {}
+        return {"atlas_revision": ATLAS_REVISION} if has_atlas else {}
 
     def preview(self) -> tuple[list[str], dict[str, int], list[str]]:
         """Returns lines on what would be stored, the count of each label, and the warnings. Nothing is written."""

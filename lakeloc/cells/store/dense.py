@@ -31,7 +31,8 @@ class Dense:
         self.scratch = scratch
         self.shape = self._oriented(array.shape)
         chunks = getattr(array, "chunks", None)
-        self.chunk_cells, self.chunk_genes = self._oriented(chunks) if chunks else (1, self.shape[1])
+        chunk_shape: tuple[int, int] = self._oriented(chunks) if chunks else (1, self.shape[1])
+        self.chunk_cells, self.chunk_genes = chunk_shape
 
     @property
     def is_by_cell(self) -> bool:

@@ -7,7 +7,7 @@ the genome, whereas a change of copy number moves all the genes of an arm. So th
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import logsumexp
 
 from lakeloc.cells.copy_number.genome import Genome
 
@@ -21,6 +21,7 @@ MEANS = np.array([0, 0.35, -0.45, 0])[:, None]
 SPREADS = np.array([0.04, 0.14, 0.12, 0.25])[:, None]
 IN_A_CLONE = np.array([0.84, 0.07, 0.07, 0.02])[:, None]
 IN_NORMAL_CELLS = np.array([0.9948, 0.0001, 0.0001, 0.005])[:, None]
+GC_BIASES = np.linspace(-0.3, 0.3, 13)[:, None, None]  # the slopes that the changes may have on the arms' crowding
 
 
 def fit_as_normal(counts: np.ndarray, genome: Genome) -> np.ndarray:
@@ -43,6 +44,7 @@ class ArmChanges:
 
     changes: np.ndarray
     errors: np.ndarray
+    crowding: np.ndarray
 
     @classmethod
     def of(cls, counts: np.ndarray, expected: np.ndarray, genome: Genome) -> "ArmChanges":
@@ -52,7 +54,7 @@ class ArmChanges:
         means = genome.sum_by_arm(weights * residuals) / weight_of_arm
         scatter = np.sum((weights * (residuals - means[genome.arms])) ** 2) / weights.sum()
         changes = np.log1p(np.maximum(means, -0.9))
-        return cls(changes - np.median(changes), np.sqrt(scatter / weight_of_arm))
+        return cls(changes - np.median(changes), np.sqrt(scatter / weight_of_arm), genome.crowding)
 
     def beyond(self, reference: "ArmChanges") -> "ArmChanges":
         """Keeps as much of each change as shows both against normal types and against the sample's reference cells.
@@ -64,18 +66,26 @@ class ArmChanges:
 
     def evidence(self) -> float:
         """Returns the log of how much likelier these changes are in a clone than in normal cells."""
-        of_states = self._log_likelihoods()
-        return float(np.sum(logsumexp(of_states, 0, IN_A_CLONE) - logsumexp(of_states, 0, IN_NORMAL_CELLS)))
+        likelihoods = self._likelihoods()
+        as_clone = logsumexp(_log_of_biases(likelihoods, IN_A_CLONE))
+        return float(as_clone - logsumexp(_log_of_biases(likelihoods, IN_NORMAL_CELLS)))
 
     def of_clone(self) -> np.ndarray:
         """Returns the changes without their noise, given that the cells are a clone."""
-        chances = softmax(self._log_likelihoods() + np.log(IN_A_CLONE), 0)
-        return (1 - chances[0]) * self.changes
+        likelihoods = self._likelihoods()
+        of_states = IN_A_CLONE * likelihoods[np.argmax(_log_of_biases(likelihoods, IN_A_CLONE))]
+        return (1 - of_states[0] / of_states.sum(0)) * self.changes
 
-    def _log_likelihoods(self) -> np.ndarray:
-        """Returns states × arms."""
+    def _likelihoods(self) -> np.ndarray:
+        """Returns GC_BIASES × states × arms."""
         variances = self.errors**2 + SPREADS**2
-        return -((self.changes - MEANS) ** 2 / variances + np.log(variances)) / 2
+        distances = self.changes - GC_BIASES * self.crowding - MEANS
+        return np.exp(-(distances**2) / variances / 2) / np.sqrt(variances)
+
+
+def _log_of_biases(likelihoods: np.ndarray, shares_of_states: np.ndarray) -> np.ndarray:
+    """Returns the log likelihood of all arms at each of GC_BIASES."""
+    return np.log((shares_of_states * likelihoods).sum(1)).sum(1)
 
 
 def _residuals(counts: np.ndarray, expected: np.ndarray, genome: Genome) -> tuple[np.ndarray, np.ndarray]:

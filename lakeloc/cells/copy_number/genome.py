@@ -37,6 +37,8 @@ class Genome:
     """Common genes × the causes of a gene's level in a normal cell: the types' programmes, and the assay's biases."""
     variances: np.ndarray
     """Of each common gene's log level among normal types, beyond their programmes."""
+    crowding: np.ndarray
+    """How far each arm is richer in genes than most. Such arms are rich in GC too, which assays amplify unevenly."""
 
     @classmethod
     def of(cls, genes: Genes, species: str) -> "Genome":
@@ -52,6 +54,8 @@ class Genome:
         levels, lengths, densities = (common[name].to_numpy() for name in ("level", "length", "density"))
         biases = [np.ones_like(levels), levels - 4, (levels - 4) ** 2, lengths - 10, (lengths - 10) ** 2, densities - 3]
         programmes = [common[name].to_numpy() / PROGRAMME_UNIT for name in table.column_names if "programme" in name]
+        n_neighbours = np.exp(table["density"].to_numpy())
+        of_arms = np.bincount(all_arms.indices, n_neighbours) / np.bincount(all_arms.indices)
         return cls(
             lineage_weights=weights,
             positions=np.where(is_common, np.cumsum(is_common) - 1, -1),
@@ -60,6 +64,7 @@ class Genome:
             levels=levels,
             covariates=np.column_stack([*biases, *programmes]),
             variances=common["variance"].to_numpy(),
+            crowding=of_arms / np.median(of_arms) - 1,
         )
 
     def is_reference(self, values: sparse.csr_matrix) -> np.ndarray:

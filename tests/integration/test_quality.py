@@ -243,7 +243,8 @@ def test_a_pools_tags_are_doublets_or_nothing_and_no_samples(cli, exported, tmp_
     assert list(cli.table("cell_predictions")["quality"] == "doublet") == list(tags == "Doublet")
 
     counts = lakeloc.composition("a", model="pancreas", by=column, lake=cli.root)
-    assert counts.groupby(column, dropna=False)["n"].sum().to_dict() == {"h1": 80, "h2": 80}
+    assert counts.groupby(column)["n"].sum().to_dict() == {"h1": 80, "h2": 80}
+    assert counts["n"].sum() == (160 if column == "sample" else 200)  # other columns list the cells without a value
     cli("pseudobulk", "a", MODEL, f"--by={column}", "--to", tmp_path / "sums.h5ad")
     assert set(anndata.read_h5ad(tmp_path / "sums.h5ad").obs[column]) == {"h1", "h2"}
     cli("report", "pancreas", "--dataset=a", "--to", tmp_path / "report.html")

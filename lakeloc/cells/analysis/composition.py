@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from lakeloc.cells.analysis.counting import Group, TypeCounter, group_columns
-from lakeloc.cells.store.sample_names import POOLED_COLUMNS, sample_columns
+from lakeloc.cells.store.sample_names import SAMPLE
 
 COUNT_COLUMNS = ("cell_type", "n", "fraction", "broad_type")
 
@@ -22,9 +22,9 @@ def composition(counter: TypeCounter, by: Sequence[str], where: Sequence[str] = 
             totals[tuple(values)] += n
             counted.add(name)
 
-    of_samples = sample_columns(columns, POOLED_COLUMNS)
-    in_no_sample = [group for group in totals if any(group[columns.index(name)] is None for name in of_samples)]
-    counter.leave_out_ungrouped(sum(map(totals.pop, in_no_sample)), of_samples)
+    if SAMPLE in columns:  # a pool's unassigned cells are no sample
+        unassigned = [group for group in totals if group[columns.index(SAMPLE)] is None]
+        counter.leave_out_ungrouped(sum(map(totals.pop, unassigned)), [SAMPLE])
 
     types = counter.in_order(counted)
     rows = []

@@ -60,7 +60,7 @@ def _refresh(result: Predictions[Any], dataset: Dataset[Any], cause: Job | None)
 
     keys = result.options() | {"dataset": str(dataset), "model": str(model), "ingest": None, "to": None, "force": False}
     keys |= {"engine": "auto", "workers": None, "device": "auto"}
-    keys["where"] = without_lost_values(keys.get("where", []), dataset)
+    keys["where"] = without_lost_values(result.options().get("where", []), dataset)
     if cause:
         keys |= {"engine": cause.engine, "workers": cause.workers, "device": cause.device}
     spec = parse_spec(keys, "its job")

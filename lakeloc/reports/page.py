@@ -16,6 +16,7 @@ from lakeloc.reports.scores import scores_section
 from lakeloc.reports.sections import FamilySections, template
 from lakeloc.results.overview import model_facts
 from lakeloc.results.predictions import Predictions
+from lakeloc.results.summaries import Answers
 from lakeloc.version import __version__
 
 FOLDED_FACTS = ("files", "settings", "run")
@@ -47,7 +48,6 @@ def render_report(
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "model": str(model) if model.number else model.card.name,
-        "family": model.card.family,
         "model_warnings": facts.pop("warnings"),
         "folded_facts": {key: facts.pop(key) for key in FOLDED_FACTS},
         "facts": facts,
@@ -60,6 +60,7 @@ def render_report(
         content |= {
             "dataset": predictions.dataset,
             "footer": predictions.footer,
+            "answers": Answers.of(predictions),
             "dataset_scores": None if is_scored_already else scores_section(predictions, sections),
             "on_predictions": sections.on_predictions(predictions, genes),
             "comparison": comparison_section(predictions, sections),

@@ -60,7 +60,7 @@ def test_empty_barcodes_votes_and_a_label_map(cli, islets, exported, tmp_path):
     cli("annotate", "cells", "--model", exported, "--vote-by", "cluster", "--label-map", tmp_path / "map.csv")
     cells = cli.table("cell_predictions")
     assert len(cells) == len(adata) and pd.isna(cells["cell_type"][0]) and cells["is_unknown"][0]
-    assert cells["voted_type"].tolist() == adata.obs["cluster"].map({0: "alpha", 1: "beta"}).tolist()
+    assert cells["voted_type"].tolist() == [None, *adata.obs["cluster"].map({0: "alpha", 1: "beta"})[1:]]
     assert cells["voted_type"][5] != cells["cell_type"][5] and cli.metric("accuracy", "all") > 0.95
     assert (
         lakeloc.load_model(exported).predict(adata, vote_by="cluster")["voted_type"].tolist()

@@ -7,12 +7,13 @@ from pathlib import Path
 import duckdb
 import pytest
 
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.records.registry import result_tables
 from lakeloc.lake.records.versions import KINDS, all_versions
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.kinds import parse_spec
 from lakeloc.results import tables
-from lakeloc.results.predictions import Predictions
+from lakeloc.results.predictions import current_results
 from tests.killing import before_write, killed_at, read_only
 from tests.support import Cli
 
@@ -46,7 +47,7 @@ def seen_by_lakeloc(cli):
     versions = [str(each) for kind in KINDS for one in all_versions(lake, kind) for each in one.newest_first()]
     results = {(name, past): rows(tables.read(lake, name, history=past)) for name in TABLES for past in (False, True)}
     if results["cell_predictions", False]:
-        results["export"] = rows(Predictions.open(lake, "cells", "m").read())
+        results["export"] = [rows(result.read()) for result in current_results(Dataset.open(lake, "cells"))]
     return versions, results
 
 
@@ -72,8 +73,8 @@ def test_readers_see_the_old_state_or_the_new_and_a_rerun_gives_the_new(before, 
     old, old_glob = seen_by_lakeloc(cli), seen_by_a_glob(cli)
     cli(*command)
     new, new_glob = seen_by_lakeloc(cli), seen_by_a_glob(cli)
-    # Training is two steps: it commits the model, and then annotates with it.
-    allowed = [old, new, *([(new[0], old[1])] if command[0] == "train" else [])]
+    # A training and an ingest are two steps: each commits a version, and then annotates.
+    allowed = [old, new, *([(new[0], old[1])] if command[0] in ("train", "ingest") else [])]
     found = set()
     for n_writes in itertools.count():
         shutil.rmtree(cli.root)

@@ -1,4 +1,5 @@
 # The ready-made model human-atlas. docs/no-reference.md says what raw/ must hold.
+# This is its first stage. scripts/add_subtypes.py adds the second.
 kind: train
 model: human-atlas
 preset: atlas
@@ -157,7 +158,7 @@ references:
   - {name: baccin, sources: raw/tissues/marrow_mouse_baccin.h5ad, tissue: bone marrow}
   - {name: joost, sources: raw/tissues/skin_mouse_joost.h5ad, tissue: skin}
 about:
-  summary: The main types of the whole human body, from human and mouse studies
+  summary: The types and subtypes of the whole human body, from human and mouse studies
   sources:
     - >-
       Cluster profiles of the Human Cell Landscape (Han et al. 2020, Nature), through scHCL (GPL-3), and of the Mouse
@@ -185,9 +186,18 @@ about:
       2018, through SEraster (all GPL-3); Tirosh et al. 2016, through infercnvpy (BSD-3); Tabula Muris Senis, through
       scDiffCom, Baccin et al. 2020, through TAPseq, Joost et al. 2016, through RSoptSC, and the colorectal tumour of
       scMetaLink (all MIT).
+    - >-
+      The subtypes also rest on profiles of Sikkema et al. 2023, Guo et al. 2023, Natri et al. 2024, Zhang et al. 2024
+      and Ferchen et al. 2025, through altanalyze3 (Apache-2.0); of Cao et al. 2020, through the CellProfileLibrary (CC
+      BY 4.0); of Tasic, Zeisel, Vanlandewijk, He and Wang et al. 2018, Haber and Habib et al. 2017, La Manno et al. 2016
+      and the Allen Institute, as means by Watanabe et al. 2019 (GPL-3); and of Rodda et al. 2018, through clustifyrdata
+      (MIT).
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
     - >-
       Finding malignant cells. A malignant cell gets the name of its nearest normal type, or of that type's lineage.
-    - States of a type, such as naive, memory or activated, and the types of the embryo.
+    - States of a type, such as activated or cycling, and the types of the embryo.
+    - >-
+      Counting a subtype without a look at its markers. The subtypes are learned from mean profiles, some of one study
+      alone, and few have been tested on real cells.
     - Diagnosis, or any other clinical use.

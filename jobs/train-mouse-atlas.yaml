@@ -3,4 +3,4 @@ extends: train-human-atlas
 model: mouse-atlas
 settings: {species: mouse}
 about:
-  summary: The main types of the whole mouse body, from human and mouse studies
+  summary: The types and subtypes of the whole mouse body, from human and mouse studies

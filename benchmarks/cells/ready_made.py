@@ -6,6 +6,7 @@ python -m benchmarks.cells.ready_made [NAME ...]
 """
 
 import shutil
+import subprocess
 import sys
 from collections import defaultdict
 
@@ -16,7 +17,7 @@ from benchmarks.cells.atlases import lake_with_public_data, train_job
 from benchmarks.cells.judging import Judge
 from benchmarks.cells.peers import peer_calls
 from benchmarks.cells.studies import predict, study
-from benchmarks.common import data_folder, markdown, published
+from benchmarks.common import ROOT, data_folder, markdown, published
 from lakeloc.cells.family import READY_MADE
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.results.export import export_model
@@ -119,6 +120,9 @@ def main(names):
             print(f"{name}\n{scores}\n", flush=True)
             shutil.rmtree(READY_MADE / name, ignore_errors=True)
             export_model(model, str(READY_MADE / name), scores)
+            if name.endswith("-atlas"):
+                script = ROOT / "scripts/add_subtypes.py"
+                subprocess.run([sys.executable, script, data_folder(), READY_MADE / name], check=True)
 
 
 if __name__ == "__main__":

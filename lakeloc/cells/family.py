@@ -125,14 +125,16 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
     def split_rules(
         self, settings: CellSettings, manifest: CellManifest, terms: str | None, parent: StoredModel[CellCard] | None
     ) -> FamilyRules:
+        from lakeloc.cells.store.stages import first_stage
         from lakeloc.cells.store.vocabulary import build_vocabulary
 
+        parent_card = first_stage(parent).card if parent else None
         has_profiles = any(part.profiles for part in manifest.parts)
         return FamilyRules(
             how_to_label="--label-column or --labels",
             fewest_of_a_label=1 if has_profiles else settings.min_cells,
             unusable=EMPTY,
-            vocabulary=build_vocabulary(manifest, terms, parent.card if parent else None, settings.across_studies),
+            vocabulary=build_vocabulary(manifest, terms, parent_card, settings.across_studies),
         )
 
     def training_task(self, inputs: TrainingInputs[CellManifest, CellCard], map_ranges: Map) -> TrainingTask:

@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 
 from lakeloc.cells.annotating.tissue import TissueFilter, Tissues
 from lakeloc.cells.model.in_numpy import NumpyNetwork
+from lakeloc.cells.model.second_stage import SecondStage
 from lakeloc.cells.store.blocks import MEASURED, VALUES, measured_genes, sparse_matrix
 from lakeloc.cells.store.records import CellCard
+from lakeloc.cells.store.stages import first_stage, splits_of
 from lakeloc.cells.taxonomy.cell_types import TissueTable
 from lakeloc.lake.models.stored import StoredModel
 
@@ -63,7 +65,9 @@ class CellPredictor:
         self.type_ids = pa.array(map(card.label_ids.get, card.labels), pa.string())
         self.node_names = pa.array([node.name for node in self.tree.nodes], pa.string())
         self.node_ids = pa.array([node.id for node in self.tree.nodes], pa.string())
-        self.network = _load_network(model, device)
+        self.network = _load_network(first_stage(model), device)
+        splits = splits_of(model)
+        self.second_stage = SecondStage.of(splits, self.type_ids.to_pylist()) if splits else None
         values_at_once = VALUES_AT_ONCE_ON_A_CPU if device == "cpu" else VALUES_AT_ONCE_ON_A_GPU
         self.batch_size = options.batch_size or max(1, values_at_once // len(card.genes))
         self._filter_for = cache(self._make_filter)
@@ -80,6 +84,8 @@ class CellPredictor:
         measured = measured_genes(block)
         temperature = self.calibration.temperature(measured.mean())
         probabilities = self.network.probabilities(values, measured, temperature, self.batch_size)
+        if self.second_stage:
+            probabilities = self.second_stage(probabilities, values, measured)
         probabilities[np.diff(values.indptr) == 0] = np.nan
         return probabilities
 

@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from lakeloc.cells.taxonomy.cell_types import Occurrence, TissueTable
-from lakeloc.cells.taxonomy.tree import TypeTree
+from lakeloc.cells.taxonomy.lineages import lineage_of
+from lakeloc.cells.taxonomy.tree import TypeTree, column_sums
 from lakeloc.errors import InputError
 
 TISSUE_COLUMN = "tissue"
 SURE_VOTE = 0.7
 FEWEST_VOTES = 5
+FEWEST_OF_A_SECOND_TYPE = 2
 SHARE_OF_ALL_CELLS = 0.01
 SHARE_OF_THE_LINEAGE = 0.3  # a model names a few cells of any epithelium after some organ
 SHARE_OF_ALL_VOTES = 0.75
@@ -64,6 +66,7 @@ class TissueFilter:
         self.odds = np.ones(len(tree.types), np.float32)
         if tree.is_atlas:  # a narrower model may lack the right type, and must not be pushed elsewhere
             self.odds[[tissues.rules_out(occurrence) for occurrence in occurrences]] = ODDS_OF_A_FOREIGN_TYPE
+        self.is_epithelial = np.array([lineage_of(tree.ids.get(name)) == "epithelial" for name in tree.types])
 
         self.moves = np.zeros((len(tree.types), len(tree.types)), np.float32)
         for position, name in enumerate(tree.types):
@@ -72,8 +75,11 @@ class TissueFilter:
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         weighted = probabilities * self.odds
+        # The epithelia keep their sum: a carcinoma that is like another organ's is no less epithelial for that.
+        before, after = (column_sums(each, self.is_epithelial[:, None]) for each in (probabilities, weighted))
+        weighted[:, self.is_epithelial] *= before / np.maximum(after, TIE_BREAK)
         total = 1 - (probabilities - weighted).sum(1, keepdims=True)
-        moved = (weighted / total) @ self.moves
+        moved = column_sums(weighted / total, self.moves)
         return moved + np.float32(TIE_BREAK) * self.is_allowed
 
 
@@ -82,7 +88,8 @@ def infer_tissues(tree: TypeTree, table: TissueTable, probabilities: np.ndarray)
     voters = _voters(tree, table, probabilities)
     if not voters:
         return Tissues()
-    lineages = tree.lineages[tree.summed(probabilities).argmax(1)]
+    summed = tree.summed(probabilities)
+    lineages = tree.lineages[summed.argmax(1)]
     abstains = ~np.any(list(voters.values()), axis=0)
     fewest = max(FEWEST_VOTES, SHARE_OF_ALL_CELLS * len(probabilities))
 
@@ -92,7 +99,9 @@ def infer_tissues(tree: TypeTree, table: TissueTable, probabilities: np.ndarray)
         main_lineage = lineages == np.bincount(lineages[votes]).argmax()
         return bool(votes[main_lineage].sum() >= SHARE_OF_THE_LINEAGE * (votes | abstains)[main_lineage].sum())
 
+    is_seen = (summed >= SURE_VOTE).sum(0) >= FEWEST_OF_A_SECOND_TYPE
     evident = [tissue for tissue, votes in voters.items() if is_evident(votes)]
+    evident = [tissue for tissue in evident if _has_several_types(tree, table, tissue, is_seen)]
     evident.sort(key=lambda tissue: -voters[tissue].sum())
     if not evident:
         return Tissues()
@@ -110,6 +119,18 @@ def infer_tissues(tree: TypeTree, table: TissueTable, probabilities: np.ndarray)
             mixed.append(tissue)
             explained |= voters[tissue]
     return Tissues(tuple(sorted(mixed)), is_mixture=len(mixed) > 1)
+
+
+def _has_several_types(tree: TypeTree, table: TissueTable, tissue: str, is_seen: np.ndarray) -> bool:
+    """Whether two of an organ's own types are seen, unless only one can tell it. An embryo is like oocytes alone."""
+    occurrences = occurrences_of(tree, table)
+    is_own = np.array([tissue in occurrence.tissues for occurrence in occurrences])
+    is_telling = is_own & [occurrence.tells_tissue for occurrence in occurrences]
+
+    def count_finest(is_counted: np.ndarray) -> int:
+        return int(np.sum(tree.covers[np.ix_(is_counted, is_counted)].sum(1) == 1))
+
+    return count_finest(is_own & is_seen) >= min(2, count_finest(is_telling))
 
 
 def _voters(tree: TypeTree, table: TissueTable, probabilities: np.ndarray) -> dict[str, np.ndarray]:

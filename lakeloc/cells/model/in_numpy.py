@@ -28,21 +28,28 @@ class NumpyNetwork:
     def probabilities(
         self, values: sparse.csr_matrix, measured: np.ndarray, temperature: float, *_: object
     ) -> np.ndarray:
-        """Returns cells × types. Centring and scaling fold into one sparse product, so the cells stay sparse."""
-        weight = self.weights["linear.weight"]
-        common = self.weights["centre"] * measured
-        common /= max(TINY, float(np.linalg.norm(common)))
-        gene_weights = self.weights.get("gene_weights", np.ones(values.shape[1], np.float32))
-
-        roots = sparse.csr_matrix((np.sqrt(values.data), values.indices, values.indptr), values.shape)
-        products = roots @ (np.column_stack([weight.T, common]) * gene_weights[:, None])
-        along_common = products[:, -1:]
-        squared_length = values @ (gene_weights**2)[:, None]
-        squared_rest = np.maximum(squared_length - along_common**2, ROUNDING * squared_length)
-        scale = INPUT_LENGTH / np.sqrt(squared_rest).clip(TINY)
-        logits = (products[:, :-1] - along_common * (weight @ common)) * scale + self.weights["linear.bias"]
+        """Returns cells × types. What a cell's probabilities lack of 1 is the probability of none of them."""
+        logits = linear_logits(self.weights, values, measured)
         logits = np.pad(logits, ((0, 0), (0, 1)), constant_values=0 if self.settings.novel_weight else NO_SUCH_TYPE)
+        return softmax(logits / temperature)[:, :-1]
 
-        logits = logits / temperature
-        powers = np.exp(logits - logits.max(1, keepdims=True))
-        return (powers / powers.sum(1, keepdims=True))[:, :-1]
+
+def linear_logits(weights: Mapping[str, np.ndarray], values: sparse.csr_matrix, measured: np.ndarray) -> np.ndarray:
+    """Returns cells × types. Centring and scaling fold into one sparse product, so the cells stay sparse."""
+    weight = weights["linear.weight"]
+    common = weights["centre"] * measured
+    common /= max(TINY, float(np.linalg.norm(common)))
+    gene_weights = weights.get("gene_weights", np.ones(values.shape[1], np.float32))
+
+    roots = sparse.csr_matrix((np.sqrt(values.data), values.indices, values.indptr), values.shape)
+    products = roots @ (np.column_stack([weight.T, common]) * gene_weights[:, None])
+    along_common = products[:, -1:]
+    squared_length = values @ (gene_weights**2)[:, None]
+    squared_rest = np.maximum(squared_length - along_common**2, ROUNDING * squared_length)
+    scale = INPUT_LENGTH / np.sqrt(squared_rest).clip(TINY)
+    return (products[:, :-1] - along_common * (weight @ common)) * scale + weights["linear.bias"]
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    powers = np.exp(logits - logits.max(1, keepdims=True))
+    return powers / powers.sum(1, keepdims=True)

@@ -13,6 +13,13 @@ MORE_LIKELY_THAN_NOT = 0.5
 SHARE_OF_THE_KNOWN = 0.9
 
 
+def column_sums(values: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """Returns `values @ members`. In a dense product, a cell's last digit would depend on the cells beside it."""
+    from scipy import sparse  # reading a card must not load it
+
+    return np.ascontiguousarray(values @ sparse.csc_matrix(members, dtype=np.float32))
+
+
 @dataclass(frozen=True)
 class Node:
     """A name that a cell can be resolved to."""
@@ -137,7 +144,7 @@ class TypeTree:
     def summed(self, probabilities: np.ndarray) -> np.ndarray:
         """Adds to each type's probability those of the types under it."""
         if self.nested:
-            probabilities = probabilities @ self.covers.T.astype(np.float32)
+            probabilities = column_sums(probabilities, self.covers.T)
         return np.minimum(probabilities, 1)
 
     def best_types(self, summed: np.ndarray, threshold: float = 0) -> np.ndarray:
@@ -158,7 +165,7 @@ class TypeTree:
         # An unknown cell passes the threshold nowhere, and still gets its best guess.
         floor = np.where(summed.max(1, keepdims=True) >= threshold, threshold, 0)
         fails = (summed < self.subtype_above * summed[:, parents]) | (summed < floor)
-        is_cut_off = fails.astype(np.float32) @ self.covers.astype(np.float32) > 0
+        is_cut_off = column_sums(fails.astype(np.float32), self.covers) > 0
         depths = self.covers.sum(0)
         return np.where(self.covers[lineage] & ~is_cut_off, depths, 0).argmax(1)
 

@@ -11,9 +11,11 @@ import torch
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.network import ScTransSort
 from lakeloc.cells.model.objective import CellObjective
+from lakeloc.cells.model.second_stage import SPLITS
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.cells.store.parts import read_genes
 from lakeloc.cells.store.records import Calibration, CellCard, CellManifest, CellPart, OldTypes
+from lakeloc.cells.store.stages import first_stage, splits_of, with_subtypes
 from lakeloc.cells.taxonomy.tree import TypeTree
 from lakeloc.cells.training import finishing
 from lakeloc.cells.training.old_types import OldTypeCheck, recall_warnings
@@ -75,7 +77,8 @@ class CellTask:
         dataset = inputs.dataset
         plan = inputs.plan
         self.seed = inputs.seed
-        self.parent = inputs.parent
+        self.parent = first_stage(inputs.parent) if inputs.parent else None
+        self.splits = splits_of(inputs.parent) if inputs.parent else None
         self.settings: CellSettings = inputs.settings
         parent_card = self.parent.card if self.parent else None
 
@@ -230,7 +233,10 @@ class CellTask:
             calibration=self._calibration(last_stage, last_pool),
         )
         markers = finishing.markers(network, last_pool, self.types, self.genes.symbols)
-        return card, {"markers": markers, PROFILES: self.profile_table}
+        tables = {"markers": markers, PROFILES: self.profile_table}
+        if self.splits:  # the parent's genes come first, so its second stage holds as it is
+            return with_subtypes(card, self.splits), tables | {SPLITS: self.splits}
+        return card, tables
 
     def _calibration(self, last_stage: CellStage, last_pool: Pool) -> Calibration:
         """Keeps a parent's unless all types were taught: a threshold that is fitted on a few would flag the others."""

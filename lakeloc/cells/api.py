@@ -59,6 +59,7 @@ class CellModel(Model[CellCard]):
         quality: bool = True,
         max_pct_mt: float | None = None,
         doublet_rate: float | None = None,
+        malignant: bool = True,
         allow_other_species: bool = False,
     ) -> pd.DataFrame:
         """Labels cells in this process, exactly as `lakeloc annotate` would, and keeps nothing.
@@ -82,6 +83,7 @@ class CellModel(Model[CellCard]):
             max_pct_mt: The percentage of mitochondrial counts above which a cell is of low quality. By default, a cell
                 is judged against its own kind.
             doublet_rate: The largest share of a run's cells that may be taken for doublets. By default, its size tells.
+            malignant: Look for malignant cells in each sample, by their changes of copy number.
             allow_other_species: Label cells of another species than the model's, such as mouse cells by a human model.
 
         Returns:
@@ -109,6 +111,7 @@ class CellModel(Model[CellCard]):
             "quality": quality,
             "max_pct_mt": max_pct_mt,
             "doublet_rate": doublet_rate,
+            "malignant": malignant,
             "allow_other_species": allow_other_species,
         }
         ingest = parse_as(IngestCells, reading | placement, "predict")

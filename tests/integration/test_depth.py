@@ -100,6 +100,11 @@ def test_corrections_outlast_the_thinning(study, tumour, tmp_path):
     assert clone["mean"] == pytest.approx(0.1, abs=0.002) and clone["reference_mean"] == 0
 
 
+def test_a_malignant_cell_stays_one_at_a_lower_depth(study):
+    malignant = compared(study).loc["malignant cell"]
+    assert min(malignant["mean"], malignant["reference_mean"]) > 0.05
+
+
 def test_final_types_are_listed_under_the_broad_ones_that_sql_gives(study):
     cells = study.table("cell_predictions")
     counted = composition(study)

@@ -128,7 +128,7 @@ def test_a_panel_that_no_model_has_seen_is_labelled_by_lineage_and_its_sections_
 
     report = (tmp_path / "report.html").read_text()
     assert 'id="sections"' in report
-    assert "a malignant cell gets the name of its nearest normal type" in report
+    assert "Malignant cells were not looked for in" in report and "has the name of its nearest normal type" in report
 
 
 def test_an_atlas_names_only_the_types_that_two_studies_have(cli, islets, tmp_path):

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lakeloc import console
 from lakeloc.cells.analysis.levels import OTHER, TOO_COARSE, Level
 from lakeloc.cells.analysis.options import CountOptions
-from lakeloc.cells.store.labels import UNKNOWN, is_ok
+from lakeloc.cells.store.labels import MALIGNANT, MALIGNANT_ID, UNKNOWN, is_ok
 from lakeloc.cells.store.records import CORRECTIONS_NOTE, QUALITIES, QUALITY_NOTE, CellCard, CellManifest
 from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.cells.taxonomy import lineages, ontology
@@ -94,10 +94,12 @@ class TypeCounter:
         terms: dict[str, str | None] = dict(self.card.label_ids) if self.card else {}
         corrections = set()
         is_filled = self.column not in ("voted_type", "resolved_type") or predictions.footer.row.unknown_fraction == 1
-        columns = {named_by, f"{named_by}_id", self.column, "final_type", "is_corrected"}
+        columns = {named_by, f"{named_by}_id", self.column, "final_type", "is_corrected", "is_malignant"}
         for rows in predictions.batches(list(columns)):
             pairs = count_rows([rows[named_by], rows[f"{named_by}_id"]])
             terms |= {name: term_id for name, term_id in pairs if name}
+            if pc.any(rows["is_malignant"]).as_py():
+                terms[MALIGNANT] = MALIGNANT_ID
             corrections.update(pc.unique(rows["final_type"].filter(rows["is_corrected"])).to_pylist())
             is_filled |= rows[self.column].null_count < rows.num_rows
         if not is_filled:

@@ -51,12 +51,12 @@ class ThinnedResult(Predictions[CellManifest]):
 
 
 def thinned_result(predictions: Predictions[CellManifest], cells: ComparedCells, thinning: Thinning) -> ThinnedResult:
-    """Labels the compared cells again, with the result's own model, tissue, quality and corrections."""
+    """Labels the compared cells again, with the result's own model, tissue, verdicts and corrections."""
     dataset = predictions.dataset
     model = predictions.model()
     if not model.has_weights or not predictions.options():
         raise InputError("The result cannot be made again as it was. Annotate the dataset again.")
-    stored = predictions.read(columns=["row", "quality"])
+    stored = predictions.read(columns=["row", "quality", "is_malignant"])
     is_annotated = dataset.codes(stored["row"].to_numpy()) == 0
     labelling = Labelling.plan(dataset, model, Annotate.model_validate(predictions.options()), is_annotated)
     label = labelling.load("cpu")
@@ -76,6 +76,8 @@ def thinned_result(predictions: Predictions[CellManifest], cells: ComparedCells,
 
     quality_codes = pc.index_in(stored["quality"], pa.array(QUALITIES)).fill_null(0).to_numpy()
     qualities = dataset.codes(stored["row"].to_numpy(), quality_codes)
+    malignant_rows = stored["row"].filter(stored["is_malignant"]).to_numpy()
+    is_malignant = dataset.codes(malignant_rows) == 0
 
     def label_part(chosen: PartRows[CellPart]) -> pa.Table:
         counts = read_counts(dataset.lake, chosen)
@@ -86,6 +88,7 @@ def thinned_result(predictions: Predictions[CellManifest], cells: ComparedCells,
 
         metadata = read_metadata(replace(chosen, codes=np.full(len(chosen.rows), OTHER)))
         metadata["quality"] = pa.array(QUALITIES).take(qualities[dataset_rows([chosen])])
+        metadata["is_malignant"] = pa.array(is_malignant[dataset_rows([chosen])])
         rows = label(pa.table(metadata | labelling.values(chosen, Cells(counts, None))))
         is_kept = (thinning.fewest_counts <= counts.sum(1).A1) & (np.diff(counts.indptr) >= thinning.fewest_genes)
         return rows.select(["row", *LABELS]).filter(is_kept | ~is_ok(rows).to_numpy())

@@ -10,6 +10,7 @@ from lakeloc import console
 from lakeloc.cells.annotating import clustering, compatibility, totals
 from lakeloc.cells.annotating.batches import Batch, plan_batches
 from lakeloc.cells.annotating.finishing import plan_pieces
+from lakeloc.cells.annotating.judging import Judging
 from lakeloc.cells.annotating.labelling import Labelling
 from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.annotating.reading import BatchReader, MetadataReader, number_columns
@@ -18,10 +19,11 @@ from lakeloc.cells.annotating.scoring import Scorer
 from lakeloc.cells.annotating.voting import CLUSTER, ClusterVotes
 from lakeloc.cells.quality.samples import good_cells
 from lakeloc.cells.quality.single_cells import require_single_cells
-from lakeloc.cells.quality.verdicts import Limits
 from lakeloc.cells.store.blocks import sparse_matrix
 from lakeloc.cells.store.records import (
     CORRECTIONS_NOTE,
+    MALIGNANT_LIMITS_NOTE,
+    MALIGNANT_NOTE,
     QUALITY_LIMITS_NOTE,
     QUALITY_NOTE,
     TISSUE_NOTE,
@@ -55,7 +57,7 @@ class CellAnnotation(Annotation):
         card = inputs.model.card
 
         require_single_cells(inputs.dataset, rows_by_part(manifest.parts, inputs.splits))
-        self.limits = Limits(self.options.max_pct_mt, self.options.doublet_rate) if self.options.quality else None
+        self.judging = Judging.of(self.options)
 
         scores_linear_path = card.settings.has_both_paths and bool((inputs.splits == TEST).any())
         labelling = Labelling.plan(inputs.dataset, inputs.model, inputs.spec, inputs.splits >= 0)
@@ -88,7 +90,7 @@ class CellAnnotation(Annotation):
         needs_values = self._finds_clusters or self.labelling.predictor_options.with_linear_calls
         if not inputs.earlier or needs_values or inputs.spec.where:
             return None
-        return EarlierCalls.of(inputs.earlier, inputs.dataset.manifest, self.labelling.tissue, self.options.quality)
+        return EarlierCalls.of(inputs.earlier, inputs.dataset.manifest, self.labelling.tissue, bool(self.judging))
 
     @cached_property
     def ranges(self) -> list[Batch]:  # type: ignore[override]
@@ -101,13 +103,13 @@ class CellAnnotation(Annotation):
         if inputs.earlier and labelled:
             n_reused = sum(len(chosen.rows) for chosen in labelled)
             console.say(f"{n_reused:,} rows keep the calls that they got in {inputs.earlier.dataset}")
-        return plan_batches(inputs.dataset, new, labelled, inputs.spec, self.limits)
+        return plan_batches(inputs.dataset, new, labelled, inputs.spec, self.judging)
 
     @cached_property
     def read(self) -> Callable[[Batch], pa.Table]:  # type: ignore[override]
         """The reader of a batch, with the clusters of `--vote-by auto` if those are asked for."""
         dataset = self.inputs.dataset
-        reader = BatchReader(self._metadata_reader, self.labelling.values, self.limits, self._earlier)
+        reader = BatchReader(self._metadata_reader, self.labelling.values, self.judging, self._earlier)
         if not self._finds_clusters:
             return reader
         keep = partial(good_cells, dataset) if self.options.quality else list
@@ -154,16 +156,20 @@ class CellAnnotation(Annotation):
             cause = f"{counts['without a cluster']:,} cells have no {self.options.vote_by}, and so no voted_type."
             warnings.append(f"{cause} `--count voted_type` counts them by their own calls.")
 
-        limits = self.totals.quality_limits()
-        for sentence in limits:
-            console.say(sentence)
-        if self._earlier and self._earlier.quality_limits:
-            limits.insert(0, self._earlier.quality_limits)
         notes = {
             TISSUE_NOTE: self.labelling.tissue.sentence,
             QUALITY_NOTE: self.totals.quality_summary(),
-            QUALITY_LIMITS_NOTE: " ".join(limits),
+            MALIGNANT_NOTE: self.totals.malignant_summary(),
         }
+        limits = {
+            QUALITY_LIMITS_NOTE: self.totals.quality_limits(),
+            MALIGNANT_LIMITS_NOTE: self.totals.malignant_limits(),
+        }
+        earlier_limits = self._earlier.limits if self._earlier else {}
+        for subject, sentences in limits.items():
+            for sentence in sentences:
+                console.say(sentence)
+            notes[subject] = " ".join([earlier_limits.get(subject, ""), *sentences]).strip()
         if counts["corrected"]:
             notes[CORRECTIONS_NOTE] = f"The labels of {counts['corrected']:,} cells were then corrected manually."
 

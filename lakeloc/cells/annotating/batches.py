@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc import console
+from lakeloc.cells.annotating.judging import Judging
 from lakeloc.cells.quality.samples import (
     CELLS_IN_A_TASK,
     Sample,
@@ -17,7 +18,6 @@ from lakeloc.cells.quality.samples import (
     samples_among,
     tasks_of,
 )
-from lakeloc.cells.quality.verdicts import Limits
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.lake.records.datasets import Dataset, PartRows
@@ -78,37 +78,34 @@ def plan_batches(
     new_rows: Sequence[PartRows[CellPart]],
     labelled_rows: Sequence[PartRows[CellPart]],
     job: Job,
-    limits: Limits | None,
+    judging: Judging,
 ) -> list[Batch]:
-    """Shares out the rows that need labels, and those that an earlier result has labelled, among tasks.
-
-    Without `limits`, quality is not judged.
-    """
+    """Shares out the rows that need labels, and those that an earlier result has labelled, among tasks."""
     batches = [Batch([chosen], is_labelled=True) for chosen in labelled_rows]
     is_judged = can_be_judged(dataset.manifest, (chosen.part for chosen in new_rows))
     for chosen, has_samples in zip(new_rows, is_judged, strict=True):
-        if not (limits and has_samples):
+        if not (judging and has_samples):
             batches.append(Batch([chosen]))
 
-    samples = samples_among(dataset, new_rows) if limits else []
+    samples = samples_among(dataset, new_rows) if judging else []
     batches += [Batch(sample.pieces, [sample]) for sample in samples if len(sample.pieces) <= MOST_PARTS_OF_A_SAMPLE]
     large = [sample for sample in samples if len(sample.pieces) > MOST_PARTS_OF_A_SAMPLE]
-    if limits and large:
-        batches += _judge_beforehand(dataset.lake, large, job, limits)
+    if large:
+        batches += _judge_beforehand(dataset.lake, large, job, judging)
     return _packed(sorted(batches, key=lambda batch: batch.span))
 
 
-def _judge(lake: Lake, limits: Limits, samples: Sequence[Sample]) -> pa.Table:
-    return SampleJudge(lake, samples).verdicts(limits)
+def _judge(lake: Lake, judging: Judging, samples: Sequence[Sample]) -> pa.Table:
+    return judging.verdicts(SampleJudge(lake, samples))
 
 
-def _judge_beforehand(lake: Lake, samples: Sequence[Sample], job: Job, limits: Limits) -> Iterator[Batch]:
+def _judge_beforehand(lake: Lake, samples: Sequence[Sample], job: Job, judging: Judging) -> Iterator[Batch]:
     """Judges samples that lie in many parts, and yields a batch for each of those parts."""
     tasks = tasks_of(samples)
-    run = partial(_judge, lake, limits)
+    run = partial(_judge, lake, judging)
     results = map_on_cpus(job, run, tasks, most_tasks=job.workers) if len(tasks) > 1 else map(run, tasks)
     tables = []
-    with console.progress("Judging quality (groups of samples)", quiet=len(tasks) < 2) as update:
+    with console.progress("Judging large samples (groups of them)", quiet=len(tasks) < 2) as update:
         for table in results:
             tables.append(table)
             update(len(tables), len(tasks))

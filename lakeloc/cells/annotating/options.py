@@ -19,3 +19,4 @@ class CellAnnotateOptions(FamilyOptions):
     quality: bool = True
     max_pct_mt: Annotated[float, Field(gt=0, le=100)] | None = None
     doublet_rate: Annotated[float, Field(ge=0, le=0.5)] | None = None
+    malignant: bool = True

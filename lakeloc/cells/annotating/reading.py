@@ -10,18 +10,20 @@ import pyarrow.compute as pc
 
 from lakeloc import storage
 from lakeloc.cells.annotating.batches import Batch
+from lakeloc.cells.annotating.judging import Judging
 from lakeloc.cells.annotating.predictor import TISSUE_TEXT
 from lakeloc.cells.annotating.reusing import EarlierCalls
 from lakeloc.cells.annotating.scoring import SCORED_TYPE
 from lakeloc.cells.annotating.voting import CLUSTER, joined_names
 from lakeloc.cells.quality.samples import SampleJudge
-from lakeloc.cells.quality.verdicts import OK, Limits
+from lakeloc.cells.quality.verdicts import OK
 from lakeloc.cells.store.answers import WAS_REVIEWED
 from lakeloc.cells.store.blocks import cell_columns, stored_columns
 from lakeloc.cells.store.labels import label_origins
 from lakeloc.cells.store.parts import Cells, read_cells, read_whole_index, with_columns
 from lakeloc.cells.store.records import (
     CELL_ID,
+    COPY_NUMBER,
     CORRECTED_BY_NAME,
     CORRECTION,
     FILE_LABEL,
@@ -125,14 +127,13 @@ class BatchReader:
 
     metadata: MetadataReader
     values: ValueReader
-    limits: Limits | None
-    """None if quality is not judged."""
+    judging: Judging
     earlier: EarlierCalls | None
 
     def __call__(self, batch: Batch) -> pa.Table:
         lake = self.metadata.lake
         judge = SampleJudge(lake, batch.samples)
-        verdicts = pa.concat_tables([judge.verdicts(self.limits or Limits()), *batch.verdicts])
+        verdicts = pa.concat_tables([self.judging.verdicts(judge), *batch.verdicts])
 
         def read_content(chosen: PartRows[CellPart]) -> Mapping[str, pa.Array]:
             if self.earlier and batch.is_labelled:
@@ -147,9 +148,12 @@ class BatchReader:
         block = pa.concat_tables(pa.table(metadata | content) for content, metadata in pairs)
 
         of_rows = verdicts.take(pc.index_in(block["row"], verdicts["row"]))
-        columns = {name: of_rows[name] for name in ("parents", "judged_sample", "remarks")}
+        columns = {
+            name: of_rows[name] for name in ("parents", "judged_sample", "remarks", "unjudged_sample", "obstacle")
+        }
         if not batch.is_labelled:
-            qualities = pa.array(QUALITIES if self.limits else [None], pa.string())
+            qualities = pa.array(QUALITIES if self.judging.limits else [None], pa.string())
             columns["quality"] = qualities.take(of_rows["quality_code"].fill_null(OK))
             columns["doublet_score"] = pc.round(of_rows["doublet_score"].cast(pa.float64()), 3)
+            columns |= {name: of_rows[name] for name in COPY_NUMBER}
         return with_columns(block, columns)

@@ -1,4 +1,4 @@
-"""What an annotation's tasks add up to: the counts, the scores, the votes, and the remarks on quality."""
+"""What an annotation's tasks add up to: the counts, the scores, the votes, and the remarks on the samples."""
 
 from collections import Counter, defaultdict
 
@@ -24,9 +24,12 @@ METHOD_OF_QUALITY = {
 
 def tally(rows: pa.Table) -> pa.Table:
     """Counts a task's rows by all that the totals depend on."""
-    derived = {name: rows[name].cast(pa.string()) for name in ("judged_sample", "remarks")}
+    derived = {
+        name: rows[name].cast(pa.string()) for name in ("judged_sample", "remarks", "unjudged_sample", "obstacle")
+    }
     derived["bin"] = confidence_bin(rows["confidence"].fill_null(0).to_numpy())
-    keys = ["split", SCORED_TYPE, "best_guess", "cell_type", "final_type", "is_corrected", "quality", *derived]
+    keys = ["split", SCORED_TYPE, "best_guess", "cell_type", "final_type", "is_corrected", "quality", "is_malignant"]
+    keys += derived
     if CLUSTER in rows.column_names:
         keys += [CLUSTER, "source"]
     if LINEAR_TYPE in rows.column_names:
@@ -43,6 +46,7 @@ class Totals:
         self.votes = votes
         self.counts = Counter[str]()
         self.samples_of_remark: dict[str, list[str]] = defaultdict(list)
+        self.samples_of_obstacle: dict[str, list[str]] = defaultdict(list)
 
     def add(self, sums: pa.Table) -> None:
         """Adds one task's tally."""
@@ -51,6 +55,8 @@ class Totals:
             "good": pc.field("final_type").is_valid(),
             UNKNOWN: pc.field("final_type") == UNKNOWN,
             "corrected": pc.field("is_corrected"),
+            "searched for malignancy": pc.field("is_malignant").is_valid(),
+            "malignant": pc.field("is_malignant"),
         }
         kinds |= {quality: pc.field("quality") == quality for quality in METHOD_OF_QUALITY}
         if self.votes:
@@ -63,6 +69,8 @@ class Totals:
         for row in sums.select(["judged_sample", "remarks"]).drop_null().to_pylist():
             for remark in row["remarks"].splitlines():
                 self.samples_of_remark[remark].append(row["judged_sample"])
+        for row in sums.select(["unjudged_sample", "obstacle"]).drop_null().to_pylist():
+            self.samples_of_obstacle[row["obstacle"]].append(row["unjudged_sample"])
 
     @property
     def unknown_fraction(self) -> float:
@@ -81,6 +89,23 @@ class Totals:
         """Returns the sentence for a paper on what was marked, or "" if nothing was."""
         marked = [f"{self.counts[name]:,} {kind}" for name, kind in METHOD_OF_QUALITY.items() if self.counts[name]]
         return f"Quality control within each run marked {' and '.join(marked)}." if marked else ""
+
+    def malignant_limits(self) -> list[str]:
+        """Says in which samples malignant cells could not be looked for, and why."""
+        return [
+            f"Malignant cells were not looked for in {short_list(dict.fromkeys(names))}: {obstacle}."
+            for obstacle, names in self.samples_of_obstacle.items()
+        ]
+
+    def malignant_summary(self) -> str:
+        """Returns the sentence for a paper on the search for malignant cells, or "" if no sample was searched."""
+        if not self.counts["searched for malignancy"]:
+            return ""
+        return (
+            "Gains and losses of chromosome arms were inferred from expression within each sample, against normal "
+            "types and the sample's immune and endothelial cells (after Patel et al. 2014 and Gao et al. 2021), "
+            f"and marked {self.counts['malignant']:,} of {self.counts['searched for malignancy']:,} cells as malignant."
+        )
 
     def _sentence(self, remark: str) -> str:
         """Returns a remark as a sentence that names the samples it applies to."""

@@ -15,7 +15,8 @@ def write_table(predictions: Predictions[CellManifest], path: Path) -> None:
     import rdata
 
     calls = with_metrics(predictions.read(columns=["row", *EXPORTED, "obs_numbers"]), predictions.dataset.manifest)
-    table = with_joined_doublet_types(calls).to_pandas().dropna(axis=1, how="all")
+    table = with_joined_doublet_types(calls).to_pandas().astype({"is_malignant": "boolean"})
+    table = table.dropna(axis=1, how="all")
     rows = table.pop("row")
     names = cell_names(predictions.dataset)["name"].to_numpy()[rows]
 

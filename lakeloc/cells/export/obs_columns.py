@@ -57,6 +57,6 @@ def _read_calls(predictions: Predictions[CellManifest], rows: np.ndarray) -> pd.
 
     calls = pa.concat_tables(batches).to_pandas().set_index("row")
     calls = calls.dropna(axis=1, how="all").reindex(rows)
-    for flag in calls.columns.intersection(["is_unknown", "is_corrected"]):
+    for flag in calls.columns.intersection(["is_unknown", "is_corrected", "is_malignant"]):
         calls[flag] = calls[flag].astype("boolean" if calls[flag].hasnans else bool)
     return calls

@@ -3,7 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from lakeloc.cells.store.records import CORRECTIONS_NOTE, QUALITY_NOTE, TISSUE_NOTE, CellCard, CellManifest
+from lakeloc.cells.store.records import (
+    CORRECTIONS_NOTE,
+    MALIGNANT_NOTE,
+    QUALITY_NOTE,
+    TISSUE_NOTE,
+    CellCard,
+    CellManifest,
+)
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.results.methods import MethodsText
 from lakeloc.results.predictions import Predictions
@@ -34,6 +41,12 @@ QUALITY_METHODS = {
         "F1000Research 10:979."
     ),
 }
+COPY_NUMBER_METHODS = [
+    "Patel AP et al. (2014). Single-cell RNA-seq highlights intratumoral heterogeneity in primary glioblastoma. "
+    "Science 344:1396.",
+    "Gao R et al. (2021). Delineating copy number and clonal substructure in human tumors from single-cell "
+    "transcriptomes. Nature Biotechnology 39:599.",
+]
 PROPELLER = (
     "Phipson B et al. (2022). propeller: testing for differences in cell type proportions in single cell data. "
     "Bioinformatics 38:4720."
@@ -49,6 +62,8 @@ def methods(predictions: Predictions[CellManifest], model: StoredModel[CellCard]
         citations.append(CELLXGENE)
     on_quality = predictions.footer.notes.get(QUALITY_NOTE, "")
     citations += [citation for name, citation in QUALITY_METHODS.items() if name in on_quality]
+    if MALIGNANT_NOTE in predictions.footer.notes:
+        citations += COPY_NUMBER_METHODS
     return MethodsText(
         method=method,
         sentences=list(_sentences(predictions, card)),
@@ -79,6 +94,8 @@ def _sentences(predictions: Predictions[CellManifest], card: CellCard) -> Iterat
     yield f"At least {n_found:,} of the model's {len(card.genes):,} genes were measured in each file."
     if TISSUE_NOTE in footer.notes:
         yield footer.notes[TISSUE_NOTE]
+    if MALIGNANT_NOTE in footer.notes:
+        yield footer.notes[MALIGNANT_NOTE]
     if card.label_ids:
         yield "Types were mapped to the Cell Ontology (Diehl et al. 2016)."
     vote_by = predictions.options().get("vote_by")

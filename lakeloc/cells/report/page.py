@@ -16,6 +16,7 @@ from lakeloc.cells.biology.gene_tables import ensembl_id
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.report.by_sample import samples_section
 from lakeloc.cells.report.cell_map import MappedCells, map_data
+from lakeloc.cells.report.copy_number_section import copy_number_section
 from lakeloc.cells.report.quality_section import quality_section
 from lakeloc.cells.report.spatial import section_pictures
 from lakeloc.cells.store.labels import UNKNOWN, is_good_cell
@@ -82,6 +83,7 @@ class CellSections(FamilySections):
             "confidence": figures.histogram(counts, unknown_counts),
             "tissue": predictions.footer.notes.get(TISSUE_NOTE),
             "quality": quality_section(predictions),
+            "copy_number": copy_number_section(predictions),
             "count_notes": [*counter.notes().values(), *counter.all_warnings()],
         }
         if len(calls) >= FEWEST_CELLS_TO_DRAW:

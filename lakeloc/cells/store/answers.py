@@ -1,6 +1,6 @@
 """From a model's best guess to the study's answer. Each column adds one step to the one before it.
 
-best_guess → cell_type (quality and the flag) → final_type (corrections) → broad_type (its lineage)
+best_guess → cell_type (quality, the flag and malignancy) → final_type (corrections) → broad_type (its lineage)
 """
 
 from collections.abc import Callable, Mapping
@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lakeloc.cells.store.labels import UNKNOWN, is_ok
+from lakeloc.cells.store.labels import MALIGNANT, MALIGNANT_ID, UNKNOWN, is_ok
 from lakeloc.cells.store.parts import with_columns
 from lakeloc.cells.store.records import CORRECTED_BY_NAME, CORRECTION
 from lakeloc.cells.taxonomy.lineages import broad_type, is_kind_of, lineage_of
@@ -28,6 +28,9 @@ def with_answers(calls: pa.Table, term_ids: Mapping[str, str]) -> pa.Table:
     is_good = pc.and_(is_ok(calls), calls["best_guess"].is_valid())
     cell_type = pc.if_else(is_good, pc.if_else(calls["is_unknown"], UNKNOWN, calls["best_guess"]), None)
     cell_type_id = pc.if_else(pc.and_not(is_good, calls["is_unknown"]), calls["best_guess_id"], None)
+    is_malignant = pc.and_(is_good, calls["is_malignant"].fill_null(False))
+    cell_type = pc.if_else(is_malignant, MALIGNANT, cell_type)
+    cell_type_id = pc.if_else(is_malignant, MALIGNANT_ID, cell_type_id)
 
     correction_id = _map_distinct(term_ids.get, pa.string(), calls[CORRECTION])
     is_finer = _map_distinct(_is_finer, pa.bool_(), cell_type_id, correction_id)

@@ -27,6 +27,8 @@ EXPORTED = (
     "quality",
     "doublet_score",
     "doublet_types",
+    "is_malignant",
+    "cnv_score",
 )
 
 
@@ -43,7 +45,7 @@ def with_metrics(rows: pa.Table, manifest: CellManifest) -> pa.Table:
 
 def as_obs_frame(rows: pa.Table) -> pd.DataFrame:
     """Returns predictions as a data frame that can be joined onto `obs` and saved."""
-    frame = with_joined_doublet_types(rows).to_pandas()
+    frame = with_joined_doublet_types(rows).to_pandas().astype({"is_malignant": "boolean"})
     # AnnData cannot save a text column that is all None.
     empty = [name for name, column in frame.items() if column.dtype.kind == "O" and column.isna().all()]
     return frame.astype(dict.fromkeys(empty, "category"))

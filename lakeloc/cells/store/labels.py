@@ -11,6 +11,8 @@ from lakeloc.storage.parquet import read_parquet
 
 UNKNOWN = "unknown"
 """The correction of a cell whose label the user has taken away, and the name that flagged cells are counted under."""
+MALIGNANT = "malignant cell"
+MALIGNANT_ID = "CL:0001064"
 
 
 def is_ok(rows: pa.Table) -> pa.ChunkedArray:

@@ -50,6 +50,8 @@ TISSUE_NOTE = "tissue"
 CORRECTIONS_NOTE = "corrections"
 QUALITY_NOTE = "quality"
 QUALITY_LIMITS_NOTE = "limits of quality"
+MALIGNANT_NOTE = "malignant cells"
+MALIGNANT_LIMITS_NOTE = "limits of the search for malignant cells"
 
 CELLTYPIST: Final = "CellTypist"
 METRICS = ("total_counts", "n_genes", "pct_mt")
@@ -60,7 +62,8 @@ WHOLE_BODY = "all"
 RESOLVED = {"resolved_type": TEXT, "resolved_type_id": TEXT, "resolved_confidence": FLOAT, "lineage": TEXTS}
 FINAL = {"final_type": TEXT, "is_corrected": BOOLEAN, "cluster": TEXT}
 QUALITY = {"quality": TEXT, "doublet_score": FLOAT, "doublet_types": TEXTS}
-ANSWERS = {"sample": TEXT, "best_guess": TEXT, "best_guess_id": TEXT, "broad_type": TEXT}
+COPY_NUMBER = {"is_malignant": BOOLEAN, "cnv_score": FLOAT}
+ANSWERS = {"sample": TEXT, "best_guess": TEXT, "best_guess_id": TEXT, "broad_type": TEXT} | COPY_NUMBER
 PREDICTIONS = result_table(
     "cell_predictions",
     row=INTEGER,

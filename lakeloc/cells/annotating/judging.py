@@ -1,0 +1,40 @@
+"""What is judged of whole samples before any model sees their cells: their quality, and then their copy numbers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lakeloc.cells.annotating.options import CellAnnotateOptions
+from lakeloc.cells.copy_number.samples import CNV_VERDICTS, copy_number_verdicts
+from lakeloc.cells.quality.samples import VERDICTS, SampleJudge
+from lakeloc.cells.quality.verdicts import OK, Limits
+
+
+@dataclass(frozen=True)
+class Judging:
+    """What a job asks to have judged. It is false if that is nothing."""
+
+    limits: Limits | None
+    """None if quality is not judged."""
+    finds_malignant: bool
+
+    @classmethod
+    def of(cls, options: CellAnnotateOptions) -> "Judging":
+        return cls(Limits(options.max_pct_mt, options.doublet_rate) if options.quality else None, options.malignant)
+
+    def __bool__(self) -> bool:
+        return bool(self.limits) or self.finds_malignant
+
+    def verdicts(self, judge: SampleJudge) -> pa.Table:
+        """Returns the columns of VERDICTS and of CNV_VERDICTS, for the rows that are in either."""
+        on_quality = judge.verdicts(self.limits) if self.limits else VERDICTS.empty_table()
+        bad_rows = on_quality.filter(pc.field("quality_code") != OK)["row"].to_numpy()
+        on_copies = copy_number_verdicts(judge, bad_rows) if self.finds_malignant else CNV_VERDICTS.empty_table()
+
+        rows = pa.array(np.union1d(on_quality["row"], on_copies["row"]), pa.int64())
+        columns: dict[str, pa.ChunkedArray] = {}
+        for table in (on_quality, on_copies):
+            columns |= dict(zip(table.column_names, table.take(pc.index_in(rows, table["row"])).columns, strict=True))
+        return pa.table(columns | {"row": rows})

@@ -475,10 +475,13 @@ class CellCard(ModelCard):
         return [f"{name} ({self.label_ids.get(name, 'no term')}){counts.get(name, '')}" for name in self.labels]
 
     def details(self) -> dict[str, str]:
-        pairs = zip(self.calibration.unknown_below[::-1], self.calibration.gene_shares[::-1], strict=True)
-        limits = ", ".join(f"{limit:.2f} with {share:.0%}" for limit, share in pairs)
+        share = min(self.calibration.gene_shares)
+        with_few_genes = f"{self.calibration.threshold(share):.2f} in a file that has only {share:.0%} of its genes"
         genes = f"{len(self.genes):,} ({self.species or 'species not recognised'})"
-        details = {"genes": genes, "unknown": f"below a confidence of {limits} of its genes"}
+        details = {
+            "genes": genes,
+            "unknown": f"below a confidence of {self.calibration.threshold(1):.2f}, or {with_few_genes}",
+        }
         if self.census:
             details["census"] = f"release {self.census.release}"
         if self.imported_from:

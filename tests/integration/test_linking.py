@@ -85,8 +85,35 @@ def rename_a_gene(path):
         file["var/_index"][0] = "OTHER"
 
 
+def swap_two_names_of_cells(path):
+    with h5py.File(path, "r+") as file:
+        file["obs/_index"][:2] = file["obs/_index"][:2][::-1]
+
+
+@pytest.mark.parametrize("kind", ["h5ad csr", "zarr", "10x h5"])
+def test_a_file_that_was_only_touched_stays_linked(cli, islets, exported, tmp_path, kind):
+    path = WRITERS[kind](islets[:40], tmp_path)
+    cli.ingest(path, "--link")
+    for file in storage.files(str(path)):
+        os.utime(file.url, (1, 1))
+    cli("annotate", "cells", "--model", exported)
+    assert len(cli.table("cell_predictions")) == 40 and "No damage" in cli("verify").out
+
+
+def test_ingesting_again_mends_a_link_though_the_change_has_kept_the_size_and_the_time(cli, source):
+    cli.ingest(source, "--link")
+    change_one_value_unnoticed(source)
+    assert (stored_cells(cli.ingest(source, "--link")).X != anndata.read_h5ad(source).X).nnz == 0
+
+
 @pytest.mark.parametrize(
-    ("change", "state"), [(change_one_value_unnoticed, "changed"), (rename_a_gene, "changed"), (os.remove, "gone")]
+    ("change", "state"),
+    [
+        (change_one_value_unnoticed, "changed"),
+        (rename_a_gene, "changed"),
+        (swap_two_names_of_cells, "changed"),
+        (os.remove, "gone"),
+    ],
 )
 def test_a_file_that_has_changed_or_gone_is_named_and_gives_no_labels(cli, source, exported, change, state):
     cli.ingest(source, "--link")

@@ -20,10 +20,10 @@ from lakeloc.cells.formats.soma import SomaCells, open_soma
 from lakeloc.cells.formats.tenx import genome_groups, read_10x_h5
 from lakeloc.cells.formats.zarr_chunks import require_all_chunks
 from lakeloc.cells.store.in_place import open_hdf5, open_zarr
+from lakeloc.cells.store.linked_files import HDF5_SIGNATURE
 from lakeloc.errors import InputError
 from lakeloc.tabular.errors import errors_naming
 
-HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 HDF5_SUFFIXES = (".h5ad", ".h5mu", ".h5", ".hdf5", ".loom")
 R_SUFFIXES = (".rds", ".rda", ".rdata")
 REMEDIES_FOR_UNSUPPORTED = {

@@ -1,5 +1,6 @@
 """Linked cells, whose values stay in the user's file. A checksum of each part's values shows any change to them."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -8,8 +9,8 @@ from scipy import sparse
 
 from lakeloc.cells.store.dense import Dense
 from lakeloc.cells.store.in_place import open_hdf5, open_zarr
+from lakeloc.cells.store.linked_files import Link, LinkedFile, broken_link, checksum_of_metadata
 from lakeloc.cells.store.matrices import Compressed, Matrix
-from lakeloc.cells.store.records import CellPart, Link, broken_link
 from lakeloc.errors import StorageError
 from lakeloc.storage.checksums import checksum
 from lakeloc.tabular.errors import raise_if_machine_fault
@@ -36,21 +37,29 @@ def checksum_of_span(span: sparse.csr_matrix) -> int:
     return checksum(repr([checksum(vector) for vector in (span.data, span.indices, span.indptr)]).encode())
 
 
-def read_span(part: CellPart, link: Link) -> sparse.csr_matrix:
+def require_same_content(source: str, linked: LinkedFile, links: Iterable[Link]) -> None:
+    """Refuses a file whose cells, genes or values are not those that were linked. All of those are read."""
+    if linked.metadata is None or linked.metadata != checksum_of_metadata(source):
+        raise broken_link(source, "has changed")
+    for link in links:
+        read_span(source, link)
+
+
+def read_span(source: str, link: Link) -> sparse.csr_matrix:
     """Reads the rows of the file that a part's cells are among, as clean as an ingest would have stored them."""
     try:
         with ExitStack() as stack:
-            root = open_zarr(part.source) if link.is_zarr else open_hdf5(part.source, stack)
+            root = open_zarr(source) if link.is_zarr else open_hdf5(source, stack)
             span = _matrix_at(root[link.matrix], link).rows(link.start, link.stop)
     except (StorageError, PermissionError):
         raise
     except FileNotFoundError:
-        raise broken_link(part.source, "has gone") from None
+        raise broken_link(source, "has gone") from None
     except Exception as error:  # each library has its own for a file that is not as it was
-        raise_if_machine_fault(error, part.source)
-        raise broken_link(part.source, "has changed") from None
+        raise_if_machine_fault(error, source)
+        raise broken_link(source, "has changed") from None
     if checksum_of_span(span) != link.checksum:
-        raise broken_link(part.source, "has changed")
+        raise broken_link(source, "has changed")
 
     if not span.data.min(initial=1) > 0:
         span.data[np.isnan(span.data)] = 0

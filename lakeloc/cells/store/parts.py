@@ -211,7 +211,7 @@ def read_cells(lake: Lake, part: CellPart, rows: np.ndarray) -> Cells:
     """Reads the values of some of a part's rows."""
     if part.link:
         linked = read_linked(lake, part, part.link)
-        matrix = read_span(part, part.link)
+        matrix = read_span(part.source, part.link)
         matrix = matrix if len(rows) == matrix.shape[0] else matrix[linked.rows[rows]]
         return Cells(matrix if part.n_genes == matrix.shape[1] else matrix[:, linked.genes], part.log_base)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import Any, Final, Literal, Self
 
 import numpy as np
@@ -11,11 +12,11 @@ from lakeloc import storage
 from lakeloc.cells.biology.gene_tables import SPECIES
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.settings import CellSettings
+from lakeloc.cells.store.linked_files import Link, LinkedFile
 from lakeloc.cells.store.sample_names import RUN_COLUMNS, sample_columns, sample_name
 from lakeloc.cells.taxonomy import ontology
 from lakeloc.cells.taxonomy.tree import TypeTree
-from lakeloc.errors import BrokenLink, short_list
-from lakeloc.lake.fingerprints import digest
+from lakeloc.errors import short_list
 from lakeloc.lake.formats import Fields, with_defaults
 from lakeloc.lake.records.cards import ModelCard
 from lakeloc.lake.records.datasets import match_column
@@ -82,43 +83,6 @@ PREDICTIONS = result_table(
 )
 PREDICTIONS = replace(PREDICTIONS, added=[RESOLVED | {"obs_numbers": NUMBER_MAP}, FINAL | QUALITY, ANSWERS])
 MARKERS = result_table("markers", label=TEXT, gene=TEXT, rank=INTEGER, score=FLOAT)
-
-
-class Link(Fields):
-    """Where in a user's file the values of a linked part lie."""
-
-    is_zarr: bool
-    matrix: str
-    layout: Literal["csr", "cells by genes", "genes by cells"]
-    shape: tuple[int, int]
-    start: int
-    stop: int
-    checksum: int
-    """Of all those rows, whichever of them the part has."""
-
-
-class LinkedFile(Fields):
-    """What the listing of a linked file or folder showed when it was linked."""
-
-    size: int
-    stamps: str
-    root: str | None
-    """For a file inside the lake, a hash of where the lake was. A copy of the lake changes the file's stamps."""
-
-    @classmethod
-    def now(cls, lake: Lake, url: str) -> "LinkedFile":
-        files = storage.files(url)
-        root = digest(lake.root) if url.startswith(f"{lake.root}/") else None
-        return cls(size=sum(file.size for file in files), stamps=digest([file.stamp for file in files]), root=root)
-
-    def require_unchanged(self, lake: Lake, url: str) -> None:
-        now = self.now(lake, url)
-        if now.size != self.size or (now.root == self.root and now.stamps != self.stamps):
-            raise broken_link(url, "has changed" if now.size else "has gone")
-
-
-def broken_link(url: str, state: str) -> BrokenLink:
-    return BrokenLink(f"The linked file {url} {state}. Put it back as it was, or ingest it again.")
 
 
 class CellPart(Part):
@@ -307,8 +271,13 @@ class CellManifest(DatasetManifest):
         return next((file.census for file in self.files if file.census), None)
 
     def require_linked_files(self, lake: Lake) -> None:
-        checks = (partial(file.linked.require_unchanged, lake, file.source) for file in self.files if file.linked)
-        storage.call_concurrently(lake.root, *checks)
+        linked = {file.source: file.linked for file in self.files if file.linked}
+        checks = (partial(file.is_touched, lake, source) for source, file in linked.items())
+        for source in compress(linked, storage.call_concurrently(lake.root, *checks)):
+            from lakeloc.cells.store.links import require_same_content  # scipy takes long to load
+
+            links = {part.link for part in self.parts if part.link and part.source == source}
+            require_same_content(source, linked[source], links)
 
     def credits(self) -> list[str]:
         return list(dict.fromkeys(file.credit for file in self.files if file.credit))

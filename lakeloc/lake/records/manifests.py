@@ -203,7 +203,7 @@ class DatasetManifest(Manifest):
         return set(self.sources)
 
     def require_linked_files(self, lake: Lake) -> None:
-        """Raises BrokenLink if a listing shows that a file which holds the dataset's data has changed or gone."""
+        """Raises BrokenLink if a file which holds the dataset's data has changed or gone."""
 
     def users_files(self) -> set[str]:
         """Returns what no output may replace: the recorded inputs, or else the sources with all that lies in them."""

@@ -48,6 +48,7 @@ def render_report(
         "script": script,
         "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "model": str(model) if model.number else model.card.name,
+        "family": model.card.family,
         "model_warnings": facts.pop("warnings"),
         "folded_facts": {key: facts.pop(key) for key in FOLDED_FACTS},
         "facts": facts,

@@ -56,7 +56,10 @@ def ingest(
 
         base_run = [base.manifest.run] if base else []
         known = {version.manifest.fingerprint for version in change.versions.newest_first()}
-        is_in_newest = change.base and _includes_change(change.base, spec, steps)
+        # What an earlier release has read is read afresh, unless it was appended or a night has finished with it.
+        is_made_once = base or from_inbox == "unchanged"
+        same_steps = _all_fingerprints(spec, identities) if is_made_once else steps
+        is_in_newest = change.base and _includes_change(change.base, spec, same_steps)
 
         # A file that was put back is the dataset's newest state again, though an older version has its cells.
         is_put_back = from_inbox != "unchanged" and not is_in_newest and not base and not known.isdisjoint(steps)

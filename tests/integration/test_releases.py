@@ -108,6 +108,7 @@ def test_an_old_studys_edits_and_appended_files_outlast_a_change_to_its_linked_f
     adata.write_h5ad(path)
 
     old_lake.ingest(path, "--link", name="linked")
+    assert "stored already" in old_lake("ingest", "cells", "raw/later.h5ad", "--name=linked", "--append").err
     after = old_lake.table("cell_predictions", dataset="linked")
     same = ["sample", "cell_id", "final_type", "is_corrected"]
     assert after[same].equals(before[same]) and after["is_corrected"].sum() == 4 and len(after) == 45

@@ -98,7 +98,7 @@ def test_a_dataset_wins_over_a_folder_of_its_name(cli, islets, exported, tmp_pat
     write_mtx(islets[:7], tmp_path / "run")
     write_mtx(islets[:8], tmp_path / "Run 2")
     cli.ingest("Atlas 1.h5ad", name="run")
-    for typed, found in (("run", "60 rows"), ("./run", "7 rows"), ("Run 2", "8 rows")):
+    for typed, found in (("run", ": 60 cells;"), ("./run", ": 7 cells;"), ("Run 2", ": 8 cells;")):
         assert found in cli("annotate", typed, "--model", exported).out
     assert "run@v1" in stored(cli)
 
@@ -109,7 +109,7 @@ def test_a_dataset_that_the_user_named_is_reused_only_if_it_was_read_the_same_wa
     cli.ingest("Atlas 1.h5ad", "--where", "donor=P1", name="atlas-1")
     assert "atlas-1@v1" in cli("show", "Atlas 1.h5ad").out and "No dataset is from" in cli.refuses("show", "a.h5ad")
     assert "stored already, as same@v1" in cli("annotate", "same.h5ad", "--model", exported).err
-    assert "60 rows" in cli("annotate", "Atlas 1.h5ad", "--model", exported).out and len(stored(cli)) == 3
+    assert ": 60 cells;" in cli("annotate", "Atlas 1.h5ad", "--model", exported).out and len(stored(cli)) == 3
     cli("rm", "Atlas 1.h5ad", "--yes")
     assert stored(cli) == ["atlas-1@v1", "same@v1"]
 

@@ -103,7 +103,9 @@ def outcome_of(row, broad_term):
     if broad_term not in row.path:
         return None
     below = row.path[row.path.index(broad_term) + 1 :]
-    return below[0] if below else broad_term if row.is_no_finer_type else None
+    if below:
+        return below[0]
+    return broad_term if row.is_no_finer_type else None
 
 
 @dataclass(frozen=True)
@@ -185,9 +187,11 @@ def fit_split(family, members, genes, ambient, rng):
 
     regression = LogisticRegression(C=INVERSE_PENALTY, tol=1e-3, max_iter=200)
     regression.fit(inputs.astype(np.float32), np.repeat(np.arange(len(members)), n_cells))
-    weight, bias = regression.coef_, regression.intercept_
+    weight = regression.coef_
+    bias = regression.intercept_
     if len(members) == 2:  # the regression then has the second outcome's row alone
-        weight, bias = np.vstack([0 * weight, weight]), np.append(0, bias)
+        weight = np.vstack([0 * weight, weight])
+        bias = np.append(0, bias)
     weights = {"linear.weight": weight, "linear.bias": bias, "centre": centre, "gene_weights": gene_weights}
     return {name: array.astype(np.float32).ravel() for name, array in weights.items()}
 
@@ -197,8 +201,8 @@ def fit_second_stage(model, table, values):
     card = model.card
     shares = first_stage_shares(model)
     position_of_term = {card.label_ids[name]: position for position, name in enumerate(card.labels)}
-    nearest = [next(term for term in reversed(path) if term in position_of_term) for path in table["path"]]
-    usual_shares = shares[list(map(position_of_term.get, nearest))]
+    nearest = table["path"].explode().map(position_of_term).groupby(level=0).last()
+    usual_shares = shares[nearest.astype(int)]
     terms = {term for path in table["path"] for term in path}
 
     splits = []

@@ -1,6 +1,6 @@
 """Makes the ready-made models from their jobs, and scores each on studies that it never saw. The scores go in its card.
 
-Run benchmarks.cells.tissues and benchmarks.cells.blood_fine first, if the models that they score have changed.
+Run benchmarks.cells.tissues, .fine_types and .blood_fine first, if the models that they score have changed.
 
 python -m benchmarks.cells.ready_made [NAME ...]
 """
@@ -36,6 +36,9 @@ ATLAS_METHOD = """Each study was left out in turn, and labelled with `--model au
 A call is usable if it is not flagged, lies in the true lineage, and names no type of another organ.
 It is confidently wrong if it is not flagged, and is neither usable nor a true but coarser term.
 These studies were in view while the model was designed, so expect less on others."""
+SUBTYPES_METHOD = """Those figures are of the first stage.
+These are of both atlases with their subtypes, on studies that they never saw.
+A call is exact if it is the authors' term or under it, coarser if it is above it, and else wrong or flagged."""
 BLOOD_FINE_METHOD = """Each study was left out in turn, and labelled by a model of the others.
 A call that is coarser than the true label is a miss. The studies with a star were in view when a setting was chosen."""
 
@@ -103,7 +106,7 @@ def scores_for_card(lake, job, model):
     if name.endswith("-atlas"):
         lines = published("tissues")
         own_rows = [line for line in lines[2:] if f"`{name}`" in line]
-        return "\n".join([ATLAS_METHOD, "", *lines[:2], *own_rows])
+        return "\n".join([ATLAS_METHOD, "", *lines[:2], *own_rows, "", SUBTYPES_METHOD, "", *published("fine-types")])
     if name == "human-blood-fine":
         return "\n".join([BLOOD_FINE_METHOD, "", *published("blood-fine")])
     if len(job["references"]) > 1:

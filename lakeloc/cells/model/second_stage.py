@@ -59,5 +59,5 @@ class SecondStage:
             shares = softmax(linear_logits(split.weights, own_values, measured[split.genes]))
             shared = probabilities[cells, split.broad_type] * has_evidence
             probabilities[cells, split.broad_type] -= shared
-            probabilities[np.ix_(cells, split.outcomes)] += shared[:, None] * shares
+            probabilities[cells[:, None], split.outcomes] += shared[:, None] * shares
         return probabilities

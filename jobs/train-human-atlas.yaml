@@ -195,7 +195,7 @@ about:
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
     - >-
-      Finding malignant cells. A malignant cell gets the name of its nearest normal type, or of that type's lineage.
+      Naming kinds of tumour. A malignant cell that is not marked gets the name of its nearest normal type, or of that type's lineage.
     - States of a type, such as activated or cycling, and the types of the embryo.
     - >-
       Counting a subtype without a look at its markers. The subtypes are learned from mean profiles, some of one study

@@ -65,7 +65,7 @@ about:
       which the card of human-blood credits.
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
-    - Solid tissues, bone marrow or leukaemia. A malignant cell gets the name of its nearest normal type.
+    - Solid tissues, bone marrow or leukaemia. A malignant cell that is not marked gets the name of its nearest normal type.
     - >-
       Counting the finest types exactly. A cell whose few transcripts do not tell its kind gets a broader name, such as
       T cell.

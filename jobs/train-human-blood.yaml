@@ -25,7 +25,7 @@ about:
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
     - States of a type, such as naive, memory or regulatory T cells.
-    - Solid tissues, bone marrow or leukaemia. A malignant cell gets the name of its nearest normal type.
+    - Solid tissues, bone marrow or leukaemia. A malignant cell that is not marked gets the name of its nearest normal type.
     - >-
       Counting plasma cells, neutrophils or erythroid cells exactly. Each was learned from a few dozen cells at most.
     - Diagnosis, or any other clinical use.

@@ -17,6 +17,6 @@ about:
     - Xin et al. 2016, Cell Metabolism. Licence not stated.
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
-    - Tumours, fetal tissue or islets grown from stem cells. A malignant cell gets the name of its nearest normal type.
+    - Tumours, fetal tissue or islets grown from stem cells. A malignant cell that is not marked gets the name of its nearest normal type.
     - Counting epsilon, mast or T cells exactly. Each was learned from fewer than ten cells.
     - Diagnosis, or any other clinical use.

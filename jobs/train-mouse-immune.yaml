@@ -15,5 +15,5 @@ about:
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
     - Dendritic cells, macrophages or kinds of T cell, which it does not tell apart.
-    - Cells that are not immune cells, or leukaemia. A malignant cell gets the name of its nearest normal type.
+    - Cells that are not immune cells, or leukaemia. A malignant cell that is not marked gets the name of its nearest normal type.
     - Diagnosis, or any other clinical use.

@@ -12,5 +12,5 @@ about:
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
     - Acinar cells, which the study lacks.
-    - Tumours or embryos. A malignant cell gets the name of its nearest normal type.
+    - Tumours or embryos. A malignant cell that is not marked gets the name of its nearest normal type.
     - Diagnosis, or any other clinical use.

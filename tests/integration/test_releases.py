@@ -126,9 +126,9 @@ def test_an_old_study_keeps_its_corrections_apart_from_its_files_labels(old_lake
     assert set(corrected["final_type"]) == {"gamma"}
 
 
-@pytest.mark.parametrize("release", [2])
-def test_a_result_of_a_ready_made_model_outlives_that_model(old_lake, tmp_path):
-    assert "has 123 labels" in " ".join(old_lake("methods", "study", "--model", "human-atlas").out.split())
+@pytest.mark.parametrize(("release", "n_labels"), [(2, 123), (3, 121)])
+def test_a_result_of_a_ready_made_model_outlives_that_model(old_lake, n_labels, tmp_path):
+    assert f"has {n_labels} labels" in " ".join(old_lake("methods", "study", "--model", "human-atlas").out.split())
     old_lake("report", "human-atlas", "--dataset", "study", "--to", tmp_path / "a.html")
     old_lake("annotate", "study", "--model", "human-atlas", "--set", "min_genes=5")
     assert set(old_lake.table("cell_predictions", dataset="study")["model"]) == {"islets", "human-atlas"}

@@ -76,7 +76,8 @@ class CellAnnotation(Annotation):
         self.facts = RunFacts(species=manifest.species, **gene_counts)
 
         is_shared = self.options.shared_clusters or self._finds_clusters
-        votes = ClusterVotes([] if is_shared else ["source"]) if self.options.vote_by else None
+        split_by = [] if is_shared else ["source"]
+        votes = ClusterVotes(split_by) if self.options.vote_by else None
         self.totals = totals.Totals(Scorer(inputs.model, manifest, label_map), votes)
 
     @property

@@ -27,7 +27,8 @@ class Grouping:
         """Groups cells by their most variable genes. Returns the group of each too."""
         random = np.random.default_rng(0)
         some = counts[:: counts.shape[0] // CELLS_THAT_CHOOSE_GENES + 1]
-        variances = some.sum(0).A1 - some.sqrt().sum(0).A1 ** 2 / some.shape[0]
+        sums_of_roots = some.sqrt().sum(0).A1
+        variances = some.sum(0).A1 - sums_of_roots**2 / some.shape[0]  # of the roots, times the number of cells
         genes = np.sort(np.argsort(-variances, kind="stable")[:GENES])
         roots = _roots(counts, genes)
         centred = roots - roots.mean(0)
@@ -38,7 +39,8 @@ class Grouping:
 
         centres = _spread_out(points, min(MOST_GROUPS, len(points) // CELLS_IN_A_GROUP + 1), random)
         for _ in range(K_MEANS_STEPS):
-            members = members_of(np.unique(_nearest(points, centres), return_inverse=True)[1])
+            _, groups = np.unique(_nearest(points, centres), return_inverse=True)
+            members = members_of(groups)
             centres = members @ points / members.sum(1).A
         filled, groups = np.unique(_nearest(points, centres), return_inverse=True)
         return cls(genes, axes, centres[filled]), groups
@@ -60,7 +62,7 @@ def members_of(groups: np.ndarray) -> sparse.csr_matrix:
 
 
 def _roots(counts: sparse.csr_matrix, genes: np.ndarray) -> np.ndarray:
-    """Returns the square root of each of these genes' share of each cell."""
+    """Returns the square roots of these genes' counts, each divided first by its cell's number of detected genes."""
     return np.sqrt(counts[:, genes].toarray() / np.maximum(np.diff(counts.indptr), 1)[:, None], dtype=np.float32)
 
 

@@ -260,7 +260,11 @@ class CellManifest(DatasetManifest):
 
     @property
     def first_sources(self) -> list[str]:
-        return [url for url in self.sources if not any(f"{file}/".startswith(f"{url}/") for file in self.appended)]
+        """The sources that no appended file came from."""
+        return [url for url in self.sources if not self._has_appended_file(url)]
+
+    def _has_appended_file(self, url: str) -> bool:
+        return any(f"{file}/".startswith(f"{url}/") for file in self.appended)
 
     def paths(self) -> set[str]:
         return super().paths() | ({self.edits} if self.edits else set())

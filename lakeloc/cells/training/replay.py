@@ -49,12 +49,13 @@ def replayed_types(
         for panel in np.unique(real.panel_of_cell[rows]):
             chosen = rows[real.panel_of_cell[rows] == panel]
             measured = real.panels[panel]
-            own, other = shares[own_types[chosen]] * measured, shares[old_type] * measured
-            other = own + rng.uniform(LEAST_DIFFERENCE, 1, (len(chosen), 1)) * (other - own)
+            own = shares[own_types[chosen]] * measured
+            old = shares[old_type] * measured
+            towards_old = rng.uniform(LEAST_DIFFERENCE, 1, (len(chosen), 1))
+            other = own + towards_old * (old - own)
             counts = sparse.csr_matrix(_recast(real.values[chosen].toarray(), own, other, rng), dtype=np.float32)
-            columns = sparse_columns(VALUES, counts) | measured_column(
-                np.flatnonzero(measured), len(genes), len(chosen)
-            )
+            columns = sparse_columns(VALUES, counts)
+            columns |= measured_column(np.flatnonzero(measured), len(genes), len(chosen))
             blocks.append(pa.table(columns | {"label": np.full(len(chosen), old_type)}))
     return blocks
 

@@ -22,7 +22,12 @@ def keep_copy(lake: Lake, model: StoredModel[Any]) -> None:
     """Copies into the lake what a result needs of a model from outside it, unless that is there already."""
     if model.number:
         return
-    shelf = CONVERTED if model.converted else READY_MADE if model.title else EXPORTED
+    if model.converted:
+        shelf = CONVERTED
+    elif model.title:
+        shelf = READY_MADE
+    else:
+        shelf = EXPORTED
     folder = f"{shelf}/{model.weights_sha256}"
     if lake.exists(f"{folder}/{CARD}"):
         return

@@ -63,7 +63,9 @@ class Expiry:
     @classmethod
     def plan(cls, lake: Lake, retention: Retention) -> "Expiry":
         """Works out what goes. Nothing is changed yet."""
-        stored = {kind: [(each, list(each.newest_first())) for each in all_versions(lake, kind)] for kind in KINDS}
+        stored = {}
+        for kind in KINDS:
+            stored[kind] = [(versions, list(versions.newest_first())) for versions in all_versions(lake, kind)]
         current = list(_results(lake, "tables"))
         kept = _kept_versions(stored, current, retention)
 

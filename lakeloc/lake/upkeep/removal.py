@@ -74,7 +74,9 @@ def plan_removal(lake: Lake, reference: str, kind_name: str | None) -> Removal:
 
 def plan_removal_of_versions(versions: Versions[Any], numbers: set[int] | None) -> Removal:
     """Works out what goes with the versions of these numbers, or with all."""
-    lake, kind, name = versions.lake, versions.kind, versions.name
+    lake = versions.lake
+    kind = versions.kind
+    name = versions.name
     change = Change.of(versions)
     removed = [version for version in versions.newest_first() if numbers is None or version.number in numbers]
     _require_not_shared(lake, kind, removed)

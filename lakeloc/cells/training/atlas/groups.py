@@ -122,7 +122,8 @@ def _attested_types(studies_of_label: dict[str, set[int]], ids: dict[str, str]) 
     for label in studies_of_label:
         broader = cell_types.broader_terms(ids.get(label), terms - skipped)
         names = [name_of_term.setdefault(term, ontology.name_of(term)) for term in broader]
-        if path := names if ids.get(label) in skipped else [label, *names]:
+        path = names if ids.get(label) in skipped else [label, *names]
+        if path:
             paths[label] = path
 
     studies_of_type: dict[str, set[int]] = defaultdict(set)

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from lakeloc.cells.quality.embedding import nearest_centre
+
 CELLS_SAMPLED = 10_000
 COMPONENTS = 30
 CELLS_THAT_VOTE_TOGETHER = 25
@@ -48,5 +50,4 @@ class Clusterer:
         return _roots(values) @ self.axes - self.mean
 
     def __call__(self, values: sparse.csr_matrix) -> np.ndarray:
-        closeness = 2 * self.components(values) @ self.centres.T - (self.centres**2).sum(1)
-        return closeness.argmax(1)
+        return nearest_centre(self.components(values), self.centres)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from lakeloc.cells.quality.embedding import nearest_centre
+
 GENES = 600
 CELLS_THAT_CHOOSE_GENES = 1000
 COMPONENTS = 15
@@ -39,15 +41,15 @@ class Grouping:
 
         centres = _spread_out(points, min(MOST_GROUPS, len(points) // CELLS_IN_A_GROUP + 1), random)
         for _ in range(K_MEANS_STEPS):
-            _, groups = np.unique(_nearest(points, centres), return_inverse=True)
+            _, groups = np.unique(nearest_centre(points, centres), return_inverse=True)
             members = members_of(groups)
             centres = members @ points / members.sum(1).A
-        filled, groups = np.unique(_nearest(points, centres), return_inverse=True)
+        filled, groups = np.unique(nearest_centre(points, centres), return_inverse=True)
         return cls(genes, axes, centres[filled]), groups
 
     def __call__(self, counts: sparse.csr_matrix) -> np.ndarray:
         """Returns each cell's group."""
-        return _nearest(_roots(counts, self.genes) @ self.axes, self.centres)
+        return nearest_centre(_roots(counts, self.genes) @ self.axes, self.centres)
 
     def neighbourhoods(self, groups: np.ndarray, size: int) -> np.ndarray:
         """Returns the distinct sets of one of these groups and its nearest among them, a set in each row."""
@@ -74,7 +76,3 @@ def _spread_out(points: np.ndarray, n_centres: int, random: np.random.Generator)
         distances = np.minimum(distances, ((points - centres[-1]) ** 2).sum(1) + 1e-12)
         centres.append(random.choice(points, p=distances / distances.sum()))
     return np.array(centres)
-
-
-def _nearest(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
-    return np.argmax(2 * points @ centres.T - (centres**2).sum(1), 1)

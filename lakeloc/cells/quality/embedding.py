@@ -54,6 +54,12 @@ def _roots(selected: np.ndarray) -> np.ndarray:
     return np.sqrt(selected[:, :-1] / np.maximum(selected.sum(1, keepdims=True), 1), dtype=np.float32)
 
 
+def nearest_centre(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Returns the position of each point's nearest centre."""
+    closeness = 2 * points @ centres.T - (centres**2).sum(1)
+    return closeness.argmax(1)
+
+
 def nearest(points: np.ndarray, reference: np.ndarray, n_neighbours: int) -> np.ndarray:
     """Returns the positions of each point's nearest points of the reference, in no order."""
     n_groups = max(n_neighbours, math.ceil(len(reference) / POINTS_IN_A_GROUP))

@@ -29,8 +29,8 @@ from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.ingest.fetching import fetch
 from lakeloc.images.ingest.options import SHIPPED_MAPS
 from lakeloc.images.ingest.synthetic import write_synthetic
+from lakeloc.images.measuring import stain
 from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR
-from lakeloc.images.store import stain
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.opening import open_lake
 from lakeloc.results.export import export_model

@@ -8,7 +8,7 @@ import pandas as pd
 
 from benchmarks.common import data_folder, markdown, publish
 from lakeloc.images.ingest.fetching import fetch
-from lakeloc.images.store.nuclei import find_nuclei
+from lakeloc.images.store.scale import find_nuclei
 
 
 def main():

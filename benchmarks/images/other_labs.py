@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance, ImageFilter
 
 from benchmarks.common import data_folder
 from lakeloc.images.ingest.options import SHIPPED_MAPS
-from lakeloc.images.store import stain
+from lakeloc.images.measuring import stain
 from lakeloc.tabular.sheets import read_map
 
 STAIN_SHIFT = 0.5  # stronger than training's

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 from lakeloc.images.ingest.fetching import record_as_stored
-from lakeloc.images.store.nuclei import estimated_mpp, find_nuclei
+from lakeloc.images.store.scale import estimated_mpp, find_nuclei
 from lakeloc.lake.models.stored import StoredModel
 
 

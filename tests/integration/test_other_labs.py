@@ -14,10 +14,10 @@ import lakeloc
 from benchmarks.training import trained
 from lakeloc.images.formats.regions import find_regions
 from lakeloc.images.ingest.fetching import fetch
+from lakeloc.images.measuring import stain
+from lakeloc.images.measuring.normalising import Normaliser
 from lakeloc.images.model.network import Branch
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store import stain
-from lakeloc.images.store.normalising import Normaliser
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.datasets import Dataset
 from tests.slide_files import GLASS, write_slide

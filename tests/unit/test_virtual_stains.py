@@ -8,8 +8,8 @@ from scipy import ndimage
 from lakeloc.images.annotating.locating import Finding
 from lakeloc.images.annotating.patches import stained_squares
 from lakeloc.images.ingest.synthetic import draw_core
+from lakeloc.images.measuring.stain import dye_amounts, stain_weights
 from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR, ImageSettings
-from lakeloc.images.store.stain import dye_amounts, stain_weights
 from lakeloc.images.training.virtual.cells import drawn_cells
 from lakeloc.images.training.virtual.sampler import VirtualStainSampler
 from lakeloc.images.training.virtual.stains import PAINTERS, paint

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from lakeloc.images.measuring.stain import dye_amounts, masks, stain_weights
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store.stain import dye_amounts, masks, stain_weights
 
 MOSTLY_TISSUE = 0.3  # of a cell of the map
 SOME_STAIN = 0.01  # of a cell of the map

@@ -11,8 +11,8 @@ import pyarrow as pa
 from lakeloc.images.annotating import refusing
 from lakeloc.images.annotating.patches import Patch, guiding_map, place_patches, stained_squares
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store.nuclei import find_nuclei
 from lakeloc.images.store.parts import EncodedImage
+from lakeloc.images.store.scale import find_nuclei
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.images.store.tiles import TiledImage
 

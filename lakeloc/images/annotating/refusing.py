@@ -4,8 +4,15 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from lakeloc.images.store.normalising import glass_density
-from lakeloc.images.store.stain import DARK, DENSITY, LEAST_TISSUE, THINNEST_TISSUE, UNMIXING_WITHOUT_GREEN, dye_amounts
+from lakeloc.images.measuring.normalising import glass_density
+from lakeloc.images.measuring.stain import (
+    DARK,
+    DENSITY,
+    LEAST_TISSUE,
+    THINNEST_TISSUE,
+    UNMIXING_WITHOUT_GREEN,
+    dye_amounts,
+)
 
 # The values of the column `unknown_reason`.
 NO_TISSUE = "no tissue"

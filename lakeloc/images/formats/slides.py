@@ -16,8 +16,8 @@ from lakeloc.images.formats import decoding
 from lakeloc.images.formats.manifest import SLIDE_SUFFIXES, Entry
 from lakeloc.images.formats.regions import MAP_MICRONS, Region, find_regions
 from lakeloc.images.formats.scenes import plausible_mpp, scenes_of
+from lakeloc.images.measuring.unscanned import fill_unscanned_areas
 from lakeloc.images.store.tiles import TILE, as_rgb
-from lakeloc.images.store.unscanned import fill_unscanned_areas
 from lakeloc.tabular.errors import errors_naming
 
 SUFFIXES_OF_SEVERAL_FILES = (".mrxs", ".dcm")

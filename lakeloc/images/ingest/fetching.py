@@ -9,9 +9,10 @@ from PIL import Image
 from lakeloc import storage
 from lakeloc.errors import InputError
 from lakeloc.images.formats import decoding
-from lakeloc.images.store import stain, tiles
+from lakeloc.images.measuring import stain
+from lakeloc.images.measuring.unscanned import fill_unscanned_areas
+from lakeloc.images.store import tiles
 from lakeloc.images.store.parts import EncodedImage
-from lakeloc.images.store.unscanned import fill_unscanned_areas
 from lakeloc.storage import web
 
 MOST_BYTES = 2**30

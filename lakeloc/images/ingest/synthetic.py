@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from lakeloc.images.measuring.stain import DAB, HAEMATOXYLIN
 from lakeloc.images.store.records import SEPARATOR
-from lakeloc.images.store.stain import DAB, HAEMATOXYLIN
 
 LOCATIONS = ("Microtubules", "Nucleus", "Plasma membrane", "Vesicles")
 LOCATION_SETS = [*combinations(LOCATIONS, 1), *list(combinations(LOCATIONS, 2))[1:5]]

@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw
 from lakeloc.errors import InputError
 from lakeloc.images.annotating.patches import Patch
 from lakeloc.images.annotating.predictor import ImagePredictor
-from lakeloc.images.store.nuclei import find_nuclei
 from lakeloc.images.store.parts import stored_images
 from lakeloc.images.store.records import PROTEINS, SLIDES, ImageCard, ImageManifest
+from lakeloc.images.store.scale import find_nuclei
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.images.store.tiles import TiledImage
 from lakeloc.lake.models.stored import StoredModel

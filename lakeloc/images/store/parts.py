@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc import storage
+from lakeloc.images.measuring.stain import LEAST_STAINED
 from lakeloc.images.store.records import BLANK, MPP, ImagePart
-from lakeloc.images.store.stain import LEAST_STAINED
 from lakeloc.images.store.tiles import TiledImage
 from lakeloc.lake.records.datasets import PartRows
 from lakeloc.lake.root import Lake

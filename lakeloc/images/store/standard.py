@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from lakeloc.images.measuring.normalising import Normaliser
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store.normalising import Normaliser
-from lakeloc.images.store.nuclei import estimated_mpp
+from lakeloc.images.store.scale import estimated_mpp
 from lakeloc.images.store.tiles import TiledImage
 
 SAME_SCALE = 0.03  # resampling by less would only blur

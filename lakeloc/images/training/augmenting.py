@@ -5,8 +5,8 @@ import io
 import numpy as np
 from PIL import Image, ImageFilter
 
+from lakeloc.images.measuring import stain
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store import stain
 
 
 def augment(pixels: np.ndarray, settings: ImageSettings, rng: np.random.Generator) -> np.ndarray:

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.images.annotating.patches import cut_into_squares
+from lakeloc.images.measuring.stain import stain_weights
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store.stain import stain_weights
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.images.training.augmenting import augment
 from lakeloc.images.training.surveying import SurveyedImage

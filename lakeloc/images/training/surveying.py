@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from lakeloc.images.annotating.patches import guiding_map, place_patches
 from lakeloc.images.annotating.preparing import packed, waits_for_branch_d
+from lakeloc.images.measuring.normalising import Normaliser
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store.normalising import Normaliser
 from lakeloc.images.store.parts import StoredImage
 from lakeloc.images.store.standard import StandardImage
 

@@ -19,9 +19,9 @@ from lakeloc.images.annotating.scoring import indicator_matrix
 from lakeloc.images.model.network import DeePSLoc, make_backbone
 from lakeloc.images.model.objective import BranchObjective, PairMaker
 from lakeloc.images.model.settings import ImageSettings
-from lakeloc.images.store.nuclei import estimated_mpp
 from lakeloc.images.store.parts import StoredImage, stored_images
 from lakeloc.images.store.records import SEPARATOR, ImageCard, ImageManifest
+from lakeloc.images.store.scale import estimated_mpp
 from lakeloc.images.training.stage import ImageStage, LabelledImages, WorkerImages
 from lakeloc.images.training.virtual.sampler import VirtualStainSampler
 from lakeloc.lake.records.cards import Provenance

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import ndimage
 
+from lakeloc.images.measuring import stain
+from lakeloc.images.measuring.normalising import STANDARD_GLASS
 from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR
-from lakeloc.images.store import stain
-from lakeloc.images.store.normalising import STANDARD_GLASS
 from lakeloc.images.training.virtual.cells import Cells, drawn_cells, grown_cells
 from lakeloc.images.training.virtual.textures import Canvas
 

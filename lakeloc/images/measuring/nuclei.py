@@ -1,15 +1,12 @@
 """Nuclei as round spots of either dye, found by differences of Gaussians (Lindeberg 1998). They also tell the scale."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from scipy import fft, ndimage
 from scipy.spatial import KDTree
 
-from lakeloc.images.store.normalising import glass_density
-from lakeloc.images.store.stain import DENSITY, UNMIXING_WITHOUT_GREEN, dye_amounts
-from lakeloc.images.store.tiles import TiledImage
+from lakeloc.images.measuring.stain import UNMIXING_WITHOUT_GREEN, dye_amounts
 
 MICRONS_OF_A_SIGMA = 1.9
 """The Gaussian to which the usual nucleus answers most. In images of a known scale it is 1.2 to 3."""
@@ -20,7 +17,6 @@ SIGMAS_TRIED = 1.5 * SIGMA_STEP ** np.arange(12)
 SURROUNDINGS = 1.6  # times a spot's sigma
 LEAST_CONTRAST = 0.04
 FEWEST_NUCLEI = 20
-SIDE_FOR_THE_SCALE = 512
 SIZES_OF_NUCLEI = (1, 1.5)
 RADIUS = 1.7  # times a spot's sigma
 LEAST_SEPARATION = 0.75  # times the sum of two spots' radii
@@ -56,7 +52,6 @@ class Nuclei(NamedTuple):
     x: np.ndarray
     y: np.ndarray
     radius: np.ndarray
-    is_positive: np.ndarray
 
 
 def _difference_of_gaussians(darkness: np.ndarray, sigma: float) -> np.ndarray:
@@ -65,7 +60,7 @@ def _difference_of_gaussians(darkness: np.ndarray, sigma: float) -> np.ndarray:
     return centre - ndimage.gaussian_filter(centre, sigma * (SURROUNDINGS**2 - 1) ** 0.5, truncate=3)
 
 
-def _usual_sigma(darkness: np.ndarray) -> float | None:
+def usual_sigma(darkness: np.ndarray) -> float | None:
     """Returns the size of the spots that cover most of a picture, or None if it has too few."""
     spectrum = fft.dctn(darkness)  # for wide Gaussians, that is the faster way
     rows, columns = (np.linspace(0, np.pi, side, endpoint=False, dtype=np.float32) for side in darkness.shape)
@@ -85,37 +80,13 @@ def _usual_sigma(darkness: np.ndarray) -> float | None:
     return float(np.exp(np.average(np.log(sigmas), weights=weights)))
 
 
-@lru_cache(maxsize=1)  # counting and locating ask for it one after the other
-def estimated_mpp(image: TiledImage) -> float | None:
-    """Returns the microns a pixel at which an image's nuclei have their usual size, if it shows enough of them."""
-    overview = np.asarray(image.overview)
-    side = min(SIDE_FOR_THE_SCALE, image.width, image.height)
-    shrink = image.width / overview.shape[1]
-    tissue = ndimage.uniform_filter(DENSITY.take(overview[..., 0]).clip(max=FULL_DAB), max(1, round(side / shrink)))
-    centre = shrink * np.array(np.unravel_index(tissue.argmax(), tissue.shape)[::-1])
-    x, y = np.clip(centre - side / 2, 0, [image.width - side, image.height - side]).astype(int).tolist()
-
-    sigma = _usual_sigma(Dyes.of(np.asarray(image.patch(x, y, side)), glass_density(overview)).darkness())
-    return MICRONS_OF_A_SIGMA / sigma if sigma else None
-
-
-def find_nuclei(image: TiledImage) -> Nuclei:
-    """Finds an image's nuclei, and marks those that hold DAB."""
-    mpp = image.mpp or estimated_mpp(image)
-    if not mpp:
-        return Nuclei(np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0, bool))
-    sigma = MICRONS_OF_A_SIGMA / mpp
-    shrink = max(1, sigma / WORKING_SIGMA)
-    dyes = Dyes.of(np.asarray(image.shrunk(shrink)), glass_density(np.asarray(image.overview)))
+def find_nuclei(dyes: Dyes, mpp: float) -> Nuclei:
+    """Finds the nuclei of a picture that has so many microns a pixel."""
     darkness = dyes.darkness()
-
-    found = [_peaks(darkness, size * sigma / shrink) for size in SIZES_OF_NUCLEI]
+    found = [_peaks(darkness, size * MICRONS_OF_A_SIGMA / mpp) for size in SIZES_OF_NUCLEI]
     rows, columns, radii, contrasts = map(np.concatenate, zip(*found, strict=True))
     kept = _suppress_overlap(np.column_stack([rows, columns]), radii, contrasts)
-    rows = rows[kept]
-    columns = columns[kept]
-    is_positive = ndimage.uniform_filter(dyes.dab, 3)[rows, columns] > POSITIVE_DAB
-    return Nuclei((columns + 0.5) * shrink, (rows + 0.5) * shrink, radii[kept] * shrink, is_positive)
+    return Nuclei(columns[kept] + 0.5, rows[kept] + 0.5, radii[kept])
 
 
 def _peaks(darkness: np.ndarray, sigma: float) -> tuple[np.ndarray, ...]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lakeloc.images.store.stain import DAB, DENSITY, HAEMATOXYLIN, THINNEST_TISSUE, as_pixels, dye_amounts
+from lakeloc.images.measuring.stain import DAB, DENSITY, HAEMATOXYLIN, THINNEST_TISSUE, as_pixels, dye_amounts
 
 PIXELS_SAMPLED = 60_000
 FEWEST_PIXELS = 200

@@ -1,0 +1,1 @@
+"""Stains, nuclei and cells, measured in pixels."""

@@ -10,6 +10,7 @@ from lakeloc.lake.commits import catalogue, journal
 from lakeloc.lake.commits.changes import Change
 from lakeloc.lake.commits.tables import published_files, read_footer
 from lakeloc.lake.names import split_reference
+from lakeloc.lake.records.cache import Cache
 from lakeloc.lake.records.footers import Footer, WorkOwners
 from lakeloc.lake.records.manifests import DatasetManifest, RemovedVersion
 from lakeloc.lake.records.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, all_versions, find
@@ -61,7 +62,7 @@ def remove_orphaned_results(versions: Versions[Any]) -> None:
     existing = {None, *(version.number for version in versions.newest_first())}
     paths = published_files(lake, versions.kind.name, versions.name)
     orphans = [path for path in paths if _version_in(read_footer(lake, path), versions.kind) not in existing]
-    if orphans:
+    if orphans := orphans + _cached_tables(versions):
         journal.carry_out(lake, journal.Commit(copies=[], removals=orphans))
 
 
@@ -95,9 +96,14 @@ def plan_removal_of_versions(versions: Versions[Any], numbers: set[int] | None) 
 
     kept = [version for version in versions.newest_first() if version not in removed]
     paths += _data_paths_to_remove(removed, kept)
+    paths += _cached_tables(versions)
     if kind is DATASET:
         paths += _frames_to_remove(versions, removed, is_whole=not kept)
     return Removal(change, removed, paths, left_in_place)
+
+
+def _cached_tables(versions: Versions[Any]) -> list[str]:
+    return versions.lake.files(Cache(versions.lake, versions.name).path) if versions.kind is DATASET else []
 
 
 def _kind_of(lake: Lake, reference: str, kind_name: str | None) -> Kind[Any]:

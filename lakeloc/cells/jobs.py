@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from lakeloc.cells.analysis.options import CountOptions
 from lakeloc.errors import InputError
 from lakeloc.family import FamilyJob, Outcome
+from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.root import Lake
 from lakeloc.results.outputs import check_output, writing_output
 from lakeloc.results.predictions import Predictions
@@ -25,14 +26,20 @@ class Relabel(FamilyJob):
     def run(self, lake: Lake) -> Outcome:
         from lakeloc.cells.ingest.relabelling import relabel
 
-        row = relabel(lake, self, self.dataset, self.labels, self.label_column, self.by)
+        row = relabel(lake, self, self.dataset, self.labels, self._corrections)
         line = f"Dataset {row.dataset_reference}: {row.n_rows:,} rows relabelled"
         return Outcome([row], [line], amended=row.dataset)
 
     def dry_run(self, lake: Lake) -> Iterator[str]:
         from lakeloc.cells.ingest.relabelling import preview
 
-        yield preview(lake, self.dataset, self.labels, self.label_column, self.by)
+        yield preview(lake, self.dataset, self.labels, self._corrections)
+
+    def _corrections(self, dataset: Dataset[Any], url: str) -> Any:
+        from lakeloc.cells.analysis.review import automatic_keys
+        from lakeloc.cells.ingest.corrections import Corrections
+
+        return Corrections(dataset, url, self.label_column, self.by, automatic_keys)
 
 
 class CountingJob(FamilyJob, CountOptions):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.ingest import study
-from lakeloc.cells.ingest.automatic_clusters import AUTO_CLUSTER, clusters_in_sheet
+from lakeloc.cells.ingest.cluster_keys import AUTO_CLUSTER, SOURCE_FILE, AutomaticKeys, automatic_clusters, key_columns
 from lakeloc.cells.ingest.label_names import clean_label, find_label_column
 from lakeloc.cells.store.labels import UNKNOWN
 from lakeloc.cells.store.records import (
@@ -36,8 +36,17 @@ KEY_SEPARATOR = "\x1f"
 class Corrections:
     """A user's table, checked and joined to the cells of a dataset, from which a new version can be written."""
 
-    def __init__(self, dataset: Dataset[CellManifest], url: str, label_column: str | None, by: Sequence[str]) -> None:
+    def __init__(
+        self,
+        dataset: Dataset[CellManifest],
+        url: str,
+        label_column: str | None,
+        by: Sequence[str],
+        automatic_keys: AutomaticKeys,
+    ) -> None:
         self.dataset = dataset
+        self.automatic_keys = automatic_keys
+        self.known_columns = [*dataset.manifest.columns, SOURCE_FILE]
         expected_column = label_column or next(iter(by), None)
         self.sheet = read_sheet(url, expect=expected_column)
 
@@ -88,7 +97,7 @@ class Corrections:
                 return [id_column]
 
         dataset_columns = self.dataset.manifest.columns
-        keys = [name for name in columns if match_column(name, dataset_columns)]
+        keys = [name for name in columns if match_column(name, self.known_columns)]
         if not keys:
             remedy = f"Give it a column `cell`, or one of: {short_list(dataset_columns, 30)}."
             raise InputError(f"{url} has no column that says which cells a row is about. {remedy}")
@@ -98,7 +107,7 @@ class Corrections:
         """Returns whether the key is a cell's id, as opposed to metadata such as a cluster."""
         if len(keys) != 1 or keys == [AUTO_CLUSTER]:
             return False
-        return bool(match_column(keys[0], ID_COLUMNS)) or not match_column(keys[0], self.dataset.manifest.columns)
+        return bool(match_column(keys[0], ID_COLUMNS)) or not match_column(keys[0], self.known_columns)
 
     def _rows_with_changes(self, keys: list[str]) -> pd.DataFrame:
         """Returns the table's distinct rows that give a label or any metadata, and refuses a table without one."""
@@ -118,11 +127,12 @@ class Corrections:
         sample_column = dataset.manifest.sample_column
         row_keys = _join_keys(self.rows[keys])
         if keys == [AUTO_CLUSTER]:
-            cell_keys = clusters_in_sheet(dataset, row_keys, self.sheet.url)
+            cell_keys = automatic_clusters(dataset, row_keys, self.sheet.url, self.automatic_keys)
         elif is_by_cell:
             cell_keys = _join_keys(dataset.categories([CELL_ID, str(sample_column)][: len(keys)]).to_pandas())
         else:
-            cell_keys = _join_keys(dataset.categories([dataset.column(name, "--by") for name in keys]).to_pandas())
+            columns = [match_column(name, self.known_columns) or dataset.column(name, "--by") for name in keys]
+            cell_keys = _join_keys(key_columns(dataset, columns))
 
         as_written = _join_keys(self.sheet.keys.loc[self.rows.index, keys])
         row_keys = as_written.where(as_written.isin(cell_keys), row_keys)  # NA is a name if the dataset has that name

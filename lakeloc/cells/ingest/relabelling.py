@@ -1,6 +1,6 @@
 """Corrections become a new version of a dataset, which shares its counts with the old one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from typing import Any
 
 from lakeloc import console, storage
@@ -16,6 +16,9 @@ from lakeloc.lake.records.versions import Version
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Job
 
+ReadCorrections = Callable[[Dataset[Any], str], Corrections]
+"""Joins the table at a URL to a dataset."""
+
 
 def _open_cells(lake: Lake, reference: str) -> Dataset[Any]:
     dataset = Dataset.open(lake, reference)
@@ -25,14 +28,14 @@ def _open_cells(lake: Lake, reference: str) -> Dataset[Any]:
     return dataset
 
 
-def preview(lake: Lake, reference: str, table: str, label_column: str | None, by: Sequence[str]) -> str:
+def preview(lake: Lake, reference: str, table: str, read: ReadCorrections) -> str:
     """Says what a table would change."""
     dataset = _open_cells(lake, reference)
     url = require_files([lake.resolve(table)])[0].url
-    return str(Corrections(dataset, url, label_column, by))
+    return str(read(dataset, url))
 
 
-def relabel(lake: Lake, job: Job, reference: str, table: str, label_column: str | None, by: Sequence[str]) -> RunRow:
+def relabel(lake: Lake, job: Job, reference: str, table: str, read: ReadCorrections) -> RunRow:
     """Applies a table to a dataset's newest version, unless that is done already."""
     name = reference.partition("@")[0]
     with Attempt(lake, job.kind, job.as_json(), dataset=name, source=table) as attempt:
@@ -40,7 +43,7 @@ def relabel(lake: Lake, job: Job, reference: str, table: str, label_column: str 
         dataset = _open_cells(lake, reference)
         url = require_files([lake.resolve(table)])[0].url
         with change.reading_base():
-            corrections = Corrections(dataset, url, label_column, by)
+            corrections = read(dataset, url)
         step = digest(job.kind, sha256(storage.read(url)), job.result_options())
         attempt.identify(dataset.manifest.run, step, force=job.force)
 

@@ -21,20 +21,22 @@ class Embedding:
     axes: np.ndarray
 
     @classmethod
-    def of(cls, counts: sparse.csr_matrix) -> tuple["Embedding", np.ndarray]:
+    def of(
+        cls, counts: sparse.csr_matrix, n_genes: int = GENES, n_components: int = COMPONENTS
+    ) -> tuple["Embedding", np.ndarray]:
         """Chooses the genes of some cells and finds their principal components. Returns their selected counts too."""
         shares = counts.data / np.repeat(counts.sum(1).A1, np.diff(counts.indptr))
         squares, means = (
             sparse.csc_matrix((values, counts.indices, counts.indptr), counts.shape[::-1]).mean(1).A1
             for values in (shares, np.sqrt(shares))
         )
-        genes = np.sort(np.argsort(means**2 - squares)[:GENES])
+        genes = np.sort(np.argsort(means**2 - squares)[:n_genes])
 
         selected = select(counts, genes)
         centred = _roots(selected)
         mean = centred.mean(0)
         centred -= mean
-        largest = max(0, len(genes) - COMPONENTS), len(genes) - 1
+        largest = max(0, len(genes) - n_components), len(genes) - 1
         return cls(genes, mean, linalg.eigh(centred.T @ centred, subset_by_index=largest)[1]), selected
 
     def place(self, selected: np.ndarray) -> np.ndarray:

@@ -66,11 +66,6 @@ class MappedCells:
         """The principal components of the model's genes."""
         return self._clusterer.components(sparse.csr_matrix(self.values))
 
-    def automatic_clusters(self) -> Clusters:
-        """Groups these cells, for a dataset that has no clusters of its own."""
-        numbers = self._clusterer(sparse.csr_matrix(self.values))
-        return Clusters.of(pd.DataFrame({"cluster": [f"{number + 1:02}" for number in numbers]}), self.rows)
-
     def points(self) -> tuple[np.ndarray, str]:
         """Returns two coordinates for each cell, and the words for how they were found."""
         lake = self.dataset.lake

@@ -12,6 +12,7 @@ from lakeloc.cells.analysis import clusters
 from lakeloc.cells.analysis.composition import composition
 from lakeloc.cells.analysis.counting import TypeCounter
 from lakeloc.cells.analysis.gene_lists import GeneLists
+from lakeloc.cells.analysis.study_map import StudyMap
 from lakeloc.cells.biology.gene_tables import ensembl_id
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.report.by_sample import samples_section
@@ -34,7 +35,6 @@ TYPES_IN_DOTS = 20
 MARKERS_IN_DOTS = 3
 CONFIDENCE_BINS = 40
 MARKERS_SHOWN = 10
-CELLS_FOR_CLUSTER_MARKERS = 6000
 FEWEST_CELLS_TO_DRAW = 3
 UNKNOWN_COLOUR = "#222222"
 
@@ -143,17 +143,12 @@ def _clusters_and_map(
     predictions: Predictions[CellManifest], cells: MappedCells, calls: pd.DataFrame, colours: dict[str, str]
 ) -> dict[str, Any]:
     """Returns the table of the dataset's own clusters, or else of automatic ones; and the map."""
-    groups = clusters.usual_clusters(predictions)
-    are_of_the_sample = not groups or not 0 < len(groups.keys) <= clusters.MOST_CLUSTERS
-    if not groups or are_of_the_sample:
-        groups = cells.automatic_clusters()
-    summaries = clusters.summarise(predictions, groups, CELLS_FOR_CLUSTER_MARKERS)
-    rows = [summary | {"name": name} for name, summary in zip(groups.names, summaries, strict=True)]
+    groups = StudyMap(predictions).clusters
     return {
         "clusters": {
-            "columns": " / ".join(groups.keys.columns),
-            "are_of_the_sample": are_of_the_sample,
-            "rows": sorted(rows, key=lambda row: row["certainty"]),
+            "columns": groups.method,
+            "are_of_the_sample": False,
+            "rows": clusters.summarise(predictions, groups),
         },
         "map": map_data(cells, calls, colours, groups),
     }

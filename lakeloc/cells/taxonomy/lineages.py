@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
 
 from lakeloc.cells.taxonomy import cell_types, ontology
 
@@ -30,6 +31,18 @@ LINEAGE_OF_ROOT = {
     "CL:0000586": "germ",
 }
 """An atlas gives a cell with fewer counts a broader name, up to one of these roots and never past it."""
+GROUPS_OF_TYPES = {
+    *LINEAGE_OF_ROOT,
+    "CL:0000542",  # lymphocyte
+    "CL:0000945",  # lymphocyte of B lineage
+    "CL:0000766",  # myeloid leukocyte
+    "CL:0000094",  # granulocyte
+    "CL:0000164",  # enteroendocrine cell
+    "CL:0008024",  # pancreatic endocrine cell
+    "CL:0002563",  # intestinal epithelial cell
+    "CL:0002518",  # kidney epithelial cell
+}
+"""The terms whose kinds count as types of their own, and not as subtypes of one."""
 
 
 @cache
@@ -63,3 +76,10 @@ def lineage_of(term_id: str | None) -> str | None:
 def broad_type(name: str, term_id: str | None) -> str:
     """Returns the lineage of a type. One that has no term, or lies in no lineage, is its own broad type."""
     return lineage_of(term_id) or name
+
+
+def main_type(term_id: str) -> str | None:
+    """Returns the name of the type that a term is a subtype of, such as T cell. A group of types has none."""
+    terms = takewhile(lambda term: term not in GROUPS_OF_TYPES, [term_id, *cell_types.broader_terms(term_id)])
+    names = [ontology.name_of(term) for term in terms if lineage_of(term)]
+    return names[-1] if names else None

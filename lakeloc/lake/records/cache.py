@@ -24,9 +24,15 @@ class Cache:
     def path(self) -> str:
         return f"datasets/{self.dataset_name}/cache"
 
+    def _path_of(self, subject: str, inputs: object) -> str:
+        return f"{self.path}/{subject}-{digest(__version__, inputs)}.parquet"
+
+    def has(self, subject: str, inputs: object) -> bool:
+        return self.lake.exists(self._path_of(subject, inputs))
+
     def table(self, subject: str, inputs: object, compute: Callable[[], pa.Table]) -> pa.Table:
         """Returns the table that this release has kept for these inputs, or else computes and keeps it."""
-        path = f"{self.path}/{subject}-{digest(__version__, inputs)}.parquet"
+        path = self._path_of(subject, inputs)
         with suppress(FileNotFoundError, Damaged):
             return read_parquet(self.lake.url(path))
         table = compute()

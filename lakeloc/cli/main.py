@@ -1,7 +1,9 @@
 """The `lakeloc` command. Its modules import the rest inside each command, so that `--help` is quick."""
 
+import ctypes
 import gc
 import os
+import platform
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
@@ -15,6 +17,8 @@ from lakeloc.cli.help import Command, Group
 from lakeloc.version import __version__
 
 NEW_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+MALLOC_SETTINGS = {-1: 1 << 30, -4: 0, -8: 1}
+"""For glibc's `mallopt`: M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX."""
 PLAIN: dict[str, Any] = {
     "cls": Group,
     "no_args_is_help": True,
@@ -85,4 +89,7 @@ def main() -> None:
 
 def run() -> None:
     """What the installed command calls."""
+    if platform.libc_ver()[0] == "glibc":  # it hands each large array back to the kernel, which costs a sixth of a job
+        for setting, value in MALLOC_SETTINGS.items():
+            ctypes.CDLL(None).mallopt(setting, value)
     run_and_exit(main)

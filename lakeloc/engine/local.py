@@ -42,6 +42,12 @@ def _restoring_torch_state() -> Iterator[None]:
         torch.set_num_threads(n_threads)
 
 
+def _without_blas_threads(results: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Yields the results of tasks, with which numpy's own threads would compete."""
+    with threadpool_limits(1, "blas"):
+        yield from results
+
+
 def _has_gpu_driver() -> bool:
     """Returns whether NVIDIA's or AMD's driver is there. If not, torch need not be asked: it takes seconds to load."""
     with suppress(OSError):
@@ -75,7 +81,7 @@ class LocalExecutor:
             yield from map_in_processes(function, ranges, n_processes)
             return
         if load_predictor is None or not ranges:
-            yield from map_in_threads(function, ranges, n_threads)
+            yield from _without_blas_threads(map_in_threads(function, ranges, n_threads))
             return
 
         with _restoring_torch_state():
@@ -86,8 +92,7 @@ class LocalExecutor:
                 n_threads = min(n_threads, cpu_count())
                 self._divide_cores_among(n_threads)
                 results = map_in_threads(lambda row_range: predict(function(row_range)), ranges, n_threads)
-            with threadpool_limits(1, "blas"):  # numpy's own threads would compete with these
-                yield from results
+            yield from _without_blas_threads(results)
 
     def _divide_cores_among(self, n_threads: int) -> None:
         """Gives torch, if it is loaded, an equal part of the job's cores in each of the predicting threads."""

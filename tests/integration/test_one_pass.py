@@ -16,6 +16,7 @@ from scipy import sparse
 import lakeloc
 from lakeloc.cells.export import labelled_copy
 from lakeloc.cells.ingest.ingestion import CellIngestion
+from lakeloc.cells.quality.samples import SampleJudge
 from lakeloc.cells.store import parts
 from tests.support import Cli, column
 
@@ -46,10 +47,26 @@ def test_a_file_the_lake_a_link_and_a_notebook_give_the_same_rows(cli, baron, tm
     assert cli.lake.files("work") == []
 
 
+def test_a_sample_is_judged_once_for_all_models_and_forgotten_with_its_dataset(cli, islets, exported, tmp_path):
+    islets.write_h5ad(source := tmp_path / "cells.h5ad")
+    cli.ingest(source)
+    cli("annotate", "cells", "--model", exported)
+    first = cli.table("cell_predictions")
+    with patch.object(SampleJudge, "verdicts", side_effect=AssertionError("judged again")):
+        cli("annotate", "cells", "--model", exported, "--force")
+    assert as_text(cli.table("cell_predictions")).equals(as_text(first))
+
+    cli("annotate", "cells", "--model", exported, "--set=doublet_rate=0")
+    assert cli.table("cell_predictions")["doublet_score"].isna().all()
+    assert len(cli.lake.files("datasets/cells/cache")) == 2
+    cli("rm", "cells", "--yes")
+    assert cli.lake.files("datasets/cells/cache") == []
+
+
 def test_a_task_reads_its_samples_once(cli, islets, exported, tmp_path):
     islets.write_h5ad(source := tmp_path / "cells.h5ad")
     cli.ingest(source, "--set=part_cells=400")
-    with patch("lakeloc.cells.store.parts._read_vectors", wraps=parts._read_vectors) as read:
+    with patch("lakeloc.cells.store.parts._read_shards", wraps=parts._read_shards) as read:
         cli("annotate", "cells", "--model", exported)
     assert read.call_count == 3
     assert cli.table("cell_predictions")["doublet_score"].notna().all()

@@ -40,15 +40,14 @@ def test_anndata_reads_a_part_with_every_kind_of_column(tmp_path, monkeypatch):
 def test_moved_columns_are_scipys(seed, density, batch):
     rng = np.random.default_rng(seed)
     matrix = sparse.random(12, 15, density, "csr", np.float32, rng)
-    kept = rng.permutation(15)[: rng.integers(1, 15)]
-    positions = np.full(15, -1)
-    positions[kept] = np.arange(len(kept))
+    positions = rng.integers(-1, 9, 15)  # some genes have no column, and some share one
     usual_batch, columns.VALUES_AT_ONCE = columns.VALUES_AT_ONCE, batch
     try:
-        moved = parts.Cells(matrix, None).onto(positions, len(kept))
+        moved = parts.Cells(matrix, None).onto(positions, 9)
     finally:
         columns.VALUES_AT_ONCE = usual_batch
-    assert np.array_equal(moved.toarray(), matrix[:, kept].toarray())
+    assert np.allclose(moved.toarray(), matrix @ (positions[:, None] == np.arange(9)))
+    assert moved.nnz == np.count_nonzero(moved.toarray())
 
 
 @given(seed=st.integers(0, 1000), delimiter=st.sampled_from(", \t"))

@@ -57,7 +57,7 @@ class CellAnnotation(Annotation):
         card = inputs.model.card
 
         require_single_cells(inputs.dataset, rows_by_part(manifest.parts, inputs.splits))
-        self.judging = Judging.of(self.options)
+        self.judging = Judging.of(self.options, inputs.dataset)
 
         scores_linear_path = card.settings.has_both_paths and bool((inputs.splits == TEST).any())
         labelling = Labelling.plan(inputs.dataset, inputs.model, inputs.spec, inputs.splits >= 0)

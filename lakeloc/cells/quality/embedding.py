@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from scipy import linalg, sparse
+
+from lakeloc.cells.store.columns import look_up
 
 GENES = 800
 COMPONENTS = 15
@@ -48,7 +51,7 @@ def select(counts: sparse.csr_matrix, genes: np.ndarray) -> np.ndarray:
     """Returns the counts of some genes, and in a last column the sum of all the others."""
     columns = np.full(counts.shape[1], len(genes), np.int32)
     columns[genes] = np.arange(len(genes))
-    moved = (counts.data, columns.take(counts.indices), counts.indptr)
+    moved = (counts.data, look_up(pa.array(columns), counts.indices), counts.indptr)
     return sparse.csr_matrix(moved, (counts.shape[0], len(genes) + 1)).toarray()  # which sums a column's entries
 
 

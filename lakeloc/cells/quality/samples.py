@@ -1,9 +1,10 @@
 """The runs of a stored dataset, each a sample or a pool of samples, and the verdicts on their barcodes."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,7 @@ from lakeloc.cells.quality.barcodes import Barcodes
 from lakeloc.cells.quality.doublets import THRESHOLD
 from lakeloc.cells.quality.runs import columns_on_runs, find_runs
 from lakeloc.cells.quality.verdicts import OK, Limits, Verdicts, judge
+from lakeloc.cells.store.columns import take_rows
 from lakeloc.cells.store.coordinates import is_spatial
 from lakeloc.cells.store.metrics import FOREIGN_COUNTS, METRIC_COLUMNS, mitochondrial_mask, read_metrics
 from lakeloc.cells.store.parts import Cells, read_cells, read_genes
@@ -56,6 +58,13 @@ class Sample:
     def rows(self) -> np.ndarray:
         """The dataset's row of each of the sample's barcodes."""
         return dataset_rows(self.pieces)
+
+    @property
+    def identity(self) -> list[object]:
+        """All that the verdicts on it depend on, since a part's values never change."""
+        parts = [(piece.part.path, piece.first_row) for piece in self.pieces]
+        positions = [hashlib.sha256(array.tobytes()).hexdigest() for array in (self.rows, self.tagged_doublets)]
+        return [self.name, self.told_by, self.are_counts, self.is_spatial, parts, positions]
 
     def __len__(self) -> int:
         return sum(len(piece.rows) for piece in self.pieces)
@@ -147,12 +156,18 @@ class SampleJudge:
     def __init__(self, lake: Lake, samples: Sequence[Sample]) -> None:
         self.lake = lake
         self.samples = samples
-        self.metrics = [metrics_of(lake, sample) for sample in samples]
-        self.fits = sum(n_genes.sum() for _, n_genes, *_ in self.metrics) <= VALUES_IN_MEMORY
         merged = merge_pieces(piece for sample in samples for piece in sample.pieces)
         self.rows_of_part = {chosen.part.path: chosen.rows for chosen in merged}
         self.cells_read: dict[str, Cells] = {}
         """The task's cells in each part that has been read, by the part's path."""
+
+    @cached_property
+    def metrics(self) -> list[list[np.ndarray]]:
+        return [metrics_of(self.lake, sample) for sample in self.samples]
+
+    @cached_property
+    def fits(self) -> bool:
+        return sum(n_genes.sum() for _, n_genes, *_ in self.metrics) <= VALUES_IN_MEMORY
 
     def verdicts(self, limits: Limits) -> pa.Table:
         """Returns the VERDICTS on all the samples."""
@@ -188,7 +203,7 @@ class SampleJudge:
             rows = self.rows_of_part[part.path]
             if part.path not in self.cells_read:
                 self.cells_read[part.path] = read_cells(self.lake, part, rows)
-            blocks.append(self.cells_read[part.path].matrix[np.searchsorted(rows, piece.rows[in_piece])])
+            blocks.append(take_rows(self.cells_read[part.path].matrix, np.searchsorted(rows, piece.rows[in_piece])))
         values = Cells(sparse.vstack(blocks, "csr", np.float32), part.log_base)
         return values.onto(np.arange(part.n_genes), part.n_genes) if part.log_base else values.matrix
 

@@ -36,6 +36,28 @@ def move_columns(vectors: Vectors, positions: np.ndarray, width: int) -> sparse.
     return sparse.csr_matrix(new_vectors, (len(indptr) - 1, width))
 
 
+def merge_columns(matrix: sparse.csr_matrix, targets: np.ndarray) -> sparse.csr_matrix:
+    """Adds each column to the first one that has the same target, and empties it. The given matrix is changed.
+
+    Two old symbols of one gene are common, and scipy's `sum_duplicates` would sort every row for them.
+    """
+    _, firsts, groups = np.unique(targets, return_index=True, return_inverse=True)
+    first_of_column = firsts[groups]
+    is_repeat = first_of_column != np.arange(len(targets))
+    if not is_repeat.any():
+        return matrix
+    entries = np.flatnonzero(look_up(pa.array(is_repeat.view(np.uint8)), matrix.indices).view(bool))
+    rows = np.searchsorted(matrix.indptr, entries, side="right") - 1
+    repeats = sparse.csr_matrix((matrix.data[entries], (rows, first_of_column[matrix.indices[entries]])), matrix.shape)
+    matrix.data[entries] = 0
+    return matrix + repeats
+
+
+def take_rows(matrix: sparse.csr_matrix, rows: np.ndarray) -> sparse.csr_matrix:
+    """Returns some rows of a matrix, without a copy if those are all of them."""
+    return matrix if np.array_equal(rows, np.arange(matrix.shape[0])) else matrix[rows]
+
+
 def look_up(table: pa.Array, indices: np.ndarray) -> np.ndarray:
     """Returns a table's entries at these indices. numpy would first widen every index to 64 bits."""
     return pc.take(table, pa.array(indices), boundscheck=False).to_numpy()

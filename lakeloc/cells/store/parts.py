@@ -16,11 +16,11 @@ from scipy import sparse
 from lakeloc import storage
 from lakeloc.cells.biology.gene_tables import ensembl_id
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.store.columns import Vectors, look_up, move_columns
+from lakeloc.cells.store.columns import Vectors, look_up, merge_columns, move_columns, take_rows
 from lakeloc.cells.store.elements import element_files, encoding
 from lakeloc.cells.store.links import read_span
 from lakeloc.cells.store.records import CellPart, Link
-from lakeloc.cells.store.shards import group_files, read_vector, vector_files
+from lakeloc.cells.store.shards import Shard, group_files, vector_files
 from lakeloc.lake.records.datasets import read_index
 from lakeloc.lake.root import Lake
 from lakeloc.storage.checksums import Contents, checksum, damaged, folder_checksum, read_checked, read_folder
@@ -56,13 +56,13 @@ def _linear_onto(vectors: Vectors, log_base: float | None, positions: np.ndarray
     ranks = np.full(len(positions), -1, np.int32)
     ranks[kept] = np.arange(len(kept))
     narrow = move_columns(vectors, ranks, len(kept))
-    data = np.expm1(narrow.data * np.float32(math.log(log_base))) if log_base else narrow.data
+    if log_base:
+        narrow.data = np.expm1(narrow.data * np.float32(math.log(log_base)))
+    narrow.sum_duplicates()
 
+    narrow = merge_columns(narrow, positions[kept])
     columns = look_up(pa.array(positions[kept], pa.int32()), narrow.indices).copy()
-    moved = sparse.csr_matrix((data, columns, narrow.indptr), (narrow.shape[0], width))
-    if len(np.unique(positions[kept])) < len(kept) or not narrow.has_canonical_format:
-        moved.sum_duplicates()
-    return moved
+    return sparse.csr_matrix((narrow.data, columns, narrow.indptr), (narrow.shape[0], width))
 
 
 @dataclass(frozen=True)
@@ -196,15 +196,25 @@ def _within(folder: str, contents: Contents) -> Contents:
     return {path.removeprefix(f"{folder}/"): contents[path] for path in inside}
 
 
-def _read_vectors(lake: Lake, part: CellPart, names: Iterable[str]) -> list[np.ndarray]:
+def _read_shards(lake: Lake, part: CellPart, names: Iterable[str]) -> list[Shard]:
     paths = [f"{part.path}/{name}" for name in names]
-    reads = (partial(read_vector, lake.url(path), part.checksums.get(path)) for path in paths)
+    reads = (partial(Shard.read, lake.url(path), part.checksums.get(path)) for path in paths)
     return storage.call_concurrently(lake.root, *reads)
+
+
+def _read_around(lake: Lake, part: CellPart, rows: np.ndarray) -> tuple[Vectors, np.ndarray]:
+    """Reads a part's values from the first of some rows to the last. Returns the rows' positions in that range too."""
+    data, indices, pointers = _read_shards(lake, part, VECTORS)
+    first, last = (rows.min(), rows.max()) if len(rows) else (0, -1)
+    indptr = pointers.values(first, last + 2)
+    span = int(indptr[0]), int(indptr[-1])
+    return (data.values(*span), indices.values(*span), indptr - indptr[0]), rows - first
 
 
 def read_linked(lake: Lake, part: CellPart, link: Link) -> LinkedCells:
     """Reads which of its file's cells and genes a linked part has."""
-    return LinkedCells(link, *_read_vectors(lake, part, (f"uns/{name}" for name in LINK_VECTORS)))
+    shards = _read_shards(lake, part, (f"uns/{name}" for name in LINK_VECTORS))
+    return LinkedCells(link, *(shard.values() for shard in shards))
 
 
 def read_cells(lake: Lake, part: CellPart, rows: np.ndarray) -> Cells:
@@ -215,23 +225,22 @@ def read_cells(lake: Lake, part: CellPart, rows: np.ndarray) -> Cells:
         matrix = matrix if len(rows) == matrix.shape[0] else matrix[linked.rows[rows]]
         return Cells(matrix if part.n_genes == matrix.shape[1] else matrix[:, linked.genes], part.log_base)
 
-    data, indices, indptr = _read_vectors(lake, part, VECTORS)
-    matrix = sparse.csr_matrix((data, indices.astype(np.int32, copy=False), indptr), (part.n_rows, part.n_genes))
+    (data, indices, indptr), within = _read_around(lake, part, rows)
+    matrix = sparse.csr_matrix((data, indices.astype(np.int32, copy=False), indptr), (len(indptr) - 1, part.n_genes))
     if not part.checksums:
         try:
             matrix.check_format()  # scipy would crash on a gene that is out of range
         except ValueError:
             raise damaged(lake.url(part.path)) from None
-    return Cells(matrix if len(rows) == part.n_rows else matrix[rows], part.log_base)
+    return Cells(take_rows(matrix, within), part.log_base)
 
 
 def read_onto(lake: Lake, part: CellPart, rows: np.ndarray, positions: np.ndarray, width: int) -> sparse.csr_matrix:
     """Returns what `Cells.onto` gives for some of a part's rows, without making a matrix of all their genes first."""
-    if part.link or not part.checksums or len(rows) < part.n_rows / 2:
+    if part.link or not part.checksums or not len(rows) or len(rows) < np.ptp(rows) / 2:
         return read_cells(lake, part, rows).onto(positions, width)
-    data, indices, indptr = _read_vectors(lake, part, VECTORS)
-    matrix = _linear_onto((data, indices, indptr), part.log_base, positions, width)
-    return matrix if len(rows) == part.n_rows else matrix[rows]
+    vectors, within = _read_around(lake, part, rows)
+    return take_rows(_linear_onto(vectors, part.log_base, positions, width), within)
 
 
 def count_values(lake: Lake, part: CellPart) -> int:
@@ -243,7 +252,7 @@ def genes_per_cell(lake: Lake, part: CellPart) -> np.ndarray:
     """Counts the genes that each cell of a part has, without reading the values."""
     if part.link:
         return read_linked(lake, part, part.link).genes_per_cell
-    return np.diff(_read_vectors(lake, part, ["X/indptr"])[0])
+    return np.diff(_read_shards(lake, part, ["X/indptr"])[0].values())
 
 
 def has_embedding(lake: Lake, part: CellPart, key: str) -> bool:

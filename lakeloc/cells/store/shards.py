@@ -6,13 +6,14 @@ annotate` take more processor time: 34% on 320 cells, 20% on 2,142 and 9% on 10,
 
 import json
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numcodecs import VLenUTF8, blosc
 
 from lakeloc.errors import Damaged
-from lakeloc.storage.checksums import checksum, damaged, read_folder
+from lakeloc.storage.checksums import Contents, checksum, damaged, read_folder
 
 VALUES_PER_CHUNK = 1 << 20
 CHECKSUM_BYTES = 4
@@ -92,28 +93,40 @@ def _layout(path: str, values: np.ndarray, chunk: list[int], codecs: list[Any], 
     return {f"{path}/zarr.json": json.dumps(layout).encode()}
 
 
-def read_vector(url: str, expected: int | None) -> np.ndarray:
-    """Reads a vector, each chunk straight into place. zarr's own reader copies it, and is slow to import."""
-    try:
-        contents = read_folder(url, expected, ["zarr.json", "c/0"])
-    except Damaged:
-        contents = read_folder(url, expected)  # an empty vector has no shard
-    try:
-        layout = json.loads(contents["zarr.json"])
-        length = layout["shape"][0]
-        chunk = layout["codecs"][0]["configuration"]["chunk_shape"][0]
-        values = np.empty((math.ceil(length / chunk), chunk), layout["data_type"])
-        if length:
-            _decompress(contents["c/0"], values)
-    except (ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise damaged(url) from error
-    return values.ravel()[:length]
+@dataclass(frozen=True)
+class Shard:
+    """A stored vector, still compressed. zarr's own reader copies each chunk, and is slow to import."""
 
+    url: str
+    contents: Contents
 
-def _decompress(shard: bytes, chunks: np.ndarray) -> None:
-    # A shard ends with each chunk's offset and size, and a checksum of those.
-    spans = shard[-16 * len(chunks) - CHECKSUM_BYTES : -CHECKSUM_BYTES]
-    if checksum(spans) != int.from_bytes(shard[-CHECKSUM_BYTES:], "little"):
-        raise ValueError("the checksum of the shard's index differs")
-    for target, (offset, size) in zip(chunks, np.frombuffer(spans, "<u8").reshape(-1, 2).tolist(), strict=True):
-        blosc.decompress(memoryview(shard)[offset : offset + size], target)
+    @classmethod
+    def read(cls, url: str, expected: int | None) -> "Shard":
+        try:
+            return cls(url, read_folder(url, expected, ["zarr.json", "c/0"]))
+        except Damaged:
+            return cls(url, read_folder(url, expected))  # an empty vector has no shard
+
+    def values(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Returns a range of the values, from only the chunks that hold it."""
+        try:
+            layout = json.loads(self.contents["zarr.json"])
+            length = layout["shape"][0]
+            size = layout["codecs"][0]["configuration"]["chunk_shape"][0]
+            stop = length if stop is None else stop
+            wanted = slice(start // size, math.ceil(stop / size))
+            chunks = np.empty((wanted.stop - wanted.start, size), layout["data_type"])
+            spans = self._spans(math.ceil(length / size))[wanted] if length else []
+            for target, (offset, n_bytes) in zip(chunks, spans, strict=True):
+                blosc.decompress(memoryview(self.contents["c/0"])[offset : offset + n_bytes], target)
+        except (ValueError, KeyError, TypeError, RuntimeError) as error:
+            raise damaged(self.url) from error
+        return chunks.ravel()[start % size :][: stop - start]
+
+    def _spans(self, n_chunks: int) -> list[list[int]]:
+        """Returns each chunk's offset and size. A shard ends with those, and with their checksum."""
+        shard = self.contents["c/0"]
+        spans = shard[-16 * n_chunks - CHECKSUM_BYTES : -CHECKSUM_BYTES]
+        if checksum(spans) != int.from_bytes(shard[-CHECKSUM_BYTES:], "little"):
+            raise ValueError("the checksum of the shard's index differs")
+        return np.frombuffer(spans, "<u8").reshape(-1, 2).tolist()

@@ -63,7 +63,8 @@ def _peer_python(variable, name, *packages):
 
 def celltypist_command(*arguments):
     """CellTypist trains only with scikit-learn below 1.8, so it gets an environment of its own."""
-    python = _peer_python("CELLTYPIST_ENV", "celltypist", "celltypist==1.7.1", "scikit-learn<1.8", "singler")
+    packages = "celltypist==1.7.1", "scikit-learn<1.8", "scikit-image", "singler"  # Scrublet needs scikit-image
+    python = _peer_python("CELLTYPIST_ENV", "celltypist", *packages)
     return [str(part) for part in (python, ROOT / "benchmarks/peers/celltypist_peer.py", *arguments)]
 
 

@@ -3,6 +3,7 @@
 train REFERENCE.h5ad MODEL.pkl default|selection SEED
 predict MODEL.pkl QUERY.h5ad LABELS.txt
 stream MODEL.pkl COUNTS.h5ad LABELS.txt CELLS_PER_CHUNK [N_CELLS]
+quality COUNTS.h5ad CELLS_OF_A_SAMPLE N_SAMPLES    # scanpy's metrics and Scrublet, for each sample
 sgd COUNTS.h5ad TRAINING_LABELS.csv MODEL.pkl
 label MODEL.pkl QUERY.h5ad LABELLED.h5ad
 compare FOLDER 0|1    # from its reference.h5ad and query.h5ad to a file of labels for each peer; 1 is for
@@ -70,6 +71,20 @@ def stream(model, counts, labels, cells_per_chunk, n_cells=None):
         _write_labels(model, (_normalised(matrix[start : start + size], var) for start in starts), labels)
 
 
+def quality(counts, cells_of_a_sample, n_samples):
+    """Prints the seconds that the last of a file's first samples took. The first pays for compiling."""
+    size = int(cells_of_a_sample)
+    with h5py.File(counts) as file:
+        matrix = anndata.io.sparse_dataset(file["X"])
+        for start in range(0, size * int(n_samples), size):
+            adata = anndata.AnnData(matrix[start : start + size], var=anndata.io.read_elem(file["var"]))
+            started = time.perf_counter()
+            adata.var["mt"] = adata.var_names.str.startswith("MT-")
+            scanpy.pp.calculate_qc_metrics(adata, qc_vars=["mt"], percent_top=None, inplace=True)
+            scanpy.pp.scrublet(adata)
+    print(time.perf_counter() - started)
+
+
 def sgd(counts, training_labels, model):
     """Trains on the rows that the table lists."""
     labels = pd.read_csv(training_labels)
@@ -109,5 +124,5 @@ def run_singler(folder):
 
 if __name__ == "__main__":
     commands = {"train": train, "predict": predict, "label": label, "compare": compare, "singler": run_singler}
-    commands |= {"stream": stream, "sgd": sgd}
+    commands |= {"stream": stream, "quality": quality, "sgd": sgd}
     commands[sys.argv[1]](*sys.argv[2:])

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.cells.analysis.options import CellCompareOptions
+from lakeloc.cells.analysis.sql_functions import is_a
 from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.celltypist import catalogue
 from lakeloc.cells.export.writers import WRITERS
@@ -77,6 +78,7 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         upgrader=_upgrader,
         other_tables=[MARKERS],
         views={"changed_cells": CHANGED_CELLS},
+        predicates={"is_a": is_a},
         ready_made=READY_MADE,
         run_counts=["genes_found", "genes_expected"],
         catalogues=["census", "celltypist"],

@@ -121,6 +121,10 @@ def query(lake: Lake, sql: str) -> pa.Table:
     with duckdb.connect(config=config) as connection:
         connection.execute("SET TimeZone = 'UTC'; CREATE SCHEMA history")
         _register_tables(connection, lake, sql)
+        for formats in all_formats():
+            for name in formats.predicates.keys() & _identifiers(sql.lower()):
+                predicate = formats.predicates[name]
+                connection.create_function(name, predicate, [str, str], bool, type="arrow")  # type: ignore[call-overload]
         try:
             result = connection.sql(sql)
             return pa.table({}) if result is None else result.to_arrow_table()

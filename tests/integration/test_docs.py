@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import lakeloc
 from lakeloc.cells.model.settings import CellSettings
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.lake.models.stored import StoredModel
@@ -57,13 +58,23 @@ def test_the_manuals_query_gives_the_counts_of_composition(study):
     assert sorted([row["sample"], row["final_type"], row["n"]] for row in rows) == counts_of_composition(study)
 
 
+@pytest.mark.parametrize("term", ["T cell", "endocrine cell", "type B pancreatic cell"])
+def test_the_query_across_atlases_gives_the_shares_of_a_level(study, term):
+    rows = study.sql(blocks("docs/tables.md", "sql")[2].replace("T cell", term))
+    assert len({row["dataset"] for row in rows}) > 1 and len({row["model"] for row in rows}) > 1
+    for row in rows:
+        shares = lakeloc.composition(row["dataset"], model=row["model"], level=term, lake=study.root)
+        assert row["share"] == pytest.approx(shares["fraction"].iloc[0]) and (row["share"] > 0.1 or term == "T cell")
+    assert "'T-Zelle' is no term" in study.refuses("query", "SELECT is_a('CL:0000084', 'T-Zelle')")
+
+
 def test_no_other_page_has_a_query_of_cells():
     pages = [page for page in ROOT.glob("docs/**/*.md") if "FROM cell_predictions" in page.read_text()]
     assert pages == [ROOT / "docs/tables.md"]
 
 
 def test_the_query_of_changed_cells_gives_what_pandas_counts(after_the_readme):
-    cli, (_, changes) = Cli("lake"), blocks("docs/tables.md", "sql")
+    cli, changes = Cli("lake"), blocks("docs/tables.md", "sql")[1]
     old = cli.table("cell_predictions", model="pancreas")
     cli("train", "reference", "--model", "pancreas", "--preset", "tiny", "--where", "cell_type!=delta")
     before, after = (rows.query("dataset == 'reference'") for rows in (old, cli.table("cell_predictions")))

@@ -28,7 +28,8 @@ from lakeloc.spec import Annotate
 
 LABELS = (
     "best_guess", "best_guess_id", "confidence", "is_unknown", "second_type", "second_confidence", "resolved_type",
-    "resolved_type_id", "resolved_confidence", "cell_type", "cell_type_id", "final_type", "is_corrected", "broad_type",
+    "resolved_type_id", "resolved_confidence", "cell_type", "cell_type_id", "final_type", "final_type_id",
+    "is_corrected", "broad_type",
 )  # fmt: skip
 """The columns that follow from a cell's values."""
 

@@ -21,7 +21,7 @@ WAS_REVIEWED = "was_reviewed"
 
 
 def with_answers(calls: pa.Table, term_ids: Mapping[str, str]) -> pa.Table:
-    """Adds `cell_type`, `cell_type_id`, `final_type`, `is_corrected` and `broad_type` to a model's calls.
+    """Adds `cell_type` and `final_type` with their ids, `is_corrected` and `broad_type` to a model's calls.
 
     `term_ids` has the term of each correction that has one.
     """
@@ -45,6 +45,7 @@ def with_answers(calls: pa.Table, term_ids: Mapping[str, str]) -> pa.Table:
         "cell_type": cell_type,
         "cell_type_id": cell_type_id,
         "final_type": final_type,
+        "final_type_id": final_type_id,
         "is_corrected": is_corrected,
         "broad_type": _map_distinct(_broad_type, pa.string(), final_type, final_type_id, sure_id),
     }

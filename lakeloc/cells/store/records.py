@@ -64,7 +64,8 @@ RESOLVED = {"resolved_type": TEXT, "resolved_type_id": TEXT, "resolved_confidenc
 FINAL = {"final_type": TEXT, "is_corrected": BOOLEAN, "cluster": TEXT}
 QUALITY = {"quality": TEXT, "doublet_score": FLOAT, "doublet_types": TEXTS}
 COPY_NUMBER = {"is_malignant": BOOLEAN, "cnv_score": FLOAT}
-ANSWERS = {"sample": TEXT, "best_guess": TEXT, "best_guess_id": TEXT, "broad_type": TEXT} | COPY_NUMBER
+ANSWERS = {"sample": TEXT, "best_guess": TEXT, "best_guess_id": TEXT, "final_type_id": TEXT, "broad_type": TEXT}
+ANSWERS |= COPY_NUMBER
 PREDICTIONS = result_table(
     "cell_predictions",
     row=INTEGER,

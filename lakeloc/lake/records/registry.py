@@ -40,6 +40,8 @@ class FamilyFormats:
     """The family's own columns of `runs`, which its annotations fill in through their `RunFacts`."""
     views: Mapping[str, str] = field(default_factory=dict)
     """SQL that `lakeloc query` knows by name."""
+    predicates: Mapping[str, Callable[[Any, Any], pa.Array]] = field(default_factory=dict)
+    """Functions that `lakeloc query` knows by name. Each tests the rows of two columns of text."""
     ready_made: Path | None = None
     """A folder of exported models that ship with lakeloc."""
     catalogues: Sequence[str] = ()

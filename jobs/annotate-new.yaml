@@ -5,3 +5,5 @@ routes:
   - {match: "human/**", model: hcl}
   - {match: "mouse/**", model: mca}
   - {match: "images/**", model: hpa}
+# To deliver a report and a labelled file for each item, add to a route:
+#   to: ["delivered/{folder}/{name}.html", "delivered/{folder}/{name}.csv"]

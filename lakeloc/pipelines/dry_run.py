@@ -16,13 +16,14 @@ from lakeloc.lake.records.versions import DATASET, find
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines.annotate import plan_annotation, with_chosen_model
 from lakeloc.pipelines.compare import check_comparison
+from lakeloc.pipelines.delivering import check_places, target_of
 from lakeloc.pipelines.downloads import downloads_of, with_downloads
 from lakeloc.pipelines.exporting import check_target
 from lakeloc.pipelines.inbox import pending_items
 from lakeloc.pipelines.ingest import preview_drop
 from lakeloc.pipelines.inputs import ingest_of, jobs_on_each_input
 from lakeloc.pipelines.jobs import check_delta_tables
-from lakeloc.pipelines.naming import stored_name
+from lakeloc.pipelines.naming import name_for, stored_name
 from lakeloc.pipelines.references import joined_name
 from lakeloc.pipelines.training_setup import TrainingSetup
 from lakeloc.spec import Annotate, AnnotateNew, Compare, Ingest, Job, OnDataset, Sweep, Train
@@ -46,10 +47,18 @@ def dry_run(lake: Lake, spec: Job) -> Iterator[str]:
         case FamilyJob():
             yield from spec.with_keys(dataset=stored_name(lake, spec.dataset)).dry_run(lake)
         case AnnotateNew():
-            for item in pending_items(lake, spec):
-                yield f"{item.path} → {item.route.model if item.route else 'no route'}"
+            yield from _night_lines(lake, spec)
         case OnDataset():
             yield from _lines_on_dataset(lake, spec)
+
+
+def _night_lines(lake: Lake, spec: AnnotateNew) -> Iterator[str]:
+    """Yields a line on each pending item of the inbox: its model, and the files that it would get."""
+    check_places(lake, spec)
+    for item in pending_items(lake, spec):
+        name = name_for(lake, [item.url], claim=False, inbox=spec.inbox)
+        targets = [target_of(lake, to, item, name) for to in item.targets]
+        yield " → ".join([item.path, item.route.model if item.route else "no route", *targets])
 
 
 def _ingest_lines(lake: Lake, spec: Ingest) -> Iterator[str]:

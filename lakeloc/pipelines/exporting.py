@@ -83,6 +83,11 @@ def export_stored_model(lake: Lake, reference: str, folder: str) -> None:
     export_model(model, folder, training_scores(lake, model))
 
 
+def result_suffixes(family_name: str) -> list[str]:
+    """Lists the suffixes that a job's `to` may have."""
+    return [*_writers(family_name), delta.SUFFIX, *REPORT_SUFFIXES]
+
+
 def check_target(lake: Lake, spec: OnDataset, to: str) -> None:
     """Checks a job's `to` before any work, so that a slip in the name does not cost the wait."""
     target = lake.resolve(to)
@@ -100,7 +105,7 @@ def check_target(lake: Lake, spec: OnDataset, to: str) -> None:
             family_name = manifest.family
             sources += manifest.sources
 
-    suffixes = [*_writers(family_name), delta.SUFFIX, *REPORT_SUFFIXES]
+    suffixes = result_suffixes(family_name)
     if Path(target).suffix.lower() not in suffixes or storage.is_web(target):
         remedy = f"give --to a file whose name ends in one of: {short_list(suffixes)}."
         raise InputError(f"{target}: for {family_name}, {remedy}")
@@ -127,7 +132,8 @@ def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow) -> No
     """Writes a finished job's result to its `to`, unless that very file is there already."""
     target = lake.resolve(to)
     receipt_path = f"seen/exports/{digest(target)}.json"
-    copy_of = _file_to_copy(lake, spec, to)
+    jobs = jobs_on_each_input(spec)
+    copy_of = file_to_copy(lake, ingest_of(lake, jobs[0]) if len(jobs) == 1 else None, to)
 
     def receipt_now() -> ExportReceipt:
         return ExportReceipt(run=annotated.run, copy_of=copy_of, files=stamps(storage.files(target)))
@@ -135,18 +141,20 @@ def export_result(lake: Lake, spec: OnDataset, to: str, annotated: RunRow) -> No
     if lake.read_record(receipt_path, ExportReceipt) == receipt_now():
         console.say(f"{target} is written already")
         return
-    predictions = Predictions.of_run(lake, annotated)
-    if target.lower().endswith(REPORT_SUFFIXES):
-        write_report_of(lake, predictions.model(), predictions, target)
-    else:
-        export_predictions(predictions, target, ExportOptions(copy_of))
+    write_result(Predictions.of_run(lake, annotated), target, copy_of)
     lake.write(receipt_path, receipt_now().encoded())
 
 
-def _file_to_copy(lake: Lake, spec: OnDataset, to: str) -> str | None:
+def write_result(predictions: Predictions[Any], target: str, copy_of: str | None) -> None:
+    """Writes the report or the export that the target's suffix names."""
+    if target.lower().endswith(REPORT_SUFFIXES):
+        write_report_of(predictions.dataset.lake, predictions.model(), predictions, target)
+    else:
+        export_predictions(predictions, target, ExportOptions(copy_of))
+
+
+def file_to_copy(lake: Lake, reading: Ingest | None, to: str) -> str | None:
     """Returns the user's own file, if the result can be that very file with the labels added, and so lose nothing."""
-    jobs = jobs_on_each_input(spec)
-    reading = ingest_of(lake, jobs[0]) if len(jobs) == 1 else None
     if not reading or reading.tables() or reading.where or len(reading.sources) != 1:
         return None
 

@@ -35,6 +35,8 @@ class ItemState(Record):
     """A hash of its files without their names."""
     renamed_from: str | None = None
     """The path at which that work was done, if the item has been renamed since."""
+    delivered: dict[str, str] = {}
+    """For each `to` of a route, the work whose result was last written there."""
 
 
 class FinishedItems(Record):
@@ -58,6 +60,11 @@ class InboxItem:
     route_key: str
     """A hash of the route and its model. A refusal holds only until that, or the content, changes."""
 
+    @property
+    def targets(self) -> list[str]:
+        """Where the item's result is to be delivered, with the placeholders unfilled."""
+        return self.route.to if self.route else []
+
 
 class Inbox:
     """The inbox as one run of the job finds it."""
@@ -73,7 +80,11 @@ class Inbox:
         self._paths = {item.path for item in items}
 
         self._finished = set() if spec.force else {self._key(item) for item in items} & self._saved
-        self.unfinished = [item for item in items if self._key(item) not in self._finished and self._is_ready(item)]
+        self.unfinished: list[InboxItem] = []
+        self.arriving: list[InboxItem] = []
+        for item in items:
+            if self._key(item) not in self._finished:
+                (self.unfinished if self._is_ready(item) else self.arriving).append(item)
 
     def _item(self, url: str, family: str, files: list[storage.File]) -> InboxItem:
         path = readable(url.removeprefix(f"{self.url}/"))
@@ -112,7 +123,8 @@ class Inbox:
     def state(self, item: InboxItem) -> ItemState:
         """Returns an item's state now. Its files are read only if their sizes or times have changed."""
         stored = self.lake.read_record(self._state_path(item.url), ItemState)
-        if stored and stored.renamed_from in self._paths:  # what has come under that name will replace the dataset
+        # What has come under the former name will replace the dataset, and a delivery must not bear that name.
+        if stored and stored.renamed_from and (stored.renamed_from in self._paths or item.targets):
             stored = stored.model_copy(update={"done": [], "renamed_from": None})
         if stored and stored.stamps == self._stamps(item):
             return stored
@@ -127,7 +139,7 @@ class Inbox:
         dataset = name_for(self.lake, [item.url], claim=False, inbox=self.spec.inbox)
         if has_inbox_receipt(self.lake, dataset, item.url, item.files, self._wanted_work(item.route)):
             return state.model_copy(update={"done": [item.work_key]})
-        if former := self._former_state(item, state):
+        if not item.targets and (former := self._former_state(item, state)):
             console.say(f"{item.path} is stored already, under its former name {former.path}")
             return state.model_copy(update={"done": former.done, "renamed_from": former.path})
         return state
@@ -152,6 +164,12 @@ class Inbox:
             return True
         return item.work_key not in state.done and not self.lake.exists(self.refusal_path(item, state))
 
+    def undelivered(self, item: InboxItem, state: ItemState) -> list[str]:
+        """Returns those of an item's targets that lack its result."""
+        targets = [to for to in item.targets if state.delivered.get(relative(self.lake, to)) != item.work_key]
+        is_refused = targets and not self.spec.force and self.lake.exists(self.refusal_path(item, state))
+        return [] if is_refused else targets
+
     def save_state(self, item: InboxItem, state: ItemState) -> None:
         self.lake.write(self._state_path(item.url), state.encoded())
 
@@ -173,7 +191,8 @@ def readable(path: str) -> str:
 def pending_items(lake: Lake, spec: AnnotateNew) -> list[InboxItem]:
     """Lists the items that a run would work on. Nothing is written."""
     inbox = Inbox(lake, spec)
-    return [item for item in inbox.unfinished if inbox.needs_work(item, inbox.state(item))]
+    states = ((item, inbox.state(item)) for item in inbox.unfinished)
+    return [item for item, state in states if inbox.needs_work(item, state) or inbox.undelivered(item, state)]
 
 
 def _model_identities(lake: Lake, routes: list[Route]) -> dict[str, str]:

@@ -13,6 +13,7 @@ from lakeloc.lake.commits import catalogue
 from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.migrations import whole_addresses
 from lakeloc.lake.names import is_location, is_name, is_path, slug, with_hash_suffix
+from lakeloc.lake.records.manifests import DatasetManifest
 from lakeloc.lake.records.versions import DATASET, Versions
 from lakeloc.lake.root import STATE, Lake
 from lakeloc.spec import INBOX
@@ -23,46 +24,91 @@ FILE_SUFFIXES = re.compile(
 )
 GENERIC_NAME = re.compile(r"outs|count|manifest|samples|matrix|(sample_)?(filtered|raw)_\w+_matri\w+", re.IGNORECASE)
 """The name that a pipeline gives to the same file or folder of every sample."""
+AFTER_THE_SAMPLE = re.compile(r"(?<=[^/])([._-](sample_)?(filtered|raw)_\w+_bc_matri\w+|[/._]Solo\.out(/.*)?)$")
+GENOME_FOLDER = re.compile(r"(?<=_matrices)/[^/]+")
 
 
 def name_for(
     lake: Lake, sources: Sequence[str], *, claim: bool, inbox: str = INBOX, is_same: Callable[[str], bool] | None = None
 ) -> str:
-    """Returns the name of the dataset that is made from these sources. `claim` keeps it for them.
+    """Returns the name of the dataset that is made from these sources: their sample's. `claim` keeps it for them.
 
-    If other sources have the name, a hash is added. A dataset that a user named is shared only if it has these sources
-    and `is_same` accepts it.
+    If other sources have the name, it gains an item's folders in the inbox, and at last a hash. A dataset that a user
+    named is shared only if it has these sources and `is_same` accepts it.
     """
-    path_in_inbox = sources[0].removeprefix(f"{lake.resolve(inbox)}/")
-    is_in_inbox = path_in_inbox != sources[0]
-    stem = FILE_SUFFIXES.sub("", path_in_inbox if is_in_inbox else _distinctive_end(sources[0]))
-    addresses = path_in_inbox if len(sources) == 1 else list(sources)
-    suffix = digest(relative(lake, addresses))
+    path = sources[0].removeprefix(f"{lake.resolve(inbox)}/")
+    if former_name := _name_after_the_path(lake, sources, path):
+        return former_name
 
-    def name_from(text: str) -> str:
-        return slug(f"{slug(text)}-and-{len(sources) - 1}-more") if len(sources) > 1 else slug(text)
+    *folders, sample = _up_to_the_sample(path)
+    names = [_name_from(sample, sources)]
+    if path != sources[0]:
+        names += [_name_from("/".join([*folders[-n:], sample]), sources) for n in range(1, len(folders) + 1)]
+    names.append(with_hash_suffix(names[0], digest(relative(lake, sources))))
 
-    name = name_from(stem)
-    # Format 3 left out the letters of other scripts, and that dataset may hold corrections.
-    former_name = name_from(unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode())
-    if former_name != name:
-        if _is_claimed_for(lake, former_name, sources):
-            return former_name
-        if Versions(lake, DATASET, with_hash_suffix(former_name, suffix)).numbers():
-            return with_hash_suffix(former_name, suffix)
-
-    marker = f"{STATE}/names/{name}.json"
-    if not lake.read(marker) and _may_take(lake, name, sources, is_same):
-        if not claim:
+    for name in names:
+        if _is_claimed_for(lake, name, sources):
             return name
-        lake.create(marker, json.dumps(relative(lake, sources[0] if len(sources) == 1 else sources)).encode())
-    if _is_claimed_for(lake, name, sources):
-        return name
-    return whole_addresses.stored_name(lake, name, addresses) or with_hash_suffix(name, suffix)
+    owners = json.dumps(relative(lake, sources[0] if len(sources) == 1 else sources)).encode()
+    for name in names:
+        if lake.read(_claim_path(name)) or not _may_take(lake, name, sources, is_same):
+            continue
+        if not claim or lake.create(_claim_path(name), owners) or _is_claimed_for(lake, name, sources):
+            return name
+    return names[-1]
+
+
+def _name_from(text: str, sources: Sequence[str]) -> str:
+    return slug(f"{slug(text)}-and-{len(sources) - 1}-more") if len(sources) > 1 else slug(text)
+
+
+def _up_to_the_sample(path: str) -> list[str]:
+    """Splits a path, without what a format or a pipeline has put after the sample's name."""
+    stem = GENOME_FOLDER.sub("", FILE_SUFFIXES.sub("", path))
+    parts = stem.split("/")
+    parts = AFTER_THE_SAMPLE.sub("", "/".join(parts[: _last_distinctive(parts) + 1])).split("/")
+    return [FILE_SUFFIXES.sub("", part) for part in parts]
+
+
+def _last_distinctive(parts: list[str]) -> int:
+    """Returns the position of a path's last part that can tell one sample from another."""
+    is_generic = [GENERIC_NAME.fullmatch(FILE_SUFFIXES.sub("", part)) for part in parts]
+    return max((position for position, generic in enumerate(is_generic) if not generic), default=0)
+
+
+def _name_after_the_path(lake: Lake, sources: Sequence[str], path: str) -> str | None:
+    """Returns the name that a release up to 0.3 has given to these sources, if any. Its dataset may hold corrections.
+
+    `path` is the first source's within the inbox, or else its whole address.
+    """
+    parts = path.split("/")
+    start = _last_distinctive(parts) if path == sources[0] else 0
+    stem = FILE_SUFFIXES.sub("", "/".join(parts[start:]))
+    addresses = path if len(sources) == 1 else list(sources)
+    in_ascii = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
+
+    for name in dict.fromkeys(_name_from(text, sources) for text in (in_ascii, stem)):
+        if _is_claimed_for(lake, name, sources):
+            return name
+        for hashed in dict.fromkeys([digest(relative(lake, addresses)), digest(addresses)]):
+            versions = Versions(lake, DATASET, with_hash_suffix(name, hashed))
+            newest = versions.newest()
+            if is_read_from(lake, newest.manifest, sources[0]) if newest else versions.numbers():
+                return versions.name
+    return None
+
+
+def is_read_from(lake: Lake, manifest: DatasetManifest, url: str) -> bool:
+    """Whether a file, a folder or a sheet is among those that a dataset was read from."""
+    return whole_addresses.is_among(lake, url, {*manifest.sources, *manifest.users_files()})
+
+
+def _claim_path(name: str) -> str:
+    return f"{STATE}/names/{name}.json"
 
 
 def _is_claimed_for(lake: Lake, name: str, sources: Sequence[str]) -> bool:
-    owners = as_list(json.loads(lake.read(f"{STATE}/names/{name}.json") or "[]"))
+    owners = as_list(json.loads(lake.read(_claim_path(name)) or "[]"))
     pairs = zip(sources, owners, strict=False)
     return len(owners) == len(sources) and all(whole_addresses.is_among(lake, url, [owner]) for url, owner in pairs)
 
@@ -77,14 +123,6 @@ def _may_take(lake: Lake, name: str, sources: Sequence[str], is_same: Callable[[
         if not all(whole_addresses.is_among(lake, url, stored) for url in sources):
             return False
     return is_same is None or is_same(name)
-
-
-def _distinctive_end(url: str) -> str:
-    """Returns the last part of a path, and as many before it as are needed to tell one sample from another."""
-    parts = url.split("/")
-    is_generic = [GENERIC_NAME.fullmatch(FILE_SUFFIXES.sub("", part)) for part in parts]
-    last_distinctive = max(position for position, generic in enumerate(is_generic) if not generic)
-    return "/".join(parts[last_distinctive:])
 
 
 def typed_path(lake: Lake, path: str) -> str:

@@ -1,9 +1,10 @@
 """The keys of the kinds of job that all families have, apart from the ingests."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from lakeloc.errors import short_list
 from lakeloc.lake.models.auto_choices import AUTO
@@ -26,6 +27,8 @@ from lakeloc.spec.keys import (
 from lakeloc.spec.paths import NAME_OR_FOLDER, NAME_OR_SOURCE, SOURCE, OutputPath, PathMark, TablePath
 
 INBOX = "inbox"
+PLACEHOLDER = re.compile(r"\{(name|folder)\}")
+"""What a route's `to` has in place of an item's dataset, and of the item's folder in the inbox."""
 
 
 class OnDataset(Job):
@@ -159,12 +162,24 @@ class Annotate(OnDataset, AnnotateKeys):
         return None if self.model == AUTO else self.model
 
 
+def _check_delivery(to: str) -> str:
+    """Refuses a route's `to` that is the same for all items, or that would let an item choose the bucket."""
+    if re.search("[{}]", PLACEHOLDER.sub("", to)):
+        raise ValueError("only {name} and {folder} may stand in braces")
+    if "{name}" not in to:
+        raise ValueError("each item needs a file of its own. Put {name} in it, as in delivered/{name}.html")
+    if re.match(r"\w+://[^/]*\{", to):
+        raise ValueError("an item cannot choose the bucket. Give each bucket a route")
+    return to
+
+
 class Route(AnnotateKeys):
     """The keys for reading and annotating the inbox's items whose paths match a pattern."""
 
     match: str
     skip_bad: bool = False
     ingest: IngestKeys = {}
+    to: Annotated[list[Annotated[str, AfterValidator(_check_delivery)]], BeforeValidator(as_list)] = []
     delta: OutputPath = None
 
 
@@ -176,6 +191,7 @@ class AnnotateNew(Job):
     routes: list[Route] = []
     settle_seconds: float = Field(default=300, ge=0)
     reannotate: bool = False
+    page: Annotated[str, PathMark("output")] = "nights/{time}.html"
     delta: OutputPath = None
 
 

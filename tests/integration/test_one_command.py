@@ -87,7 +87,7 @@ def test_paths_get_distinct_names_and_the_other_commands_find_them(cli, islets, 
         "annotate", write_10x_h5(islets[:9], tmp_path / "P7/outs", "filtered_feature_bc_matrix.h5"), "--model", exported
     )
     assert "a/x.h5ad" in cli("show", "x").out and len(names := stored(cli)) == 4
-    assert names[:3] == ["night-x@v1", "p7-outs-filtered_feature_bc_matrix@v1", "x@v1"]
+    assert names[:3] == ["night-x@v1", "p7@v1", "x@v1"]
     cli("export", "b/x.h5ad", "--model", "pancreas", "--to", "b.csv")
     assert len(pd.read_csv("b.csv")) == 11
     assert "beta" in cli("composition", "a/x.h5ad", "--model", "pancreas").out

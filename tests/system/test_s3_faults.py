@@ -4,6 +4,7 @@ import json
 import random
 from unittest.mock import patch
 
+import anndata
 import pytest
 import yaml
 
@@ -19,12 +20,12 @@ from tests.support import Cli, bucket_policy, finished
 def night(s3_cli, islets, exported, tmp_path):
     """Puts items of twenty cells in the inbox, and returns the command that takes them."""
 
-    def prepare(n_items):
+    def prepare(n_items, **keys):
         for number in range(n_items):
             islets[20 * number : 20 * number + 20].copy().write_h5ad(tmp_path / "item.h5ad")
             s3_cli.lake.write(f"inbox/item-{number}.h5ad", (tmp_path / "item.h5ad").read_bytes())
         s3_cli.lake.write_new({f"raw/model/{path.name}": path.read_bytes() for path in exported.iterdir()})
-        job = {"kind": "annotate-new", "settle_seconds": 0, "routes": [{"match": "*", "model": "raw/model"}]}
+        job = {"kind": "annotate-new", "settle_seconds": 0, "routes": [{"match": "*", "model": "raw/model", **keys}]}
         (tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
         return "submit", tmp_path / "job.yaml", "--engine=local"
 
@@ -116,6 +117,18 @@ def test_a_store_without_conditional_writes_is_refused_before_any_work(s3_cli, s
         through(proxy)
         assert "If-None-Match" in s3_cli.refuses("ingest", "cells", "inbox/item-0.h5ad", "--name=a")
         assert s3_cli.lake.files("datasets") == []
+
+
+def test_a_delivery_to_a_bucket_that_is_missing_is_made_up(s3_cli, night):
+    bucket = f"customer-{s3_cli.root[-8:]}"
+    command = night(1, to=[f"s3://{bucket}/{{folder}}/{{name}}.h5ad", "out/{name}.csv"])
+    assert "the next run tries again" in s3_cli(*command, status=1).err
+    assert s3_cli.lake.files("out") == ["out/item-0.csv"]
+    storage.filesystem("s3://").mkdir(bucket)
+    s3_cli(*command)
+    with storage.local_copy(f"s3://{bucket}/item-0.h5ad") as copy:
+        assert anndata.read_h5ad(copy).obs["lakeloc_best_guess"].count() == 20
+    assert len(s3_cli.lake.files("nights")) == 2
 
 
 def test_the_shipped_policy_allows_a_night_and_a_removal_and_protects_the_inbox(s3_cli, s3_server, night):

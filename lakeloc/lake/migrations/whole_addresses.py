@@ -12,7 +12,6 @@ from typing import Any
 from lakeloc import storage
 from lakeloc.lake.addresses import relative, stamps, with_root
 from lakeloc.lake.fingerprints import digest
-from lakeloc.lake.names import with_hash_suffix
 from lakeloc.lake.records.versions import DATASET, Versions
 from lakeloc.lake.root import STATE, Lake
 
@@ -29,12 +28,6 @@ def _former_roots(lake: Lake, stored_urls: Iterable[str], url: str) -> list[str]
 def is_among(lake: Lake, url: str, stored_urls: Collection[str]) -> bool:
     """Whether any of the addresses that the lake has stored, in any format, means this one."""
     return url in stored_urls or relative(lake, url) in stored_urls or bool(_former_roots(lake, stored_urls, url))
-
-
-def stored_name(lake: Lake, name: str, addresses: str | Sequence[str]) -> str | None:
-    """Returns the name with a hash that such a release gave to the dataset from these addresses, if it made one."""
-    with_hash = with_hash_suffix(name, digest(addresses))
-    return with_hash if Versions(lake, DATASET, with_hash).numbers() else None
 
 
 def _stored_addresses(lake: Lake, dataset: str) -> list[str]:

@@ -120,11 +120,11 @@ def test_two_runs_of_annotate_new_at_once_among_more_than_a_thousand_objects(clu
         list(threads.map(finished, [cluster.start(staged, "submit", tmp_path / "job.yaml") for _ in range(2)]))
     check_table(staged, undisturbed)
     assert (
-        staged.lake.children("datasets/z-islets") == ["data", "log", "v1.json"]
+        staged.lake.children("datasets/islets") == ["data", "log", "v1.json"]
         and len(staged.lake.files("datasets")) > 1000
     )
-    staged("rm", "z-islets", "--yes")
-    assert staged.lake.files("datasets/z-islets/data") == []
+    staged("rm", "islets", "--yes")
+    assert staged.lake.files("datasets/islets/data") == []
 
 
 def test_jobs_stop_ends_a_job_and_is_recorded(cluster, staged):

@@ -15,7 +15,7 @@ from lakeloc.results.model_card import readme, scores_in_readme
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import write_csv
 
-REPORT_SUFFIXES = (".html", ".htm")
+REPORT_SUFFIXES = (".html", ".htm", ".pdf")
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,7 @@ def copy_number_section(predictions: Predictions[CellManifest]) -> dict[str, Any
     }
 
 
-def _heat_map(survey: Survey, is_malignant: np.ndarray) -> str:
+def _heat_map(survey: Survey, is_malignant: np.ndarray) -> Figure:
     """Draws groups × arms, each as large as its cells and its genes are many, with the mostly malignant ones on top."""
     sizes = np.bincount(survey.groups)
     is_mostly_malignant = np.bincount(survey.groups, is_malignant[survey.cells]) > sizes / 2
@@ -54,7 +54,7 @@ def _heat_map(survey: Survey, is_malignant: np.ndarray) -> str:
     genome = survey.genome
     arm_edges = np.append(0, np.cumsum(np.bincount(genome.arms, minlength=len(genome.arm_names))))
 
-    figure = Figure((10, 3.2), layout="constrained")
+    figure = Figure((10, 3), layout="constrained")
     panel = figure.subplots()
     changes = survey.changes[order] / np.log(2)
     mesh = panel.pcolormesh(arm_edges, row_edges, changes, cmap="RdBu_r", vmin=-LARGEST_CHANGE, vmax=LARGEST_CHANGE)
@@ -69,4 +69,4 @@ def _heat_map(survey: Survey, is_malignant: np.ndarray) -> str:
     panel.set_yticks([n_others / 2, (n_others + sizes.sum()) / 2], ["others", "malignant"])
     panel.tick_params(length=0)
     panel.set_xlabel("chromosome")
-    return figures.png(figure)
+    return figure

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
 
 from lakeloc.cells.quality.samples import metrics_of, samples_among
 from lakeloc.cells.quality.verdicts import OK
@@ -19,7 +21,7 @@ POINTS_OF_A_CURVE = 150
 
 
 def quality_section(predictions: Predictions[CellManifest]) -> dict[str, Any] | None:
-    """Returns a row and a barcode-rank curve for each run, or for the worst of many. None if none was judged."""
+    """Returns a row for each of the worst runs, and a barcode-rank curve for those with empty droplets."""
     dataset = predictions.dataset
     judged = predictions.read(columns=["row", "quality"]).drop_null()
     if not judged.num_rows:
@@ -43,13 +45,13 @@ def quality_section(predictions: Predictions[CellManifest]) -> dict[str, Any] | 
                 "pct_mt": np.median(pct_mt[has_pct_mt]) if has_pct_mt.any() else None,
             }
         )
-        if sample.are_counts and len(curves) < MOST_CURVES:
+        if counts[QUALITIES.index("empty")] and sample.are_counts and len(curves) < MOST_CURVES:
             curves.append((sample.name, *_rank_curve(totals, is_ok)))
     return {
         "qualities": QUALITIES,
         "rows": rows,
         "n_samples": len(samples),
-        "curves": figures.barcode_ranks(curves) if curves else None,
+        "curves": _barcode_ranks(curves) if curves else None,
         "limits": predictions.footer.notes.get(QUALITY_LIMITS_NOTE),
     }
 
@@ -60,3 +62,15 @@ def _rank_curve(totals: np.ndarray, is_ok: np.ndarray) -> tuple[np.ndarray, np.n
     ranks = np.unique(np.geomspace(1, len(totals), POINTS_OF_A_CURVE).round().astype(int))
     share_ok = np.add.reduceat(is_ok[deepest_first], ranks - 1, dtype=int) / np.diff(ranks, append=len(totals) + 1)
     return ranks, np.maximum(totals[deepest_first[ranks - 1]], 1), share_ok
+
+
+def _barcode_ranks(curves: list[tuple[str, np.ndarray, np.ndarray, np.ndarray]]) -> Figure:
+    """Draws a panel for each run, from its name and its curve."""
+    shades = LinearSegmentedColormap.from_list("good cells", [figures.GREY, figures.BLUE])
+    figure, axes = figures.grid(len(curves), 4)
+    for panel, (name, ranks, counts, share_ok) in zip(axes, curves, strict=True):
+        panel.scatter(ranks, counts, 8, share_ok, cmap=shades, vmin=0, vmax=1)
+        panel.set(xscale="log", yscale="log", xlabel="rank", ylabel="counts")
+        panel.set_title(figures.shorten(name, 24), fontsize=10)
+        panel.minorticks_off()
+    return figure

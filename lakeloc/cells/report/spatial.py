@@ -40,7 +40,7 @@ def section_pictures(
     pictures = []
     for (_, name), pieces in list(cells_of_section.items())[:MOST_SECTIONS]:
         cells = pd.concat(pieces)
-        cell_colours = [colours.get(cell_type, figures.GREY) for cell_type in types.loc[cells.index]]
+        cell_colours = [colours[cell_type] for cell_type in types.loc[cells.index]]
         picture = figures.tissue_section(cells[["x", "y"]].to_numpy(), cell_colours)
         pictures.append({"name": name, "n_cells": len(cells), "picture": picture})
     return {"pictures": pictures, "n_more": len(cells_of_section) - len(pictures), "step": step}

@@ -10,7 +10,9 @@ import pytest
 from scipy import sparse
 
 import lakeloc
+from lakeloc.cells.annotating.tissue import TissueFilter, Tissues
 from lakeloc.cells.taxonomy.cell_types import TissueTable
+from lakeloc.lake.models.stored import StoredModel, ready_made
 
 ATLAS = "--model=human-atlas"
 
@@ -85,24 +87,33 @@ def test_an_edited_table_of_tissues_changes_the_names(cli, kupffer_cells, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("file", "model"),
+    ("file", "model", "label", "name"),
     [
-        ("cells/pbmc_zheng_sorted_9types", "human-blood"),
-        ("cells/pancreas_xin_980genes", "human-pancreas"),
-        ("cells/pancreas_baron_mouse", "mouse-pancreas"),
-        ("cells/mca_stomach_intestine", "mouse-atlas"),
-        ("tissues/skin_mouse_joost", "mouse-atlas"),
-        ("tissues/spatial_cosmx_lung_cancer", "human-atlas"),
+        ("cells/pbmc_zheng_sorted_9types", "human-atlas", "regulatoryt", "regulatory T cell"),
+        ("cells/pancreas_xin_980genes", "human-atlas", "delta", "pancreatic D cell"),
+        ("cells/pancreas_baron_mouse", "mouse-atlas", "beta", "type B pancreatic cell"),
     ],
 )
-def test_auto_takes_a_tissues_model_for_that_tissue_alone(cli, data, tmp_path, file, model):
-    unlabelled(anndata.read_h5ad(data / f"{file}.h5ad")).write_h5ad(tmp_path / "a.h5ad")
+def test_auto_takes_the_species_atlas_for_its_fine_names(cli, data, tmp_path, file, model, label, name):
+    adata = anndata.read_h5ad(data / f"{file}.h5ad")
+    unlabelled(adata).write_h5ad(tmp_path / "a.h5ad")
     said = cli("annotate", tmp_path / "a.h5ad", "--model=auto", "--to", tmp_path / "labelled.h5ad")
     assert f"The cells are {model.split('-')[0]}, and {model} is chosen: " in said.err
-    assert anndata.read_h5ad(tmp_path / "labelled.h5ad").uns["lakeloc"]["model"] == model
+    labelled = anndata.read_h5ad(tmp_path / "labelled.h5ad")
+    assert labelled.uns["lakeloc"]["model"] == model
+    assert name in labelled.obs["lakeloc_cell_type"][adata.obs["cell_type"] == label].mode().item()
 
 
-def test_auto_heeds_where_and_not_empty_barcodes_and_later_commands_know_its_choice(cli, baron, data, tmp_path):
+def test_auto_names_a_few_cells_of_another_tissue_among_blood_cells(data):
+    blood = anndata.read_h5ad(data / "cells/immune_tabula_muris_10x.h5ad")[::2]
+    islets = anndata.read_h5ad(data / "cells/pancreas_baron_mouse.h5ad")
+    strays = islets[islets.obs["cell_type"] == "endothelial"][:10]
+    cells = anndata.concat([unlabelled(strays), unlabelled(blood)])
+    calls = lakeloc.load_model("auto").predict(cells, quality=False, progress=False)
+    assert set(calls["broad_type"][:10]) == {"endothelial"}
+
+
+def test_the_tissue_heeds_where_and_not_empty_barcodes_and_later_commands_know_auto(cli, baron, data, tmp_path):
     blood = anndata.read_h5ad(data / "cells/pbmc_zheng_sorted_9types.h5ad")
     cells = anndata.concat({"islets": unlabelled(baron[::8]), "blood": unlabelled(blood[::8])}, label="origin")
     soup = np.ravel(cells[cells.obs["origin"] == "islets"].X.sum(0)).astype(float)
@@ -111,11 +122,35 @@ def test_auto_heeds_where_and_not_empty_barcodes_and_later_commands_know_its_cho
     empty = anndata.AnnData(sparse.csr_matrix(counts, dtype=np.float32), obs, cells.var)
     anndata.concat([cells, empty]).write_h5ad(tmp_path / "a.h5ad")
 
-    assert "human-atlas is chosen" in cli("annotate", tmp_path / "a.h5ad", "--model=auto").err
-    assert "human-blood is chosen" in cli("annotate", "a", "--model=auto", "--where=origin=blood").err
-    assert "The model, human-blood " in " ".join(cli("methods", "a", "--model=auto").out.split())
+    assert "inferred from the cells as pancreas" in cli("annotate", tmp_path / "a.h5ad", "--model=auto").err
+    assert "was not clear" in cli("annotate", "a", "--model=auto", "--where=origin=blood").err
+    assert "The model, human-atlas " in " ".join(cli("methods", "a", "--model=auto").out.split())
     assert json.loads(cli("composition", "a", "--model=auto", "--format=json").out)
-    assert lakeloc.load_model("auto", lake=cli.root).card["name"] == "human-blood"
+    assert lakeloc.load_model("auto", lake=cli.root).card["name"] == "human-atlas"
+
+
+@pytest.mark.parametrize("left_out", ["neuro", "astro|oligo"])
+def test_a_cortex_is_told_by_its_neurons_or_by_its_glia(data, left_out):
+    cortex = anndata.read_h5ad(data / "tissues/brain_darmanis.h5ad")
+    kept = cortex[~cortex.obs["cell_type"].str.match(left_out)]
+    calls = lakeloc.load_model("auto").predict(unlabelled(kept), quality=False, malignant=False, progress=False)
+    assert "inferred from the cells as brain" in calls.attrs["tissue"]
+
+
+@pytest.mark.parametrize("tissue", ["breast", "intestine", "brain"])
+def test_a_tissue_changes_no_cells_lineage_and_makes_none_unknown(tissue):
+    tree = StoredModel.at(ready_made()["human-atlas"]).card.tree
+    probabilities = 0.7 * np.eye(len(tree.types), dtype=np.float32)
+    calls = tree.calls(TissueFilter(tree, TissueTable.read(), Tissues((tissue,)))(probabilities), 0.6)
+    assert not calls.is_unknown.any()
+    np.testing.assert_array_equal(tree.lineages[calls.best], tree.lineages)
+
+
+def test_a_mixture_of_organs_has_the_types_of_each(data):
+    gut = anndata.read_h5ad(data / "cells/mca_stomach_intestine.h5ad")[::3]
+    calls = lakeloc.load_model("auto").predict(unlabelled(gut), quality=False, malignant=False, progress=False)
+    assert "intestine and stomach" in calls.attrs["tissue"]
+    assert {"parietal cell", "paneth cell"} <= set(calls["cell_type"])
 
 
 def test_a_panel_that_no_model_has_seen_is_labelled_by_lineage_and_its_sections_are_drawn(cli, data, tmp_path):

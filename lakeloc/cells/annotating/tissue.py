@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from lakeloc.cells.taxonomy.cell_types import Occurrence, TissueTable
-from lakeloc.cells.taxonomy.lineages import lineage_of
 from lakeloc.cells.taxonomy.tree import TypeTree, column_sums
 from lakeloc.errors import InputError
 
@@ -40,7 +39,7 @@ class Tissues:
         if not occurrence.tissues:
             return True
         if self.is_mixture:
-            return occurrence.tells_tissue and not occurrence.tissues.isdisjoint(self.names)
+            return not occurrence.tissues.isdisjoint(self.names)
         return bool(self.names) and occurrence.tissues.issuperset(self.names)
 
     def rules_out(self, occurrence: Occurrence) -> bool:
@@ -66,7 +65,8 @@ class TissueFilter:
         self.odds = np.ones(len(tree.types), np.float32)
         if tree.is_atlas:  # a narrower model may lack the right type, and must not be pushed elsewhere
             self.odds[[tissues.rules_out(occurrence) for occurrence in occurrences]] = ODDS_OF_A_FOREIGN_TYPE
-        self.is_epithelial = np.array([lineage_of(tree.ids.get(name)) == "epithelial" for name in tree.types])
+        roots, self.lineages = np.unique(tree.lineages, return_inverse=True)
+        self.members = self.lineages[:, None] == np.arange(len(roots))
 
         self.moves = np.zeros((len(tree.types), len(tree.types)), np.float32)
         for position, name in enumerate(tree.types):
@@ -75,11 +75,10 @@ class TissueFilter:
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         weighted = probabilities * self.odds
-        # The epithelia keep their sum: a carcinoma that is like another organ's is no less epithelial for that.
-        before, after = (column_sums(each, self.is_epithelial[:, None]) for each in (probabilities, weighted))
-        weighted[:, self.is_epithelial] *= before / np.maximum(after, TIE_BREAK)
-        total = 1 - (probabilities - weighted).sum(1, keepdims=True)
-        moved = column_sums(weighted / total, self.moves)
+        # Each lineage keeps its sum: a carcinoma that is like another organ's is no less epithelial for that.
+        before, after = (column_sums(each, self.members) for each in (probabilities, weighted))
+        weighted *= (before / np.maximum(after, TIE_BREAK))[:, self.lineages]
+        moved = column_sums(weighted, self.moves)
         return moved + np.float32(TIE_BREAK) * self.is_allowed
 
 

@@ -17,7 +17,7 @@ from lakeloc.reports.figures import data_url
 
 PAGE_DPI = 150
 PRINT_DPI = 300
-"""Only crowds of points are pixels. All else is lines and text."""
+"""Only crowds of points and heat maps are pixels. All else is lines and text."""
 EDITABLE_TEXT: Any = {"svg.fonttype": "none", "pdf.fonttype": 42}
 
 LINKS = Markup(

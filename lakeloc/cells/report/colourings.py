@@ -7,7 +7,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex, to_rgba_array
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from scipy import ndimage
 
@@ -22,6 +22,7 @@ MARGIN = 0.05
 SQUARES = 30
 SHARE_IN_AN_ISLAND = 0.15
 MOST_NAMES = 40
+MOST_STROKES = 50
 LETTERS_IN_A_NAME = 32
 LETTER = np.array([0.011, 0.036])
 """The width and height of a letter, as shares of the map's."""
@@ -103,8 +104,13 @@ def dot_diameter(n_cells: int) -> float:
 
 
 def _draw(panel: Axes, points: np.ndarray, colouring: Colouring, scale: float) -> None:
-    colours = to_rgba_array(list(colouring.colours))[colouring.codes]
-    panel.scatter(*points.T, (scale * dot_diameter(len(points))) ** 2, colours, linewidths=0, rasterized=True)
+    """Draws a colour at a time, which is fast, the rarest last. It does so in layers, so that none hides the others."""
+    style = {"markersize": scale * dot_diameter(len(points)), "markeredgewidth": 0, "rasterized": True}
+    n_layers = max(1, MOST_STROKES // len(colouring.colours))
+    for layer in range(n_layers):
+        codes = pd.Series(colouring.codes[layer::n_layers])
+        for code in codes.value_counts().index:
+            panel.plot(*points[layer::n_layers][codes == code].T, "o", color=colouring.colours[code], **style)
     panel.set_axis_off()
 
 

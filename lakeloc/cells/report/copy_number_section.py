@@ -58,6 +58,7 @@ def _heat_map(survey: Survey, is_malignant: np.ndarray) -> Figure:
     panel = figure.subplots()
     changes = survey.changes[order] / np.log(2)
     mesh = panel.pcolormesh(arm_edges, row_edges, changes, cmap="RdBu_r", vmin=-LARGEST_CHANGE, vmax=LARGEST_CHANGE)
+    mesh.set_rasterized(True)
     figure.colorbar(mesh, label="log2 ratio", pad=0.01)
 
     chromosomes, first_arms = np.unique([int(name.rstrip("pq")) for name in genome.arm_names], return_index=True)

@@ -15,10 +15,9 @@ from matplotlib.figure import Figure
 
 from lakeloc.reports.figures import data_url
 
-PAGE_DPI = 150
-PRINT_DPI = 300
-"""Only crowds of points and heat maps are pixels. All else is lines and text."""
-EDITABLE_TEXT: Any = {"svg.fonttype": "none", "pdf.fonttype": 42}
+FOR_PRINT: Any = {"savefig.dpi": 300, "svg.fonttype": "none", "pdf.fonttype": 42}
+"""Text stays text, which a drawing program can edit. Only crowds of points and heat maps are pixels."""
+FOR_PAGE: Any = FOR_PRINT | {"savefig.dpi": 150, "pdf.fonttype": 3}  # a TrueType font doubles a PDF's time
 
 LINKS = Markup(
     '<span class="note save">{action} as <a download="{name}.svg" href="{svg}">SVG</a>'
@@ -27,24 +26,24 @@ LINKS = Markup(
 CHART = Markup('<div class="chart" id="{name}"><img src="{svg}" alt="{description}">{links}</div>')
 
 
-def save(figure: Figure, file: Any, kind: str, dpi: int = PRINT_DPI) -> None:
-    """Writes a figure as svg or pdf, with text that an illustrator's program can edit."""
-    with matplotlib.rc_context(EDITABLE_TEXT), warnings.catch_warnings(action="ignore"):  # of letters that a font lacks
-        figure.savefig(file, format=kind, dpi=dpi)
+def save(figure: Figure, file: Any, kind: str, style: Any = FOR_PRINT) -> None:
+    """Writes a figure as svg or pdf."""
+    with matplotlib.rc_context(style), warnings.catch_warnings(action="ignore"):  # of letters that a font lacks
+        figure.savefig(file, format=kind)
 
 
 def save_pages(figures: Iterable[Figure], path: Path) -> None:
     """Writes one PDF with a page for each figure."""
-    with matplotlib.rc_context(EDITABLE_TEXT), PdfPages(path) as pages:
+    with matplotlib.rc_context(FOR_PRINT), PdfPages(path) as pages:
         for figure in figures:
             save(figure, pages, "pdf")
 
 
 def _data_urls(figure: Figure) -> dict[str, str]:
     svg, pdf = io.BytesIO(), io.BytesIO()
-    save(figure, svg, "svg", PAGE_DPI)
+    save(figure, svg, "svg", FOR_PAGE)
     figure.set_layout_engine(None)  # the layout is found, and takes half of the time
-    save(figure, pdf, "pdf", PAGE_DPI)
+    save(figure, pdf, "pdf", FOR_PAGE)
     return {"svg": data_url(svg.getvalue(), "svg+xml"), "pdf": data_url(pdf.getvalue(), "pdf", "application")}
 
 

@@ -38,6 +38,14 @@ class Genes:
         return list(map(key_of, self.symbols))
 
     @cached_property
+    def _alias_keys(self) -> list[str]:
+        return list(map(key_of, self.aliases))
+
+    @cached_property
+    def _position_of_name(self) -> dict[str, int]:
+        return _position_of_key(self._alias_keys) | _position_of_key(self.keys)
+
+    @cached_property
     def species(self) -> str | None:
         """The species, as the symbols alone tell it."""
         return gene_tables.species_of(self.symbols)
@@ -69,10 +77,9 @@ class Genes:
 
     def positions_in(self, other: "Genes") -> np.ndarray:
         """Returns where each gene is among the other's, or -1. Duplicates get the same position."""
-        position_of_key = _position_of_key(map(key_of, other.aliases)) | _position_of_key(other.keys)
         positions = np.full(len(self), -1, np.int32)
-        _fill_unmatched(positions, self.keys, position_of_key)
-        _fill_unmatched(positions, list(map(key_of, self.aliases)), position_of_key)
+        _fill_unmatched(positions, self.keys, other._position_of_name)
+        _fill_unmatched(positions, self._alias_keys, other._position_of_name)
 
         n_matched = len(np.unique(positions[positions >= 0]))
         if (positions < 0).any() and n_matched < len(other):

@@ -30,11 +30,15 @@ def copy_number_section(predictions: Predictions[CellManifest]) -> dict[str, Any
     tumours = [sample for sample in samples if (verdicts[sample.rows] > 0).any()]
     tumours.sort(key=lambda sample: -np.sum(verdicts[sample.rows] > 0))
 
+    drawn = tumours[:MOST_MAPS]
+    judge = SampleJudge(dataset.lake, drawn)
+    parts = {sample.pieces[0].part.gene_list: sample.pieces[0].part for sample in drawn}
+    genomes = {gene_list: genome_of(dataset.lake, part) for gene_list, part in parts.items()}
     maps = []
-    for sample in tumours[:MOST_MAPS]:
+    for sample in drawn:
         of_sample = verdicts[sample.rows]
-        read = partial(SampleJudge(dataset.lake, [sample]).read_counts, sample)
-        genome = genome_of(dataset.lake, sample.pieces[0].part)
+        read = partial(judge.read_counts, sample)
+        genome = genomes[sample.pieces[0].part.gene_list]
         assert genome
         picture = _heat_map(Survey.of(read, np.flatnonzero(of_sample >= 0), genome), of_sample > 0)
         maps.append({"name": sample.name, "n_malignant": int(np.sum(of_sample > 0)), "picture": picture})

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from scipy import ndimage
 
 from lakeloc.cells.report.colours import distinct_colours
+from lakeloc.cells.store.labels import UNKNOWN
 from lakeloc.reports import figures
 
 NO_VALUE = "(none)"
@@ -20,7 +21,8 @@ SCALE = ["#c4c9d066", *SCALE]  # cells with none of a gene must not hide those t
 MARGIN = 0.05
 """The points lie between 0 and 1, and the map shows so much more."""
 SQUARES = 30
-SHARE_IN_AN_ISLAND = 0.15
+SHARE_IN_AN_ISLAND = 0.15  # of a group's cells
+SHARE_TO_NAME_TWICE = 0.005  # of all cells
 MOST_NAMES = 40
 MOST_STROKES = 50
 LETTERS_IN_A_NAME = 32
@@ -62,7 +64,7 @@ class Colouring:
 
 
 def _islands(points: np.ndarray, groups: pd.Series) -> list[tuple[str, np.ndarray]]:
-    """Returns the name and the points of each patch of the map in which one group leads, the largest first."""
+    """Returns the name and the points of each patch of the map in which one group leads: unknown, then by size."""
     codes, names = pd.factorize(groups)
     x, y = np.minimum(points * SQUARES, SQUARES - 1).astype(int).T
     counts = np.zeros((len(names) + 1, SQUARES, SQUARES), np.int32)  # the last is for the cells in no group
@@ -74,9 +76,9 @@ def _islands(points: np.ndarray, groups: pd.Series) -> list[tuple[str, np.ndarra
         is_member = codes == code
         patches = ndimage.label(leader == code, np.ones((3, 3)))[0][x[is_member], y[is_member]]
         sizes = np.bincount(patches)[1:]
-        fewest = max(3, len(patches) * SHARE_IN_AN_ISLAND)
+        fewest = max(3, len(patches) * SHARE_IN_AN_ISLAND, min(sizes.max(initial=0), len(points) * SHARE_TO_NAME_TWICE))
         islands += [(name, points[is_member][patches == patch]) for patch in 1 + np.flatnonzero(sizes >= fewest)]
-    return sorted(islands, key=lambda island: -len(island[1]))
+    return sorted(islands, key=lambda island: (not island[0].startswith(UNKNOWN), -len(island[1])))
 
 
 def place_names(points: np.ndarray, groups: pd.Series) -> Labels:
@@ -84,7 +86,7 @@ def place_names(points: np.ndarray, groups: pd.Series) -> Labels:
     texts = []
     centres, sizes = np.empty((2, 0, 2))
     for name, members in _islands(points, groups)[:MOST_NAMES]:
-        text = figures.cut(name.replace("-positive, alpha-beta", "+"), LETTERS_IN_A_NAME)
+        text = figures.cut(name.replace("-positive", "+").replace(", alpha-beta", ""), LETTERS_IN_A_NAME)
         size = LETTER * [len(text) + 1, 1]
         x, y = np.median(members, axis=0)
         bottom, top = np.quantile(members[:, 1], [0.05, 0.95])

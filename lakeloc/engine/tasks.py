@@ -1,6 +1,6 @@
 """The two kinds of work that a family hands to the engine: a training, and an annotation."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
@@ -70,6 +70,10 @@ class Annotation(Protocol):
         """Yields functions that tasks call, each of which turns some finished parts into rows of the family's table."""
         for first in range(0, len(part_urls), PARTS_IN_A_PIECE):
             yield partial(_read_parts, part_urls[first : first + PARTS_IN_A_PIECE])
+
+    def long_tables(self, part_urls: Sequence[str]) -> Mapping[str, Iterable[pa.Table]]:
+        """Returns, in pieces, the run's other tables that may be too long for memory."""
+        return {}
 
     def summarise(self) -> Summary:
         """Returns what all the tallies add up to."""

@@ -1,7 +1,7 @@
 """A model of images in a notebook."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,10 +10,12 @@ from PIL.Image import Image
 
 from lakeloc import console, storage
 from lakeloc.errors import InputError
+from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.store.records import ImageCard
 from lakeloc.lake.root import Lake
 from lakeloc.results.model import Location, Model, as_frame, warn
+from lakeloc.spec import parse_as
 
 
 class _Query(NamedTuple):
@@ -35,6 +37,8 @@ class ImageModel(Model[ImageCard]):
         unknown_below: float | None = None,
         progress: bool = True,
         mpp: float | None = None,
+        compartment: str | None = None,
+        intensity_limits: Sequence[float] | None = None,
     ) -> pd.DataFrame:
         """Locates the protein in each image in this process, as `lakeloc annotate` would, and stores nothing.
 
@@ -43,10 +47,13 @@ class ImageModel(Model[ImageCard]):
             unknown_below: The score under which an image's best location counts as unknown. By default none does.
             progress: Show how many images are done.
             mpp: The images' microns a pixel. The default is a manifest's column, and then what each file tells.
+            compartment: Where cells are graded: "nucleus", "cytoplasm" or "membrane". The default is the one called.
+            intensity_limits: The three optical densities of DAB above which a cell has the intensity 1, 2 and 3.
 
         Returns:
             A row for each image, with `image_id`, `locations`, `scores`, `stained_fraction`, `is_unknown`,
-            `patches`, `unknown_reason`, `n_nuclei` and `positive_fraction`. Whole slides go through `lakeloc.run`.
+            `patches`, `unknown_reason`, `n_nuclei`, `positive_fraction`, `intensity` and `h_score`. Whole slides,
+            regions and the table of cells go through `lakeloc.annotate`.
         """
         from lakeloc.images.annotating.predictor import CALL_COLUMNS, ImagePredictor
         from lakeloc.images.ingest.fetching import record_as_stored
@@ -57,7 +64,9 @@ class ImageModel(Model[ImageCard]):
         if not queries:
             raise InputError("There is no image to predict. Give paths, URLs or PIL images.")
 
-        predictor = ImagePredictor(self._stored, unknown_below, None, self._device)
+        keys = {"compartment": compartment, "intensity_limits": intensity_limits}
+        options = parse_as(ImageAnnotateOptions, keys, "predict")
+        predictor = ImagePredictor(self._stored, unknown_below, None, self._device, options)
         rows = []
         n_without_mpp = 0
         with console.progress("Locating (images)", quiet=not progress) as update:

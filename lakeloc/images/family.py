@@ -13,7 +13,16 @@ from lakeloc.family import AnnotationInputs, Demo, Family, ModelSettings
 from lakeloc.images.annotating.options import ImageAnnotateOptions, ImageCompareOptions
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
-from lakeloc.images.store.records import BLANK, PREDICTIONS, PROTEINS, SLIDES, ImageCard, ImageManifest, ImagePart
+from lakeloc.images.store.records import (
+    BLANK,
+    CELLS,
+    PREDICTIONS,
+    PROTEINS,
+    SLIDES,
+    ImageCard,
+    ImageManifest,
+    ImagePart,
+)
 from lakeloc.lake.commits.drafts import Ingestion
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.registry import FamilyFormats
@@ -58,7 +67,7 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         predictions=PREDICTIONS,
         call_column="locations",
         headline=("image", "d+p"),
-        other_tables=[PROTEINS, SLIDES],
+        other_tables=[PROTEINS, SLIDES, CELLS],
         ready_made=READY_MADE,
     )
     ingest_spec = IngestImages

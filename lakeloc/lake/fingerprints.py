@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-REVISIONS = {"ingest-cells": 3, "ingest-images": 3, "annotate": 4, "compare": 3}
+REVISIONS = {"ingest-cells": 3, "ingest-images": 4, "annotate": 4, "compare": 3}
 """The revision of each kind of job, or else 1. A release that corrects a result raises it, so reruns compute afresh."""
 
 

@@ -199,10 +199,11 @@ def _compute(
         tables = dict(summary.tables)
         if model.number and model.card.dataset.name == dataset.name:  # its curves, and the like
             tables |= {name: model.table(name) for name in model.card.tables if name in result_tables()}
-        for name, table in tables.items():
-            publication.stage(name, [table])
+        pieces = {**{name: [table] for name, table in tables.items()}, **annotation.long_tables(part_urls)}
+        for name, of_table in pieces.items():
+            publication.stage(name, of_table)
         return {
-            "tables": list(tables),
+            "tables": list(pieces),
             "row": summary.facts,
             "warnings": warnings + summary.warnings,
             "unknown_below": summary.unknown_below,

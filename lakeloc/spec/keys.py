@@ -31,7 +31,7 @@ def as_list(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
-def _split_at_commas(value: Any) -> Any:
+def split_at_commas(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
@@ -42,7 +42,7 @@ StoredDataset = DatasetOrPath
 ModelReference = Annotated[str, AfterValidator(_check_model), NAME_OR_FOLDER]
 Texts = Annotated[list[str], BeforeValidator(as_list)]
 SourcePaths = Annotated[Texts, SOURCE]
-Commas = Annotated[list[str], BeforeValidator(_split_at_commas)]
+Commas = Annotated[list[str], BeforeValidator(split_at_commas)]
 Positive = Annotated[int, Field(ge=1)]
 
 

@@ -7,11 +7,11 @@ import pydantic
 from pydantic import ValidationError
 
 from lakeloc.errors import InputError
-from lakeloc.spec.keys import FamilyKeys, Job, check_keys
+from lakeloc.spec.keys import FamilyKeys, Strict, check_keys
 from lakeloc.storage import SECRET_IN_URL
 
 Settings = TypeVar("Settings")
-Spec = TypeVar("Spec", bound=Job)
+Spec = TypeVar("Spec", bound=Strict)
 
 
 def parse_as(kind: type[Spec], given: Mapping[str, Any], origin: str, known: FamilyKeys | None = None) -> Spec:

@@ -5,8 +5,9 @@ import pandas as pd
 import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
+from lakeloc.images.annotating.grading import measure
 from lakeloc.images.ingest.fetching import record_as_stored
-from lakeloc.images.store.scale import estimated_mpp, find_nuclei
+from lakeloc.images.store.scale import estimated_mpp, mpp_of
 from lakeloc.lake.models.stored import StoredModel
 
 
@@ -26,9 +27,9 @@ def section(n_positive, radius=7, seed=0):
 def test_nuclei_are_counted_at_any_scale_whether_or_not_it_is_known(radius):
     for mpp in (None, 3.5 / radius):
         image = record_as_stored(section(30, radius), mpp).open()
-        is_positive = find_nuclei(image).is_positive
+        is_positive = measure(image, mpp_of(image)).with_brown_nuclei.grades(["nucleus"], [0.15])
         assert (len(is_positive), is_positive.sum()) == (100, 30)
-    assert estimated_mpp(image) == pytest.approx(3.5 / radius, rel=0.25)
+    assert estimated_mpp(image) == pytest.approx(2.5 / radius, rel=0.25)
 
 
 def test_the_index_is_published_outlined_and_compared(cli, synthetic, tmp_path):

@@ -73,7 +73,7 @@ def test_fusion_averages_logits_for_each_patch_and_then_probabilities():
 
 
 def test_d_weight_sets_branch_ds_share_of_the_answer():
-    found = Finding([], False, torch.tensor([4.0]), torch.tensor([[-4.0]]), None)
+    found = Finding([], torch.tensor([4.0]), torch.tensor([[-4.0]]), None)
     for preset, logit in (("default", -3.2), ("paper", 0.0)):
         scores = found.scores(replace(ImageSettings(**PRESETS[preset]), multi_label=True), temperature=1)
         assert scores["d+p"].item() == pytest.approx(torch.tensor(logit).sigmoid())

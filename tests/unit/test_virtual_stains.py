@@ -57,7 +57,7 @@ def test_one_stained_cell_among_many_decides():
     patches[0, 150:170, 80:100] = 110, 70, 40
     squares, weights = stained_squares(patches, settings)
     logits = torch.tensor([[5.0, -5] if square.min() < 200 else [-5, 5] for square in squares])
-    assert Finding([], False, torch.zeros(2), logits, weights).scores(settings, 1)["d+p"][0] > 0.95
+    assert Finding([], torch.zeros(2), logits, weights).scores(settings, 1)["d+p"][0] > 0.95
 
 
 def test_a_honeycomb_of_membranes_tells_more_than_the_edge_of_a_brown_nest():
@@ -73,7 +73,7 @@ def test_a_honeycomb_of_membranes_tells_more_than_the_edge_of_a_brown_nest():
 def test_a_pattern_that_no_label_claims_does_not_fit():
     def fit(logits, virtual_stains=0.25, multi_label=False):
         settings = ImageSettings(virtual_stains=virtual_stains, multi_label=multi_label)
-        return Finding([], False, torch.zeros(2), torch.tensor([logits]), None).fit(settings)
+        return Finding([], torch.zeros(2), torch.tensor([logits]), None).fit(settings)
 
     for multi_label in (False, True):
         assert fit([-3.0, -5], multi_label=multi_label) < 0.1 < 0.9 < fit([3.0, -5], multi_label=multi_label)
@@ -82,5 +82,5 @@ def test_a_pattern_that_no_label_claims_does_not_fit():
 
 @pytest.mark.parametrize("multi_label", [False, True])
 def test_a_third_of_foreign_stain_is_too_much_only_for_a_model_of_single_locations(multi_label):
-    finding = Finding([], False, None, torch.tensor([[9.0, -9], [9, -9], [-9, -9]]), None)
+    finding = Finding([], None, torch.tensor([[9.0, -9], [9, -9], [-9, -9]]), None)
     assert finding.fits(ImageSettings(multi_label=multi_label)) == multi_label

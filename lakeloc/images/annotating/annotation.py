@@ -1,7 +1,7 @@
 """Annotating a stored dataset of images: what the workers read, and the tables that their parts add up to."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -20,10 +20,13 @@ from lakeloc.images.annotating.scoring import ImageGroup, Scorer, SlideTally
 from lakeloc.images.store.parts import EncodedImage, StoredImage, split_into_batches, stored_images
 from lakeloc.images.store.records import (
     BOX,
+    CELL,
+    CELLS,
+    CORE,
     IMAGE_ID,
-    NUCLEI,
     PROTEINS,
     REGION,
+    REGION_CLASS,
     SEPARATOR,
     SLIDE,
     SLIDES,
@@ -37,6 +40,7 @@ from lakeloc.lake.records.datasets import LABEL, Dataset, PartRows, rows_by_part
 from lakeloc.lake.records.footers import RunFacts
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Annotate
+from lakeloc.storage.parquet import read_parquet
 from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import as_map
@@ -45,7 +49,7 @@ DIRECT_COLUMNS = (IMAGE_ID, "protein", "tissue")
 """The dataset's columns that are columns of the predictions too. The others go into the map `meta`."""
 TALLIED_COLUMNS = [
     *DIRECT_COLUMNS, *BRANCHES, "split", "true_locations", "meta", "is_unknown", "unknown_reason", "slide", "locations",
-    *NUCLEI,
+    REGION_CLASS, "n_by_intensity",
 ]  # fmt: skip
 """The columns of a part's predictions that the driver adds up."""
 EXAMPLES_FOR_INT8 = 16
@@ -66,6 +70,7 @@ def _read_block(
 ) -> pa.Table:
     """Returns a row for each image: its input to the model, and the columns that its prediction will carry."""
     index = part_rows.index(lake, [*DIRECT_COLUMNS, LABEL, SLIDE, BOX, *meta_columns])
+    places = part_rows.index(lake, [CORE, REGION_CLASS])
     regions = [_parse_region(box) for box in index[BOX].to_pylist()]
     return pa.table({
         "image": packed(prepare_image(image.load()) for image in stored_images(lake, part_rows)),
@@ -76,7 +81,21 @@ def _read_block(
         "region": pa.array(regions, REGION),
         "meta": as_map(index, meta_columns),
         **{name: index[name] for name in DIRECT_COLUMNS},
+        **{name: places[name] for name in places.column_names},
     })  # fmt: skip
+
+
+def _cell_rows(part_url: str) -> pa.Table:
+    """Returns a row for each cell of a part's images. A region's cells get their places on the slide."""
+    images = read_parquet(part_url, ["row", IMAGE_ID, "slide", "region", "cells"]).combine_chunks()
+    rows = images.drop_columns("cells").take(pc.list_parent_indices(images["cells"]))
+    cells = pc.list_flatten(images["cells"])
+    for name in CELL.names:
+        values = pc.struct_field(cells, name)
+        if name in REGION.names:
+            values = pc.add(values, pc.struct_field(rows["region"], name).fill_null(0))
+        rows = rows.append_column(name, values)
+    return rows
 
 
 def _calibration_images(lake: Lake, batches: Sequence[PartRows[ImagePart]]) -> list[StoredImage]:
@@ -92,7 +111,7 @@ def _load_predictor(
     """Returns the model's predictor on a device. On a CPU it is quantised, if there are examples for that."""
     from lakeloc.images.annotating.predictor import ImagePredictor  # a driver on Ray never needs torch
 
-    predictor = ImagePredictor(model, spec.unknown_below, spec.batch_size, device)
+    predictor = ImagePredictor(model, spec.unknown_below, spec.batch_size, device, spec.options(ImageAnnotateOptions))
     if int8_examples and device == "cpu":
         predictor.use_int8([image.load() for image in int8_examples])
     return predictor
@@ -150,10 +169,11 @@ class ImageAnnotation(Annotation):
         # What the driver adds up.
         self.scorer = Scorer(self.labels, bool(self.settings.multi_label), self.label_map, self.branches)
         self.protein_groups: dict[tuple[Any, ...], ImageGroup] = defaultdict(ImageGroup)
-        self.slides: dict[str, SlideTally] = defaultdict(SlideTally)
+        self.slides: dict[tuple[str, str | None], SlideTally] = defaultdict(SlideTally)
         self.refused_by_reason: dict[str, list[str]] = defaultdict(list)
         self.n_rows = 0
         self.n_unknown = 0
+        self.with_cells = options.cells
 
     def add(self, sums: pa.Table) -> None:
         """Adds one part's predictions to the sums of the metrics, the proteins and the slides."""
@@ -172,8 +192,9 @@ class ImageAnnotation(Annotation):
 
         if row["slide"]:
             called_scores = None if row["is_unknown"] else _fused(scores)
-            self.slides[row["slide"]].add(called_scores, row["locations"])
-            self.slides[row["slide"]].add_nuclei(row["n_nuclei"], row["positive_fraction"])
+            slide = self.slides[row["slide"], row[REGION_CLASS]]
+            slide.add(called_scores, row["locations"])
+            slide.n_by_intensity += row["n_by_intensity"] or 0
 
         self.scorer.add(row["split"], "image", scores, truth)
 
@@ -181,6 +202,10 @@ class ImageAnnotation(Annotation):
             columns = dict(row["meta"]) | {name: row[name] for name in DIRECT_COLUMNS}
             group_values = tuple((name, columns[name]) for name in self.group_by)
             self.protein_groups[row["protein"], group_values, row["split"]].add(scores, truth)
+
+    def long_tables(self, part_urls: Sequence[str]) -> dict[str, Iterable[pa.Table]]:
+        """Returns the table of cells, if the job asks for it."""
+        return {CELLS.name: map(_cell_rows, part_urls)} if self.with_cells else {}
 
     def summarise(self) -> Summary:
         """Scores the proteins, and returns the run's tables, facts and warnings."""
@@ -214,8 +239,11 @@ class ImageAnnotation(Annotation):
         return pa.Table.from_pylist(rows, PROTEINS.schema)
 
     def _slide_table(self) -> pa.Table:
-        """Returns a row for each slide, with the call from its regions' mean scores."""
-        rows = [{"slide": name} | slide.summary(self.labels, self.settings) for name, slide in self.slides.items()]
+        """Returns a row for each slide and class of regions, with the call from its regions' mean scores."""
+        rows = [
+            {"slide": name, REGION_CLASS: region_class} | slide.summary(self.labels, self.settings)
+            for (name, region_class), slide in self.slides.items()
+        ]
         return pa.Table.from_pylist(rows, SLIDES.schema)
 
     def _result_warnings(self) -> list[str]:

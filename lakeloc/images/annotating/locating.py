@@ -24,7 +24,6 @@ class Finding:
 
     patches: list[Patch]
     """The places of the patches, in the image's own pixels."""
-    is_blurred: bool
     d_logits: torch.Tensor | None
     p_logits: torch.Tensor
     stain_weights: np.ndarray | None
@@ -112,7 +111,7 @@ class Locator:
         pictures = np.concatenate([cutout.pictures for cutout in cutouts])
         p_logits = self.p_logits(pictures).unflatten(0, (len(inputs), -1))
         return [
-            Finding(cutout.patches, cutout.is_blurred, of_d, of_p, cutout.stain_weights)
+            Finding(cutout.patches, of_d, of_p, cutout.stain_weights)
             for cutout, of_d, of_p in zip(cutouts, d_logits, p_logits, strict=True)
         ]
 

@@ -11,20 +11,22 @@ import torch
 from lakeloc.devices import accelerate
 from lakeloc.images.annotating import refusing
 from lakeloc.images.annotating.calls import BRANCHES, call_columns
+from lakeloc.images.annotating.grading import measured_columns
 from lakeloc.images.annotating.int8 import Int8Logits
 from lakeloc.images.annotating.locating import Finding, Locator
+from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.annotating.preparing import PreparedImage, network_input, prepare, unpacked
 from lakeloc.images.model.network import DeePSLoc
 from lakeloc.images.store.parts import EncodedImage
-from lakeloc.images.store.records import NUCLEI, PREDICTIONS, ImageCard
+from lakeloc.images.store.records import CELL, GRADES, NUCLEI, PREDICTIONS, ImageCard
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.lake.models.stored import StoredModel
-from lakeloc.lake.records.schemas import FLOAT
+from lakeloc.lake.records.schemas import FLOAT, INTEGER
 
-CALL_COLUMNS = ["locations", "scores", "stained_fraction", "is_unknown", "patches", "unknown_reason", *NUCLEI]
+CALL_COLUMNS = ["locations", "scores", "stained_fraction", "is_unknown", "patches", "unknown_reason", *NUCLEI, *GRADES]
 CALL_FIELDS = [PREDICTIONS.schema.field(name) for name in CALL_COLUMNS]
 BRANCH_FIELDS = [(branch, pa.list_(FLOAT)) for branch in BRANCHES]
-SCHEMA = pa.schema([*CALL_FIELDS, *BRANCH_FIELDS])
+SCHEMA = pa.schema([*CALL_FIELDS, *BRANCH_FIELDS, ("n_by_intensity", pa.list_(INTEGER)), ("cells", pa.list_(CELL))])
 PATCHES_FOR_CALIBRATION = 2
 
 
@@ -32,8 +34,14 @@ class ImagePredictor:
     """A trained model on a device, which calls the locations in images, or tells why it cannot."""
 
     def __init__(
-        self, model: StoredModel[ImageCard], unknown_below: float | None, batch_size: int | None, device: str
+        self,
+        model: StoredModel[ImageCard],
+        unknown_below: float | None,
+        batch_size: int | None,
+        device: str,
+        options: ImageAnnotateOptions | None = None,
     ) -> None:
+        self.options = options or ImageAnnotateOptions()
         self.card = model.card
         self.settings = model.card.settings
         self.unknown_below = unknown_below or 0
@@ -58,8 +66,6 @@ class ImagePredictor:
 
     def _call_from(self, finding: Finding) -> dict[str, Any]:
         """Returns the columns that follow from an image's finding. One that is refused gets only the reason."""
-        if finding.is_blurred:
-            return {"unknown_reason": refusing.BLURRED, **dict.fromkeys(NUCLEI)}
         if not finding.fits(self.settings):
             return {"unknown_reason": refusing.NO_FIT}
 
@@ -80,8 +86,10 @@ class ImagePredictor:
         for number, finding in zip(inputs, findings, strict=True):
             rows[number] |= self._call_from(finding)
 
-        for row in rows:
+        for row, image in zip(rows, images, strict=True):
             row["is_unknown"] = bool(row["unknown_reason"])
+            if image.measurement:
+                row |= measured_columns(image.measurement, row["locations"], self.options)
         return pa.Table.from_pylist(rows, SCHEMA)
 
     def calls(self, records: Sequence[EncodedImage], *, with_nuclei: bool = True) -> pa.Table:

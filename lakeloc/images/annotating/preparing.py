@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.images.annotating import refusing
+from lakeloc.images.annotating.grading import measure
 from lakeloc.images.annotating.patches import Patch, guiding_map, place_patches, stained_squares
+from lakeloc.images.measuring.cells import Measurement
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.parts import EncodedImage
-from lakeloc.images.store.scale import find_nuclei
+from lakeloc.images.store.scale import mpp_of
 from lakeloc.images.store.standard import StandardImage
-from lakeloc.images.store.tiles import TiledImage
 
 MAP_SHAPE_WITHOUT_D = 16, 16
-PATCHES_JUDGED_FOR_BLUR = 3
 
 
 class Cutout(NamedTuple):
@@ -27,7 +27,6 @@ class Cutout(NamedTuple):
     """The places of the patches, in the image's own pixels."""
     pictures: np.ndarray
     stain_weights: np.ndarray | None
-    is_blurred: bool
 
 
 class NetworkInput(NamedTuple):
@@ -43,6 +42,7 @@ class PreparedImage(NamedTuple):
 
     row: dict[str, Any]
     input: NetworkInput | None
+    measurement: Measurement | None
 
 
 def waits_for_branch_d(settings: ImageSettings) -> bool:
@@ -66,15 +66,11 @@ def map_shape(settings: ImageSettings) -> tuple[int, ...]:
 
 
 def cut_out(image: StandardImage, view: np.ndarray, activation: np.ndarray, settings: ImageSettings) -> Cutout:
-    """Places an image's patches and cuts them. It is blurred if none of the best is sharp."""
+    """Places an image's patches and cuts them."""
     patches = place_patches(guiding_map(activation, view, settings), view, *image.size, settings)
     pixels = np.array([image.patch(patch.x, patch.y, patch.size) for patch in patches])
-
-    least_sharpness = refusing.LEAST_SHARPNESS * min(1, 1 / image.scale)  # less for an image that was enlarged
-    is_blurred = all(refusing.sharpness(patch) < least_sharpness for patch in pixels[:PATCHES_JUDGED_FOR_BLUR])
-
     places = [Patch(*image.to_source_pixels(patch.x, patch.y, patch.size), patch.score) for patch in patches]
-    return Cutout(places, *stained_squares(pixels, settings), is_blurred)
+    return Cutout(places, *stained_squares(pixels, settings))
 
 
 def network_input(image: StandardImage, settings: ImageSettings) -> NetworkInput:
@@ -86,21 +82,18 @@ def network_input(image: StandardImage, settings: ImageSettings) -> NetworkInput
 
 
 def prepare(record: EncodedImage, settings: ImageSettings, *, with_nuclei: bool) -> PreparedImage:
-    """Decodes an image, judges its colours, counts its nuclei, and cuts the model's input from it."""
+    """Decodes an image, judges its colours, focus and scale, measures its cells, and cuts the model's input from it."""
     image = record.open()
-    reason = refusing.reason_from_colours(image.overview)
-    nuclei = _count_nuclei(image) if with_nuclei and not reason else {}
-    if not reason and record.is_blank:
+    reason = refusing.reason_from_colours(image.overview) or refusing.reason_from_detail(image, settings)
+    mpp = mpp_of(image) if with_nuclei and not reason else None
+    measurement = measure(image, mpp) if mpp and mpp <= refusing.COARSEST_MPP else None
+    if record.is_blank and reason in (None, refusing.BLURRED, refusing.LOW_MAGNIFICATION):
         reason = refusing.NO_STAIN
 
     no_call: dict[str, Any] = {"locations": [], "scores": [], "patches": []}
-    row = no_call | nuclei | {"stained_fraction": record.stained_fraction, "unknown_reason": reason}
-    return PreparedImage(row, None if reason else network_input(StandardImage.of(image, settings), settings))
-
-
-def _count_nuclei(image: TiledImage) -> dict[str, Any]:
-    is_positive = find_nuclei(image).is_positive
-    return {"n_nuclei": len(is_positive), "positive_fraction": is_positive.mean() if len(is_positive) else None}
+    row = no_call | {"stained_fraction": record.stained_fraction, "unknown_reason": reason}
+    model_input = None if reason else network_input(StandardImage.of(image, settings), settings)
+    return PreparedImage(row, model_input, measurement)
 
 
 def packed(objects: Iterable[object]) -> pa.Array:

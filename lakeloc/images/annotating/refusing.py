@@ -4,15 +4,24 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from lakeloc.images.measuring.normalising import glass_density
+from lakeloc.images.measuring.scale import sharpness
 from lakeloc.images.measuring.stain import (
+    CLEARLY_ONE_DYE,
+    DAB,
     DARK,
     DENSITY,
+    FAINTEST_STAIN,
+    HAEMATOXYLIN,
+    LEAST_STAINED,
     LEAST_TISSUE,
     THINNEST_TISSUE,
     UNMIXING_WITHOUT_GREEN,
     dye_amounts,
+    glass_density,
 )
+from lakeloc.images.model.settings import ImageSettings
+from lakeloc.images.store.scale import densest_detail, mpp_of
+from lakeloc.images.store.tiles import TiledImage
 
 # The values of the column `unknown_reason`.
 NO_TISSUE = "no tissue"
@@ -24,16 +33,23 @@ H_AND_E = "H&E"
 FLUORESCENCE = "fluorescence"
 NOT_A_SLIDE = "not a stained section"
 SWAPPED = "red and blue swapped"
+RED_CHROMOGEN = "red chromogen"
+LOW_MAGNIFICATION = "low magnification"
+
+AEC = np.array([0.274, 0.679, 0.680])  # as in Ruifrok and Johnston's table
+AEC_SHARE = 0.4  # real DAB unmixes to less than 0.1 of it
 
 SIDE_JUDGED = 350
 BLACK = 50  # the value of a byte
 SATURATED = 25
 EOSIN_GREEN_RATIO = 1.4  # of the optical density in green to that in red or blue
 OFF_THE_PLANE = 0.068
-LEAST_SHARPNESS = 0.22
+LEAST_SHARPNESS = 0.19
 LEAST_GRAIN = 0.065
 DARKEST_COUNTERSTAIN = 1.2  # an optical density, which only DAB exceeds
-CLEARLY_ONE_DYE = 1.15  # the ratio of the optical densities in red and in blue
+PURE_STAIN = 1.5  # the ratio of the optical densities in blue and in red
+COARSEST_MPP = 2.3  # a nucleus is then three pixels wide
+FINEST_ESTIMATE = 0.4  # blur makes nuclei look larger, and so passes for a higher magnification
 
 # Where a dye's density in green lies, from 0 at its weaker colour to 1 at its stronger. Real DAB has 0.3 to 0.9.
 PURPLE_BROWN = 0.9
@@ -73,10 +89,34 @@ def reason_from_colours(overview: Image.Image) -> str | None:
     if _needs_three_dyes(thick_tissue) or _has_colours_of_no_dye(tissue):
         return NOT_A_SLIDE
     if _has_swapped_hues(thick_tissue) or _has_only_brown_nuclei(density, is_tissue):
-        is_sharp = sharpness(np.asarray(overview)) >= LEAST_SHARPNESS  # blur blends the counterstain away
-        return SWAPPED if is_sharp else BLURRED
+        return SWAPPED
+    if _has_red_chromogen(tissue):
+        return RED_CHROMOGEN
     dab = dye_amounts(pixels, UNMIXING_WITHOUT_GREEN, glass)[..., 1]  # without the grain of the nuclei under it
     return BLURRED if _is_stain_smooth(density, dab, is_tissue & ~is_saturated) else None
+
+
+def reason_from_detail(image: TiledImage, settings: ImageSettings) -> str | None:
+    """Returns why an image does not show the parts of its cells, or None if it does."""
+    mpp = mpp_of(image) or 0
+    if sharpness(densest_detail(image), image.mpp or max(mpp, FINEST_ESTIMATE)) < LEAST_SHARPNESS:
+        return BLURRED
+    if not settings.mpp or not (image.mpp or settings.estimate_scale):
+        return None
+    return LOW_MAGNIFICATION if mpp > max(COARSEST_MPP, 2 * settings.mpp) else None  # a model may know such a scale
+
+
+def _has_red_chromogen(density: np.ndarray) -> bool:
+    """Whether much of the stain is AEC, once it is unmixed into AEC, DAB and the image's own counterstain."""
+    red, _, blue = density.T
+    stain = density[blue > PURE_STAIN * red.clip(FAINTEST_STAIN)]
+    if len(stain) <= LEAST_STAINED * len(density):
+        return False
+    bluish = density[red > CLEARLY_ONE_DYE * blue.clip(THINNEST_TISSUE)]
+    has_counterstain = len(bluish) > FRACTION_OF_A_DYE * len(density)
+    counterstain = np.median(bluish / bluish[:, :1], 0) if has_counterstain else HAEMATOXYLIN
+    _, dab, aec = (stain @ np.linalg.pinv([counterstain, DAB, AEC])).T
+    return np.median(aec / (dab + aec)) > AEC_SHARE
 
 
 def _is_brown(density: np.ndarray) -> np.ndarray:
@@ -161,14 +201,3 @@ def _has_colours_of_no_dye(density: np.ndarray) -> bool:
     absorbs_too_little_red_or_blue = np.minimum(red, blue) < 0.15 * green - 0.1
     is_odd = (absorbs_too_little_green | absorbs_too_little_red_or_blue) & ~_is_brown(density)
     return is_odd.mean() > ODD_FRACTION
-
-
-def sharpness(patch: np.ndarray) -> float:
-    """Returns how sharp a patch is: the contrast of its finest detail against that of detail of a nucleus's size."""
-    green = patch[..., 1].astype(np.float32)
-    denoised = ndimage.gaussian_filter(green, 0.8)  # without the noise of the sensor and of JPEG
-    smoothed = ndimage.gaussian_filter(denoised, 1.5)
-
-    fine_contrast = (denoised - smoothed).std()
-    coarse_contrast = (smoothed - ndimage.uniform_filter(smoothed, 15)).std()
-    return float(fine_contrast / max(1e-6, coarse_contrast))

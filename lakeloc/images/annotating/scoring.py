@@ -9,6 +9,7 @@ import numpy as np
 
 from lakeloc.evaluation import metrics
 from lakeloc.images.annotating.calls import BRANCHES, call_columns, called_mask
+from lakeloc.images.annotating.grading import stain_columns
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.records import SEPARATOR
 
@@ -45,8 +46,8 @@ class SlideTally:
     called_regions: ImageGroup = field(default_factory=ImageGroup)
     n_regions: int = 0
     location_counts: Counter[str] = field(default_factory=Counter)
-    n_nuclei: int = 0
-    n_positive: int = 0
+    n_by_intensity: np.ndarray = field(default_factory=lambda: np.zeros(4, int))
+    """The cells of all regions that were measured. Those of an unstained region count too."""
 
     def add(self, scores: np.ndarray | None, locations: Sequence[str]) -> None:
         """Adds a region. One without scores counts as unknown."""
@@ -54,12 +55,6 @@ class SlideTally:
         if scores is not None:
             self.called_regions.add(scores, [])
             self.location_counts.update(locations)
-
-    def add_nuclei(self, n_nuclei: int | None, positive_fraction: float | None) -> None:
-        """Adds a region's nuclei, if they were counted. Those of an unstained region count too."""
-        if n_nuclei and positive_fraction is not None:
-            self.n_nuclei += n_nuclei
-            self.n_positive += round(n_nuclei * positive_fraction)
 
     def summary(self, labels: Sequence[str], settings: ImageSettings) -> dict[str, Any]:
         """Returns the slide's row: its counts, its call, and each location's proportion of the called regions."""
@@ -69,8 +64,7 @@ class SlideTally:
             "n_unknown": self.n_regions - n_called,
             **call_columns(self.called_regions.mean_scores, labels, settings),
             "shares": [(name, n / n_called) for name, n in self.location_counts.most_common()],
-            "n_nuclei": self.n_nuclei or None,
-            "positive_fraction": self.n_positive / self.n_nuclei if self.n_nuclei else None,
+            **(stain_columns(self.n_by_intensity) if self.n_by_intensity.any() else {}),
         }
 
 
@@ -87,11 +81,16 @@ class Scorer:
         self.confusions: dict[tuple[str, str, str], Confusion] = defaultdict(Counter)
         self.left_out: Counter[str] = Counter()
         """The images that are not scored, by those of their true locations that the model does not have."""
+        self.n_refused: Counter[tuple[str, str]] = Counter()
+        """How many labelled images or proteins have no scores, by their split and level."""
 
     def add(self, split: str, level: str, scores: np.ndarray | None, truth: Sequence[str]) -> None:
-        """Counts one image or protein, from its scores of branches × labels. Without scores or truth, none counts."""
+        """Counts one image or protein, from its scores of branches × labels. Without scores, it is left out."""
         true_labels = {self.label_map.get(label, label) for label in truth}
-        if scores is None or not true_labels:
+        if not true_labels:
+            return
+        if scores is None:
+            self.n_refused[split, level] += 1
             return
 
         foreign_labels = true_labels.difference(self.labels)
@@ -112,11 +111,13 @@ class Scorer:
                 yield {"split": split, "level": level, "branch": branch, **row}
 
     def metric_rows(self) -> Iterator[dict[str, Any]]:
-        """Yields the rows of the table `metrics`, with the fraction of labelled images that had to be left out."""
-        n_left_out = self.left_out.total()
+        """Yields the rows of the table `metrics`, with the fraction of labelled rows that had to be left out."""
         for (split, level, branch), confusion in sorted(self.confusions.items()):
             rows = self._metrics_of(confusion)
-            if split == "all" and level == "image" and n_left_out:
+            n_left_out = self.n_refused[split, level]
+            if (split, level) == ("all", "image"):
+                n_left_out += self.left_out.total()
+            if n_left_out:
                 fraction = n_left_out / (n_left_out + confusion.total())
                 rows += metrics.metric_rows({"left_out": fraction}, n_left_out)
             for row in rows:

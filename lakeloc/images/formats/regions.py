@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from lakeloc.images.measuring.normalising import glass_density
-from lakeloc.images.measuring.stain import DENSITY
+from lakeloc.images.measuring.stain import DENSITY, glass_density
 
 MAP_MICRONS = 12
 """The width of a pixel of the small picture in which tissue is looked for."""

@@ -4,32 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lakeloc.images.measuring.stain import DAB, DENSITY, HAEMATOXYLIN, THINNEST_TISSUE, as_pixels, dye_amounts
+from lakeloc.images.measuring.stain import (
+    DAB,
+    DENSITY,
+    HAEMATOXYLIN,
+    THINNEST_TISSUE,
+    as_pixels,
+    dye_amounts,
+    glass_density,
+    sampled_pixels,
+)
 
-PIXELS_SAMPLED = 60_000
 FEWEST_PIXELS = 200
-DARKEST_GLASS = 0.35  # an optical density. If the brightest pixels are darker, they are tissue
 EXTREME_PERCENTILES = 0.5, 99.5
 WIDEST_TURN = np.radians(10)  # an image with little of a dye tells its colour badly
 STRENGTH_PERCENTILE = 99.5
 STANDARD_GLASS = 0.05
 STANDARD_STRENGTHS = np.array([0.9, 1.5])  # of haematoxylin and of DAB
 LARGEST_GAIN = 2.5
-
-
-def _sampled_pixels(pixels: np.ndarray) -> np.ndarray:
-    """Returns some pixels × colours at a fixed stride. A model's scores depend on which they are."""
-    stride = max(1, pixels.size // 3 // PIXELS_SAMPLED)
-    return pixels.reshape(-1, 3)[::stride]
-
-
-def glass_density(pixels: np.ndarray) -> np.ndarray:
-    """Returns the optical density of the bare glass in each colour, from the brightest part of an image."""
-    density = DENSITY.take(_sampled_pixels(pixels))
-    totals = density.sum(1)
-    is_bright = totals <= np.percentile(totals, 5)
-    brightest = np.median(density[is_bright], 0)
-    return brightest * min(1, DARKEST_GLASS / max(1e-6, brightest.mean()))
 
 
 def _angles_in_plane(densities: np.ndarray, plane: np.ndarray) -> np.ndarray:
@@ -68,7 +60,7 @@ class Normaliser:
     def of(cls, overview: np.ndarray) -> "Normaliser":
         """Estimates an image's normaliser. Of a grey image, or one with little tissue, only the glass is changed."""
         glass = glass_density(overview)
-        pixels = _sampled_pixels(overview)
+        pixels = sampled_pixels(overview)
         density = DENSITY.take(pixels) - glass
         is_tissue = density.mean(1) > THINNEST_TISSUE
         if is_tissue.sum() < FEWEST_PIXELS or (overview[..., 0] == overview[..., 2]).all():

@@ -1,8 +1,11 @@
 """Tissue, and brown DAB against blue haematoxylin, by optical density (Ruifrok and Johnston 2001)."""
 
+import cv2
 import numpy as np
 from PIL import Image
 from scipy import ndimage
+
+cv2.setNumThreads(0)  # the engine runs a task on each core
 
 HAEMATOXYLIN = np.array([0.650, 0.704, 0.286])
 DAB = np.array([0.269, 0.568, 0.778])
@@ -17,30 +20,78 @@ DENSITY = -np.log(np.arange(1, 257, dtype=np.float32) / 256)
 
 # Optical densities.
 THINNEST_TISSUE = 0.13
-FAINTEST_STAIN = 0.2
-DARK = 0.8
+THINNEST_TISSUE_ON_GLASS = 0.09
+FAINTEST_STAIN = 0.16
+DARKEST_GLASS = 0.35  # if the brightest pixels are darker, they are tissue
+DARK = 0.76
+OPAQUE = 1.7
 BACKGROUND_DAB = 0.15
 
+CLEARLY_ONE_DYE = 1.15  # the ratio of the optical densities in blue and in red, or the reverse
+CLUMP = 15  # pixels
+GREY_TO_BROWN = 5
+CARBON_BY_OPAQUE = 0.75  # the least fraction of its grey that lies beside opaque pixels
+PIXELS_SAMPLED = 60_000
 SAMPLED_SIDE = 700
 LEAST_TISSUE = 0.005  # as a fraction of the image
 LEAST_STAINED = 0.001  # as a fraction of the tissue
 LEAST_CONTRAST = 2  # the standard deviation of the green bytes
 
 
+def sampled_pixels(pixels: np.ndarray) -> np.ndarray:
+    """Returns some pixels × colours at a fixed stride. A model's scores depend on which they are."""
+    stride = max(1, pixels.size // 3 // PIXELS_SAMPLED)
+    return pixels.reshape(-1, 3)[::stride]
+
+
+def glass_density(pixels: np.ndarray) -> np.ndarray:
+    """Returns the optical density of the bare glass in each colour, from the brightest part of an image."""
+    density = DENSITY.take(sampled_pixels(pixels))
+    totals = density[:, 0] + density[:, 1] + density[:, 2]
+    is_bright = totals <= np.percentile(totals, 5)
+    brightest = np.median(density[is_bright], 0)
+    return brightest * min(1, DARKEST_GLASS / max(1e-6, brightest.mean()))
+
+
+def optical_density(pixels: np.ndarray, glass: np.ndarray, colour: int) -> np.ndarray:
+    """Returns a picture's optical density in one of its three colours, above that of its glass."""
+    return cv2.LUT(cv2.extractChannel(pixels, colour), DENSITY - np.float32(glass[colour]))
+
+
+def _count_nearby(mask: np.ndarray) -> np.ndarray:
+    return cv2.boxFilter(mask.view(np.uint8), -1, (CLUMP, CLUMP), normalize=False)
+
+
+def carbon_mask(red: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """Marks the black pigment of lungs and lymph nodes, and dirt, from a picture's optical densities in two colours.
+
+    DAB can be black too, but it has a brown rim. Over haematoxylin it can be grey, but most such nuclei pass light.
+    """
+    is_brown = blue > np.maximum(CLEARLY_ONE_DYE * red, FAINTEST_STAIN)
+    is_grey = ~is_brown & (blue > DARK) & (CLEARLY_ONE_DYE * blue > red)
+    is_grey &= _count_nearby(is_brown) <= _count_nearby(is_grey) // GREY_TO_BROWN
+    is_by_opaque = is_grey & (_count_nearby(is_grey & (blue > OPAQUE)) > 0)
+    if np.count_nonzero(is_by_opaque) <= CARBON_BY_OPAQUE * np.count_nonzero(is_grey):
+        return np.zeros_like(is_grey)
+    return cv2.dilate(is_grey.view(np.uint8), np.ones((5, 5), np.uint8)).view(bool)
+
+
 def masks(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     """Returns masks of the tissue, and of the stained tissue. In a grey image, whatever is dark counts as stain."""
     pixels = np.asarray(image)
-    red, green, blue = (DENSITY.take(pixels[..., channel]) for channel in range(3))
+    glass = glass_density(pixels)
+    red, green, blue = (optical_density(pixels, glass, colour) for colour in range(3))
 
-    has_contrast = pixels[..., 1].std() > LEAST_CONTRAST
-    is_tissue = (red + green + blue > 3 * THINNEST_TISSUE) & has_contrast
+    has_contrast = pixels[::4, ::4, 1].std() > LEAST_CONTRAST
+    is_tissue = (red + green + blue > 3 * THINNEST_TISSUE_ON_GLASS) & has_contrast
+    is_stained = is_tissue & (blue > FAINTEST_STAIN)
+    if (red == blue).all():
+        return is_tissue, is_stained
 
     # A stained nucleus holds both dyes, and is dark rather than brown.
     is_dark = blue > np.maximum(DARK, 0.95 * red)
-    has_dab_colour = ((blue > 1.15 * red) | is_dark) & (blue > 0.9 * green)
-    is_grey_image = (red == blue).all()
-    is_stained = is_tissue & (has_dab_colour | is_grey_image) & (blue > FAINTEST_STAIN)
-    return is_tissue, is_stained
+    has_dab_colour = ((blue > CLEARLY_ONE_DYE * red) | is_dark) & (blue > 0.9 * green)
+    return is_tissue, is_stained & has_dab_colour & ~carbon_mask(red, blue)
 
 
 def stained_fraction(image: Image.Image) -> float:

@@ -12,7 +12,7 @@ from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.design import Design, StudyColumns
 from lakeloc.evaluation.effects import SIZE, Comparison, Measurements, effects_of, samples_of
 from lakeloc.images.annotating.options import ImageCompareOptions
-from lakeloc.images.store.records import ImageManifest
+from lakeloc.images.store.records import GRADES, NUCLEI, ImageManifest
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Compare
 
@@ -23,7 +23,7 @@ ORGAN_STRATUM = "organ"
 ORGAN_COLUMN = "lakeloc:organ"
 STAIN_COLUMN = "lakeloc:stain"
 SCORE_PREFIX = "score:"
-POSITIVE = "positive_fraction"
+LOCATIONS = "locations"
 
 ORGANS = {
     "cervical": "cervix", "cervix, uterine": "cervix", "colorectal": "colon", "rectum": "colon",
@@ -52,10 +52,11 @@ def _called_images(
     predictions: Predictions[ImageManifest], study: StudyColumns, spec: Compare
 ) -> Iterator[pd.DataFrame]:
     """Yields frames with a row for each image that has the measure: its protein, design, stain, organ and scores."""
-    by_nuclei = spec.options(ImageCompareOptions).measure == POSITIVE
-    columns = ["protein", "tissue", "meta", "scores", "stained_fraction", "is_unknown", POSITIVE]
+    measure = spec.options(ImageCompareOptions).measure
+    by_nuclei = measure != LOCATIONS
+    columns = ["protein", "tissue", "meta", "scores", "stained_fraction", "is_unknown", measure]
     for rows in predictions.selected(columns, spec.where):
-        rows = rows.filter(rows[POSITIVE].is_valid() if by_nuclei else pc.invert(rows["is_unknown"]))
+        rows = rows.filter(rows[measure].is_valid() if by_nuclei else pc.invert(rows["is_unknown"]))
 
         design_values = {name: _column_values(rows, name) for name in ["protein", *study.columns]}
         frame = pd.DataFrame(design_values, dtype=object)
@@ -64,7 +65,7 @@ def _called_images(
 
         scores = pd.DataFrame([dict(pairs) for pairs in rows["scores"].to_pylist()])
         if by_nuclei:
-            scores = rows.select([POSITIVE]).to_pandas()
+            scores = rows.select([measure]).to_pandas()
         yield frame.join(scores.add_prefix(SCORE_PREFIX))
 
 
@@ -145,7 +146,7 @@ def compare_images(images: pd.DataFrame, study: StudyColumns) -> Comparison:
         scores = patients.filter(regex=f"^{SCORE_PREFIX}")
         scores = scores.rename(columns=lambda name: name.removeprefix(SCORE_PREFIX))
         measured.append(Measurements(patients, design, scores, scores, str(protein)))
-        if POSITIVE not in scores and _stain_separates(patients, study.by, design.levels):
+        if set(scores).isdisjoint(NUCLEI | GRADES) and _stain_separates(patients, study.by, design.levels):
             confounded_by_stain.append(protein)
 
     if refused:
@@ -165,6 +166,11 @@ def compare_images(images: pd.DataFrame, study: StudyColumns) -> Comparison:
 def compare(predictions: Predictions[ImageManifest], study: StudyColumns, spec: Compare) -> Comparison:
     """Compares the conditions in a dataset's published predictions."""
     images = pd.concat(_called_images(predictions, study, spec), ignore_index=True)
-    if images.empty and spec.options(ImageCompareOptions).measure == POSITIVE:
-        raise InputError(f"No image of {predictions.dataset} has a {POSITIVE}. Annotate it again, with its nuclei.")
+    measure = spec.options(ImageCompareOptions).measure
+    if images.empty and measure != LOCATIONS:
+        raise InputError(
+            f"No image of {predictions.dataset} has a value of {measure}. Annotate it again, with its nuclei."
+        )
+    if images["protein"].isna().all():  # an array, or a folder, of one stain
+        images["protein"] = predictions.dataset.name
     return compare_images(images, study)

@@ -12,6 +12,7 @@ from lakeloc.images.store.records import NUCLEI, ORIGIN, SLIDES, ImageManifest
 from lakeloc.results.predictions import Predictions
 
 COLUMNS = ["row", "slide", "region", "locations", "scores", "stained_fraction", "unknown_reason", *NUCLEI]
+COLOURS_OF_INTENSITIES = (0, 168, 62), (255, 215, 0), (255, 130, 0), (230, 0, 0)
 
 
 def _classification(row: dict[str, Any]) -> dict[str, Any]:

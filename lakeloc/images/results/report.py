@@ -9,11 +9,15 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from lakeloc.errors import InputError
+from lakeloc.images.annotating.grading import graded_cells, measure
+from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.annotating.patches import Patch
 from lakeloc.images.annotating.predictor import ImagePredictor
+from lakeloc.images.measuring.cells import Cells
+from lakeloc.images.results.geojson import COLOURS_OF_INTENSITIES
 from lakeloc.images.store.parts import stored_images
 from lakeloc.images.store.records import PROTEINS, SLIDES, ImageCard, ImageManifest
-from lakeloc.images.store.scale import find_nuclei
+from lakeloc.images.store.scale import mpp_of
 from lakeloc.images.store.standard import StandardImage
 from lakeloc.images.store.tiles import TiledImage
 from lakeloc.lake.models.stored import StoredModel
@@ -58,13 +62,18 @@ def dataset_section(predictions: Predictions[ImageManifest], model: StoredModel[
     sample = table.take(evenly_spaced(np.arange(table.num_rows), MOST_CORES))
     images = _open_images(predictions.dataset, sample["row"].to_numpy())
     predictor = ImagePredictor(model, None, None, "cpu")
+    job_keys = predictions.options().items()
+    options = ImageAnnotateOptions(
+        **{key: value for key, value in job_keys if key in ImageAnnotateOptions.model_fields}
+    )
     cores = sample.to_pylist()
     for core, image in zip(cores, images, strict=True):
         patches = [Patch(**patch) for patch in core["patches"]]
         heatmap = _heatmap_of(image, predictor) if patches else None
         core["picture"] = _core_with_heatmap(image, heatmap, patches, predictor.settings.view_share)
-        if core["n_nuclei"]:
-            core["nuclei"] = _outlined_nuclei(image)
+        if core["n_nuclei"] and (mpp := mpp_of(image)):
+            cells, grades = graded_cells(measure(image, mpp), core["locations"], options)
+            core["nuclei"] = _outlined_nuclei(image, cells, grades) if len(grades) else None
 
     slides = []
     if SLIDES.name in predictions.footer.tables:
@@ -141,9 +150,8 @@ def _core_with_heatmap(
     return _side_by_side(left, right)
 
 
-def _outlined_nuclei(image: TiledImage) -> str:
+def _outlined_nuclei(image: TiledImage, nuclei: Cells, grades: np.ndarray) -> str:
     """Returns a data URL of the place with the most nuclei, with a circle around each that was counted."""
-    nuclei = find_nuclei(image)
     side = min(round(RADII_IN_A_DETAIL * nuclei.radius.min()), image.width, image.height)
     squares, counts = np.unique(np.column_stack([nuclei.x, nuclei.y]) // side, axis=0, return_counts=True)
     left, top = np.minimum(squares[counts.argmax()] * side, [image.width - side, image.height - side]).astype(int)
@@ -151,8 +159,8 @@ def _outlined_nuclei(image: TiledImage) -> str:
     detail = image.patch(left, top, side).resize((CORE_PIXELS, CORE_PIXELS))
     pen = ImageDraw.Draw(detail)
     scale = CORE_PIXELS / side
-    for x, y, radius, is_positive in zip(*nuclei, strict=True):
-        pen.circle((scale * (x - left), scale * (y - top)), scale * radius, outline="red" if is_positive else "#00a83e")
+    for x, y, radius, grade in zip(nuclei.x, nuclei.y, nuclei.radius, grades, strict=True):
+        pen.circle((scale * (x - left), scale * (y - top)), scale * radius, outline=COLOURS_OF_INTENSITIES[grade])
     return _as_data_url(detail)
 
 

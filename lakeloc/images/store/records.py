@@ -21,6 +21,11 @@ SLIDE = "lakeloc:slide"
 BOX = "lakeloc:region"
 ORIGIN = "lakeloc:origin"
 """Where on a slide the scanned area starts, if not in its corner."""
+OUTLINE = "lakeloc:outline"
+"""The part of a region that the user has outlined, as GeoJSON in QuPath's coordinates."""
+CORE = "core"
+REGION_CLASS = "region_class"
+REGION_NAME = "region_name"
 
 SEPARATOR = ";"
 """What stands between the locations of one image."""
@@ -29,16 +34,30 @@ SCORES = pa.map_(TEXT, FLOAT)
 PATCHES = pa.list_(pa.struct({"x": INTEGER, "y": INTEGER, "size": INTEGER, "score": FLOAT}))
 REGION = pa.struct(dict.fromkeys(("x", "y", "width", "height"), INTEGER))
 NUCLEI = {"n_nuclei": INTEGER, "positive_fraction": FLOAT}
+GRADES = {"intensity": INTEGER, "h_score": FLOAT}
+CELL = pa.struct({
+    **dict.fromkeys(("x", "y", "radius", "dab_nucleus", "dab_cytoplasm", "dab_membrane"), FLOAT), "intensity": INTEGER,
+})  # fmt: skip
 
 PREDICTIONS = result_table(
     "image_predictions", row=INTEGER, image_id=TEXT, protein=TEXT, tissue=TEXT, split=TEXT, locations=TEXTS,
     scores=SCORES, stained_fraction=FLOAT, is_unknown=BOOLEAN, patches=PATCHES, true_locations=TEXTS, meta=TEXT_MAP,
 )  # fmt: skip
-PREDICTIONS = replace(PREDICTIONS, added=[{"unknown_reason": TEXT, "slide": TEXT, "region": REGION}, NUCLEI])
+PREDICTIONS = replace(
+    PREDICTIONS,
+    added=[
+        {"unknown_reason": TEXT, "slide": TEXT, "region": REGION},
+        NUCLEI,
+        GRADES | {CORE: TEXT, REGION_CLASS: TEXT},
+    ],
+)
 SLIDES = result_table(
     "slide_predictions", slide=TEXT, n_regions=INTEGER, n_unknown=INTEGER, locations=TEXTS, scores=SCORES, shares=SCORES
 )
-SLIDES = replace(SLIDES, added=[NUCLEI])
+SLIDES = replace(SLIDES, added=[NUCLEI, GRADES | {REGION_CLASS: TEXT}])
+CELLS = result_table(
+    "image_cells", row=INTEGER, image_id=TEXT, slide=TEXT, **{field.name: field.type for field in CELL}
+)
 PROTEINS = result_table(
     "protein_predictions", protein=TEXT, meta=TEXT_MAP, split=TEXT, n_images=INTEGER, locations=TEXTS, scores=SCORES,
     true_locations=TEXTS,

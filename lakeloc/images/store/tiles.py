@@ -7,16 +7,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import Image, JpegImagePlugin
 
 from lakeloc.errors import InputError
+from lakeloc.images.measuring.stain import glass_density
 
 TILE = 256
 OVERVIEW = 700  # of a 3000-pixel core, the central 2200 are then about 512
 MOST_TIMES_THE_SOURCE = 2.8
 QUALITIES = (95, 90, 80, 65, 50, 30)
 SPAN = np.dtype(("<u4", 2))
+REDUCED_DECODING = {
+    1: cv2.IMREAD_COLOR,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+}
 
 
 def as_rgb(image: Image.Image) -> Image.Image:
@@ -113,19 +121,22 @@ class TiledImage:
         box = width * margin, height * margin, width * (1 - margin), height * (1 - margin)
         return self.overview.resize((side, side), Image.Resampling.BILINEAR, box)
 
-    def shrunk(self, times: float) -> Image.Image:
-        """Returns the whole image so many times smaller. Each tile is decoded at no more detail than that needs."""
-        step = min(8, 2 ** int(math.log2(max(1, times))))
-        whole = Image.new("RGB", (math.ceil(self.width / step), math.ceil(self.height / step)))
-        tiles_across = math.ceil(self.width / TILE)
-        for number in range(len(self.spans) - 1):
-            row, column = divmod(number, tiles_across)
-            tile = self.picture(1 + number)
-            size = math.ceil(tile.width / step), math.ceil(tile.height / step)
-            tile.draft("RGB", size)
-            whole.paste(tile.resize(size, Image.Resampling.BOX), (column * TILE // step, row * TILE // step))
+    @cached_property
+    def glass(self) -> np.ndarray:
+        """The optical density of the bare slide in each colour."""
+        return glass_density(np.asarray(self.overview))
+
+    def shrunk(self, times: float) -> np.ndarray:
+        """Returns all pixels, so many times smaller. Tiles are decoded at no more detail than that needs."""
+        step = max(each for each in REDUCED_DECODING if each <= max(1, times))
+        tiles = [
+            cv2.imdecode(np.frombuffer(self.fetch(start, end), np.uint8), REDUCED_DECODING[step])
+            for start, end in self.spans[1:].tolist()
+        ]
+        across = math.ceil(self.width / TILE)
+        whole = cv2.vconcat([cv2.hconcat(tiles[first : first + across]) for first in range(0, len(tiles), across)])
         size = max(1, round(self.width / times)), max(1, round(self.height / times))
-        return whole.resize(size, Image.Resampling.BOX)
+        return cv2.cvtColor(cv2.resize(whole, size), cv2.COLOR_BGR2RGB)
 
     def patch(self, x: int, y: int, side: int) -> Image.Image:
         """Returns a square at full resolution. Only the tiles under it are fetched and decoded."""

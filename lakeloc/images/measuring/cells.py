@@ -1,0 +1,93 @@
+"""The DAB in each cell's nucleus, cytoplasm and membrane, read along rays from the middle of its nucleus."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from lakeloc.images.measuring.nuclei import Dyes, Nuclei, find_nuclei, find_unstained_nuclei
+from lakeloc.images.measuring.stain import DAB, UNMIXING_WITHOUT_GREEN, carbon_mask, optical_density
+
+NUCLEUS = "nucleus"
+COMPARTMENTS = (NUCLEUS, "cytoplasm", "membrane")
+WORKING_MPP = 1.25
+"""Cells are measured in a picture of so many microns a pixel, unless the image is coarser."""
+ANGLES = np.linspace(0, 2 * np.pi, 12, endpoint=False, dtype=np.float32)
+STEPS_ON_A_RAY = 6
+IN_THE_NUCLEUS = 0.4  # times its radius
+NEIGHBOURS = 4
+REACH = 0.7  # times the distance to the neighbours, so that a ray crosses the membrane between them
+SMEARING = 2  # a pixel spreads a membrane over about twice its width
+
+# Microns outside the nucleus.
+START_OF_A_RAY = 0.6
+END_OF_A_RAY = np.array([2.5, 8])
+
+ONE_DAB = float(np.log(10) * DAB @ UNMIXING_WITHOUT_GREEN[:, 1])
+"""What `Dyes` gives for a DAB of optical density 1, in the decimal logarithms that QuPath uses."""
+
+
+class Cells(NamedTuple):
+    """The cells of an image, in its own pixels."""
+
+    x: np.ndarray
+    y: np.ndarray
+    radius: np.ndarray
+    """Of the nucleus."""
+    dab: np.ndarray
+    """Optical densities, as cells × `COMPARTMENTS`."""
+
+    def grades(self, compartments: Collection[str], limits: Sequence[float]) -> np.ndarray:
+        """Returns each cell's intensity: how many of the limits its DAB exceeds, in the most stained compartment."""
+        columns = [COMPARTMENTS.index(name) for name in compartments]
+        return np.searchsorted(limits, self.dab[:, columns].max(1))
+
+
+class Measurement(NamedTuple):
+    """An image's cells, found in two ways. Whether a brown spot is a nucleus follows only from the model's call."""
+
+    with_brown_nuclei: Cells
+    without_brown_nuclei: Cells
+
+    def cells(self, compartments: Collection[str]) -> Cells:
+        """Returns the cells of an image whose protein lies in these compartments."""
+        return self.with_brown_nuclei if NUCLEUS in compartments else self.without_brown_nuclei
+
+
+def _along_rays(dab: np.ndarray, nuclei: Nuclei, distances: np.ndarray) -> np.ndarray:
+    """Returns the DAB at some distances of steps × cells, as steps × cells × rays."""
+    x, y, distances = (values.astype(np.float32)[..., None] for values in (nuclei.x, nuclei.y, distances))
+    columns = (x + distances * np.cos(ANGLES)).astype(np.int32).clip(0, dab.shape[1] - 1)
+    rows = (y + distances * np.sin(ANGLES)).astype(np.int32).clip(0, dab.shape[0] - 1)
+    return dab.take(rows * dab.shape[1] + columns) / ONE_DAB
+
+
+def _dab_by_compartment(dab: np.ndarray, nuclei: Nuclei, mpp: float) -> np.ndarray:
+    """Returns the DAB of cells × compartments. Around the nucleus it is the median ray's, and so no neighbour's.
+
+    The membrane's is what a ray's darkest place has above the cytoplasm, since an even brown is no membrane.
+    """
+    centres = np.column_stack([nuclei.x, nuclei.y])
+    spacing = KDTree(centres).query(centres, 1 + NEIGHBOURS)[0][:, 1:].mean(1)
+    ends = np.clip(REACH * spacing, *(nuclei.radius + END_OF_A_RAY[:, None] / mpp))
+    around = _along_rays(dab, nuclei, np.linspace(nuclei.radius + START_OF_A_RAY / mpp, ends, STEPS_ON_A_RAY))
+
+    nucleus = _along_rays(dab, nuclei, IN_THE_NUCLEUS * nuclei.radius).mean(1)
+    cytoplasm = np.median(np.hstack(around[: STEPS_ON_A_RAY // 2]), 1)
+    membrane = SMEARING * (np.median(around.max(0), 1) - cytoplasm)
+    return np.column_stack([nucleus, cytoplasm, membrane])
+
+
+def measure_cells(pixels: np.ndarray, glass: np.ndarray, mpp: float, shrink: float) -> Measurement:
+    """Measures the cells of a picture with so many microns a pixel, which is `shrink` times smaller than its image."""
+    red, blue = (optical_density(pixels, glass, colour) for colour in (0, 2))
+    dyes = Dyes.unmixed(red, blue)
+    is_carbon = carbon_mask(red, blue)
+    for dye in dyes:
+        dye[is_carbon] = 0
+
+    def cells_around(nuclei: Nuclei) -> Cells:
+        return Cells(*(shrink * values for values in nuclei), _dab_by_compartment(dyes.dab, nuclei, mpp))
+
+    return Measurement(cells_around(find_nuclei(dyes, mpp)), cells_around(find_unstained_nuclei(dyes, mpp)))

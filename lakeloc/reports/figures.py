@@ -3,7 +3,7 @@
 import base64
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import matplotlib
@@ -94,17 +94,6 @@ def reliability(confidence: np.ndarray, accuracy: np.ndarray, sizes: np.ndarray)
     dot_areas = 12 + 200 * np.sqrt(sizes / sizes.sum())
     panel.scatter(confidence, accuracy, dot_areas, BLUE, clip_on=False)
     panel.set(xlabel="confidence", ylabel="share right", xlim=(0, 1), ylim=(0, 1))
-    return figure
-
-
-def tissue_section(points: np.ndarray, colours: Sequence[str]) -> Figure:
-    """Draws cells where they lie in a section, to scale, and with y running down as in a microscope's picture."""
-    figure, (panel,) = panels(1, 5.2, 5.2)
-    dot_area = np.clip(40_000 / len(points), 0.2, 25)
-    panel.scatter(points[:, 0], points[:, 1], s=dot_area, c=colours, linewidths=0, rasterized=True)
-    panel.set_aspect("equal")
-    panel.invert_yaxis()
-    panel.set_axis_off()
     return figure
 
 

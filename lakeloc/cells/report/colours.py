@@ -15,7 +15,7 @@ HUES = LinearSegmentedColormap.from_list(
 )
 TONES = [(0, 0.0), (1, 0.45), (0, 0.35)]
 """Types in a row are pure, pale and dark in turn: the grey that each hue is mixed with, and how much of it."""
-GAP_BETWEEN_LINEAGES = 0.7
+GAP_AROUND_A_LINEAGE = 0.4
 GOLDEN_STEP = 0.382
 
 
@@ -28,11 +28,13 @@ def type_colours(shares: Mapping[str, float], counter: TypeCounter) -> dict[str,
     places = {}
     place = 0.0
     for names in sorted(lineages.values(), key=lambda names: -sum(shares[name] for name in names)):
+        gap = GAP_AROUND_A_LINEAGE * np.log10(len(names))
+        place += gap
         for name in names:
             room = 0.02 + np.sqrt(shares[name])  # the eye must tell the common types apart above all
             places[name] = place + room / 2
             place += room
-        place += GAP_BETWEEN_LINEAGES * np.log10(len(names))
+        place += gap
 
     positions = np.array(list(places.values()))
     hues = (positions - positions[:1]) / max([1, *(positions - positions[:1])])

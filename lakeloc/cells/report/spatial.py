@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.coordinates import COORDINATE_COLUMNS, EMBEDDINGS
@@ -18,6 +19,7 @@ from lakeloc.tabular.text import as_numbers
 SECTION_COLUMNS = ("section", "section_id", "slice", "slice_id", "slide", "slide_id", "library_id")
 MOST_SECTIONS = 48
 MOST_CELLS = 600_000
+MOST_TYPES_NAMED = 11
 
 
 def section_pictures(
@@ -40,10 +42,23 @@ def section_pictures(
     pictures = []
     for (_, name), pieces in list(cells_of_section.items())[:MOST_SECTIONS]:
         cells = pd.concat(pieces)
-        cell_colours = [colours[cell_type] for cell_type in types.loc[cells.index]]
-        picture = figures.tissue_section(cells[["x", "y"]].to_numpy(), cell_colours)
+        picture = _draw(cells, types.loc[cells.index].astype(object), colours)
         pictures.append({"name": name, "n_cells": len(cells), "picture": picture})
     return {"pictures": pictures, "n_more": len(cells_of_section) - len(pictures), "step": step}
+
+
+def _draw(cells: pd.DataFrame, types: pd.Series, colours: Mapping[str, str]) -> Figure:
+    """Draws cells where they lie in a section, to scale, and with y running down as in a microscope's picture."""
+    figure, (panel,) = figures.panels(1, 5.4, 6)
+    dot_area = np.clip(40_000 / len(cells), 0.2, 25)
+    panel.scatter(cells["x"], cells["y"], dot_area, list(types.map(colours)), linewidths=0, rasterized=True)
+    panel.set_aspect("equal")
+    panel.invert_yaxis()
+    panel.set_axis_off()
+    sizes = types.value_counts()
+    present = {name: colour for name, colour in colours.items() if name in sizes}
+    figures.add_legend(figure, present, sizes[list(present)], "outside lower center", 2, MOST_TYPES_NAMED)
+    return figure
 
 
 def _coordinates(dataset: Dataset[CellManifest], chosen: PartRows[CellPart]) -> np.ndarray | None:

@@ -141,7 +141,7 @@ def review(
     Args:
         dataset: An annotated dataset's name, the path that it was read from, or an AnnData, which is annotated first.
         model: The model that annotated it.
-        by: The columns with the clusters. The default is those of `vote_by`, or one with a name such as "leiden".
+        by: The columns with the clusters. The default is the report's: those of `vote_by`, your "leiden", or ours.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
     """
     from lakeloc.cells.analysis.review import review_sheet
@@ -157,6 +157,7 @@ def export(
     model: ModelArgument,
     to: Location | None = None,
     lake: Location | None = None,
+    where: str | Sequence[str] = (),
     onto: Location | None = None,
     one_scale: bool = False,
     verbatim: bool = False,
@@ -169,13 +170,15 @@ def export(
         model: The model that annotated it.
         to: A .h5ad, .csv, .parquet, .rds, .geojson or .delta to write.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
+        where: Conditions on the metadata or the result, such as "broad_type=T cell". Only those rows are written.
         onto: Your own .h5ad file. The export is then a copy of it, with the labels added.
         one_scale: In an AnnData, give every file log1p of counts per 10,000.
         verbatim: In CSV, put no ' before text that looks like a formula.
         slide: For .geojson: which of the dataset's slides.
     """
     predictions = arguments.open_result(open_lake(lake), dataset, model)
-    options = ExportOptions(output_path(onto) if onto else None, one_scale, verbatim, slide)
+    conditions = [where] if isinstance(where, str) else where
+    options = ExportOptions(output_path(onto) if onto else None, one_scale, verbatim, slide, conditions)
     if to:
         export_predictions(predictions, output_path(to), options)
         return output_path(to)

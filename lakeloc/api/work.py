@@ -99,7 +99,7 @@ def annotate(
 def _predictions_frame(predictions: Predictions[Any]) -> pd.DataFrame:
     if predictions.dataset.manifest.family != "cells":
         return as_frame(predictions.read())
-    from lakeloc.cells.export.metadata import predictions_frame
+    from lakeloc.cells.export.calls import predictions_frame
 
     return predictions_frame(predictions)
 

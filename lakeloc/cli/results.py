@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from lakeloc.cli.options import DatasetName, Format, LakeUri, ModelName, OutputFormat, Verbatim, option
+from lakeloc.cli.options import DatasetName, Format, LakeUri, ModelName, OutputFormat, Verbatim, Where, option
 
 if TYPE_CHECKING:
     from lakeloc.lake.root import Lake
@@ -92,8 +92,9 @@ def tissues(
 
 def export(
     model: ModelName,
-    to: Annotated[str, Option(metavar="FILE", help="A .parquet, .csv, .h5ad or .delta; for a model, a new folder.")],
+    to: Annotated[str, Option(metavar="FILE", help="A .h5ad, .rds, .csv, .parquet, .delta; for a model, a folder.")],
     dataset: Annotated[str | None, Argument(metavar="DATASET", help="Leave it out to export the model.")] = None,
+    where: Where = None,
     onto: Annotated[str | None, Option(metavar="MINE.h5ad", help="Add the labels to a copy of this file.")] = None,
     one_scale: Annotated[
         bool, Option("--one-scale", help="In h5ad, give every file log1p of counts per 10,000.")
@@ -101,7 +102,7 @@ def export(
     verbatim: Verbatim = False,
     slide: Annotated[str | None, option("NAME", "For .geojson: which of the dataset's slides.", "--slide")] = None,
     review: Annotated[bool, Option("--review", help="Write a CSV of clusters to check, for `relabel`.")] = False,
-    by: Annotated[str | None, option("COLS", "With --review: the clusters. [default: those of --vote-by]")] = None,
+    by: Annotated[str | None, option("COLS", "With --review: the clusters. [default: those of the report]")] = None,
     lake: LakeUri = None,
 ) -> None:
     """Write a dataset's predictions to a file, or a model to a folder.
@@ -118,6 +119,8 @@ def export(
     if (by and not review) or (review and not dataset):
         command = "lakeloc export DATASET --model M --review --by COLS --to FILE.csv"
         raise InputError(f"Write a sheet to review so: {command}")
+    if where and (review or not dataset):
+        raise InputError("--where chooses the rows of a dataset's export, and not of a sheet or model. Leave it out.")
     if dataset and review:
         from lakeloc.cells.analysis.review import review_sheet
 
@@ -126,7 +129,7 @@ def export(
         return
 
     if dataset:
-        options = ExportOptions(output_path(onto) if onto else None, one_scale, verbatim, slide)
+        options = ExportOptions(output_path(onto) if onto else None, one_scale, verbatim, slide, where or ())
         export_predictions(open_result(lake, dataset, model), output_path(to), options)
     else:
         opened = open_lake(lake)

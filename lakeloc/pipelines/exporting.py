@@ -49,10 +49,12 @@ def export_predictions(predictions: Predictions[Any], target: str, options: Expo
         raise InputError("--one-scale changes the values in an h5ad file, and never in a copy of your own.")
 
     if suffix == delta.SUFFIX and not options.onto:
+        if options.where:
+            raise InputError(f"{target}: a Delta table holds whole results. Leave out --where, or write Parquet.")
         delta.write_delta(predictions, target)
     elif writer and (holds_the_data or not options.onto):
         with writing_output(lake, target, [options.onto] if options.onto else []) as draft:
-            writer.write(predictions, draft, options)
+            writer.write(predictions.narrowed(options.where), draft, options)
     else:
         _refuse_format(predictions, target, options)
 

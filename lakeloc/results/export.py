@@ -1,6 +1,6 @@
 """Predictions as a file, and a model as a folder."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ class ExportOptions:
     one_scale: bool = False
     verbatim: bool = False
     slide: str | None = None
+    where: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

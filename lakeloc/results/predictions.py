@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 import numpy as np
@@ -52,6 +52,8 @@ class Predictions(Generic[M]):
     table: Table
     publication: Publication
     footer: Footer
+    is_kept: np.ndarray | None = field(default=None, compare=False)
+    """After `narrowed`: whether each row of the dataset is read."""
 
     @staticmethod
     def open(lake: Lake, dataset: str, model: str) -> "Predictions[DatasetManifest]":
@@ -138,7 +140,13 @@ class Predictions(Generic[M]):
 
     def batches(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Yields the predictions in batches, in today's format."""
-        return read_upgraded(self.dataset.lake, self.table, self.publication.history_path(self.table.name), columns)
+        path = self.publication.history_path(self.table.name)
+        if self.is_kept is None:
+            yield from read_upgraded(self.dataset.lake, self.table, path, columns)
+            return
+        names = list(columns or self.table.schema.names)
+        for batch in read_upgraded(self.dataset.lake, self.table, path, list(dict.fromkeys([*names, "row"]))):
+            yield batch.filter(self.is_kept[batch["row"].to_numpy()]).select(names)
 
     def column(self, wanted: str, flag: str) -> str:
         """Finds a column to group the rows by: one of the metadata, or the result's own `sample` if it has one."""
@@ -152,7 +160,7 @@ class Predictions(Generic[M]):
         """
         manifest = self.dataset.manifest
         metadata = [*manifest.columns, *manifest.computed_columns()]
-        own = [field.name for field in self.table.schema if not pa.types.is_nested(field.type)]
+        own = [column.name for column in self.table.schema if not pa.types.is_nested(column.type)]
 
         def find_column(name: str, flag: str) -> str:
             in_result = match_column(name, own) or match_column(name.removeprefix(OWN_PREFIX), own)
@@ -164,9 +172,20 @@ class Predictions(Generic[M]):
 
     def selected(self, columns: Sequence[str], where: Sequence[str]) -> Iterator[pa.Table]:
         """Returns the batches of the rows that meet the conditions."""
+        return self.narrowed(where).batches(columns)
+
+    def narrowed(self, where: Sequence[str]) -> "Predictions[M]":
+        """Returns the result with only the rows that meet the conditions."""
+        return replace(self, is_kept=self.rows_meeting(where)) if where else self
+
+    @property
+    def whole(self) -> "Predictions[M]":
+        """The result with all its rows."""
+        return replace(self, is_kept=None)
+
+    def rows_meeting(self, where: Sequence[str]) -> np.ndarray:
+        """Returns whether each row of the dataset is in the result, and meets all of one or more conditions."""
         conditions = self.conditions(where)
-        if not conditions:
-            return self.batches(columns)
         rows = self.read(columns=["row"])["row"]
         values = {}
         for name in {condition.column for condition in conditions}:
@@ -182,8 +201,7 @@ class Predictions(Generic[M]):
 
         is_kept = np.zeros(self.dataset.manifest.n_rows, bool)
         is_kept[rows.to_numpy()] = row_mask(conditions, table)
-        batches = self.batches(list(dict.fromkeys([*columns, "row"])))
-        return (batch.filter(is_kept[batch["row"].to_numpy()]) for batch in batches)
+        return is_kept
 
     def with_partitions(self) -> Iterator[pa.Table]:
         """Yields all rows, with the columns `dataset` and `model` that the table's readers see."""

@@ -55,7 +55,8 @@ def parse_parquet(content: bytes, url: str, columns: Sequence[str] | None = None
     """Decodes the content of a Parquet file, with those of `columns` that it has. `url` names it in errors."""
     with _open_checked(pa.BufferReader(content), url) as file:
         if columns is not None:
-            columns = [name for name in columns if name in file.schema_arrow.names]
+            stored = set(file.schema_arrow.names)
+            columns = [name for name in columns if name in stored]
         return file.read(columns)
 
 

@@ -4,7 +4,6 @@ from functools import cached_property, reduce
 
 import numpy as np
 import pandas as pd
-from anndata.utils import make_index_unique
 from scipy import sparse
 
 from lakeloc.cells.biology.genes import Genes
@@ -36,6 +35,8 @@ class GeneLists:
 
         Its index has the files' own names if all files have the same genes, and else the symbols. No name repeats.
         """
+        from anndata.utils import make_index_unique
+
         names = self.genes.symbols
         ids = np.full(len(self.genes), None, object)
         for key, part in reversed(self.part_of_list.items()):  # so that the first file has the last word

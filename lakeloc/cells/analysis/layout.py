@@ -75,7 +75,8 @@ def _umap_and_clusters(components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     points = scranpy.run_umap(
         graph, min_dist=MIN_DIST, num_epochs=EPOCHS, initialize_method="none", initial_coordinates=start
     )
-    clusters = scranpy.cluster_graph(scranpy.build_snn_graph(graph), method="leiden")["membership"]
+    shared_neighbours = scranpy.build_snn_graph(graph, weight_scheme="jaccard")  # ranks would swallow rare types
+    clusters = scranpy.cluster_graph(shared_neighbours, method="leiden")["membership"]
     return points, np.asarray(clusters, int)
 
 

@@ -6,7 +6,6 @@ import numpy as np
 import pyarrow as pa
 
 from lakeloc.cells.analysis.clusters import MOST_CLUSTERS, Clusters, clusters_in_columns
-from lakeloc.cells.analysis.layout import lay_out
 from lakeloc.cells.ingest.cluster_keys import SOURCE_FILE
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.labels import is_good_cell
@@ -28,7 +27,7 @@ class StudyMap:
     """A point and a cluster for each good cell: the user's own, or else ours, which are made once they are needed."""
 
     def __init__(self, predictions: Predictions[CellManifest]) -> None:
-        self.predictions = predictions
+        self.predictions = predictions.whole
         self.dataset = predictions.dataset
         self._cache = Cache(self.dataset.lake, self.dataset.name)
 
@@ -107,9 +106,11 @@ class StudyMap:
         return [column] if len(pairs) <= len(manifest.files) else [SOURCE_FILE]
 
     @property
-    def is_laid_out(self) -> bool:
-        """Whether our own map and clusters are in the lake already, and so cost nothing."""
-        return self._cache.has("map", self._inputs)
+    def is_ready(self) -> bool:
+        """Whether the points and the clusters are the user's own or in the lake already, and so cost no wait."""
+        if self.own_map and self.given_clusters:
+            return True
+        return self._cache.has_any("map") and self._cache.has("map", self._inputs)
 
     @cached_property
     def _sample(self) -> np.ndarray:
@@ -133,6 +134,8 @@ class StudyMap:
 
     @cached_property
     def _layout(self) -> pa.Table:
+        from lakeloc.cells.analysis.layout import lay_out  # a CSV does not wait for it
+
         if not len(self.rows):
             return pa.table({"x": np.zeros(0), "y": np.zeros(0), "cluster": np.zeros(0, int)})
         return self._cache.table("map", self._inputs, lambda: lay_out(self.dataset, self._sample, self.rows))

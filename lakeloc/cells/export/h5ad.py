@@ -16,6 +16,7 @@ from lakeloc.cells.export.obs_columns import add_predictions
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.errors import short_list
+from lakeloc.lake.records.datasets import rows_by_part
 from lakeloc.results.predictions import Predictions
 
 
@@ -80,6 +81,8 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
     manifest = dataset.manifest
     lists = GeneLists(dataset)
     names = cell_names(dataset)
+    rows = np.arange(manifest.n_rows) if predictions.is_kept is None else np.flatnonzero(predictions.is_kept)
+    wanted = rows_by_part(manifest.parts, dataset.codes(rows))
 
     value_kinds = sorted({file.values for file in manifest.files})
     if len(value_kinds) > 1 and not one_scale:
@@ -96,18 +99,21 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
 
         obs_of_parts = []
         obsm_of_parts = []
-        for part in manifest.parts:
+        for chosen in wanted:
+            part = chosen.part
             stored = store.read_anndata_part(lake, part)
-            matrix = _log_normalised(stored.X, part.log_base) if one_scale else stored.X
+            matrix = stored.X if len(chosen.rows) == part.n_rows else stored.X[chosen.rows]
+            if one_scale:
+                matrix = _log_normalised(matrix, part.log_base)
             if not lists.are_alike:
                 matrix = lists.on_all_genes(part, store.Cells(matrix, None))
             _append_to_x(file, matrix, index_type)
             check()
-            obs_of_parts.append(with_later_columns(lake, part, stored.obs))
-            obsm_of_parts.append(dict(stored.obsm))
+            obs_of_parts.append(with_later_columns(lake, part, stored.obs).iloc[chosen.rows])
+            obsm_of_parts.append({key: array[chosen.rows] for key, array in stored.obsm.items()})
 
         obs = concatenate_obs(obs_of_parts, manifest.table_columns)
-        write_elem(file, "obs", store.storable(obs.set_axis(pd.Index(names["name"]))))
+        write_elem(file, "obs", store.storable(obs.set_axis(pd.Index(names["name"].iloc[rows]))))
 
         write_elem(file, "var", lists.var)
         measured = _measured_genes(manifest, lists, names["sample"], lists.var.index)
@@ -115,4 +121,4 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
         write_elem(file, "obsm", _shared_embeddings(obsm_of_parts))
 
         values = "log1p of counts per 10,000" if one_scale else ", ".join(value_kinds)
-        add_predictions(file, predictions, np.arange(len(obs)), values=values)
+        add_predictions(file, predictions, rows, values=values)

@@ -1,61 +1,37 @@
 """The cells' names and metadata, as the exports have them."""
 
 import warnings
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakeloc.cells.store import parts as store
-from lakeloc.cells.store.frames import as_obs_frame, with_metrics
 from lakeloc.cells.store.records import CELL_ID, CellManifest, CellPart
 from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.lake.records.datasets import Dataset, read_index
 from lakeloc.lake.root import Lake
-from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.text import infer_dtype
 
 
-def cell_names(dataset: Dataset[CellManifest]) -> pd.DataFrame:
+def named_cells(dataset: Dataset[CellManifest]) -> pa.Table:
     """Returns each cell's id, its sample and a unique name: the id, or `sample_id` as Seurat merges them."""
     sample_column = dataset.manifest.sample_column or SAMPLE
-    indexes = (read_index(dataset.lake, part, [CELL_ID, sample_column]).to_pandas() for part in dataset.manifest.parts)
-    cells = pd.concat(indexes, ignore_index=True).set_axis(["id", "sample"], axis=1)
+    indexes = (read_index(dataset.lake, part, [CELL_ID, sample_column]) for part in dataset.manifest.parts)
+    cells = pa.concat_tables(indexes).rename_columns(["id", "sample"]).combine_chunks()
 
     names = cells["id"]
-    if not names.is_unique:
-        names = (cells["sample"] + "_").fillna("") + cells["id"]
-    if not names.is_unique:
-        names = names + "_" + cells.index.astype(str)
-    return cells.assign(name=names)
+    if len(names.unique()) < len(names):
+        names = pc.binary_join_element_wise(cells["sample"], names, "_", null_handling="skip")
+        if len(names.unique()) < len(names):
+            names = pc.binary_join_element_wise(names, pa.array(np.arange(len(names))).cast(pa.string()), "_")
+    return cells.append_column("name", names)
 
 
-def csv_rows(predictions: Predictions[CellManifest]) -> Iterator[pa.Table]:
-    """Yields the predictions in batches, as the CSV has them.
-
-    The first column has distinct names, which R wants as row names. The metadata comes last, each column as its own.
-    """
-    dataset = predictions.dataset
-    names = pa.array(cell_names(dataset)["name"])
-    metadata = dataset.categories([CELL_ID, *(name for name in dataset.manifest.columns if name != SAMPLE)])
-
-    for rows in predictions.with_partitions():
-        batch_metadata = metadata.take(rows["row"]).drop_columns(CELL_ID)
-        rows = with_metrics(rows.drop_columns("obs"), dataset.manifest).add_column(0, "cell", names.take(rows["row"]))
-        for name, column in zip(batch_metadata.column_names, batch_metadata.columns, strict=True):
-            while name in rows.column_names:
-                name = f"obs_{name}"
-            rows = rows.append_column(name, column.cast(pa.string()))
-        yield rows
-
-
-def predictions_frame(predictions: Predictions[CellManifest]) -> pd.DataFrame:
-    """Returns the predictions indexed by the cells' names, in a form that can be joined onto `obs` and saved."""
-    left_out = ("obs", "lineage", "run", "dataset_version", "model_version")
-    columns = [name for name in predictions.table.schema.names if name not in left_out]
-    frame = as_obs_frame(with_metrics(predictions.read(columns=columns), predictions.dataset.manifest))
-    return frame.set_axis(cell_names(predictions.dataset)["name"].to_numpy()[frame["row"]])
+def cell_names(dataset: Dataset[CellManifest]) -> pd.DataFrame:
+    """Returns `named_cells` as a data frame."""
+    return named_cells(dataset).to_pandas()
 
 
 def with_later_columns(lake: Lake, part: CellPart, obs: pd.DataFrame) -> pd.DataFrame:

@@ -25,9 +25,10 @@ def _write_rds(predictions: Predictions[CellManifest], path: Path, options: Expo
 
 
 def _write_csv(predictions: Predictions[CellManifest], path: Path, options: ExportOptions) -> None:
-    from lakeloc.cells.export.metadata import csv_rows
+    from lakeloc.cells.analysis.study_map import StudyMap
+    from lakeloc.cells.export.calls import csv_rows
 
-    write_rows_as_csv(csv_rows(predictions), path, options)
+    write_rows_as_csv(csv_rows(predictions, StudyMap(predictions)), path, options)
     _print_number_corrected(predictions)
 
 

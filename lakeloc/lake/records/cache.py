@@ -27,6 +27,9 @@ class Cache:
     def _path_of(self, subject: str, inputs: object) -> str:
         return f"{self.path}/{subject}-{digest(__version__, inputs)}.parquet"
 
+    def has_any(self, subject: str) -> bool:
+        return any(name.startswith(f"{subject}-") for name in self.lake.children(self.path))
+
     def has(self, subject: str, inputs: object) -> bool:
         return self.lake.exists(self._path_of(subject, inputs))
 

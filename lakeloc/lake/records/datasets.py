@@ -118,13 +118,14 @@ def read_index(lake: Lake, part: Part, columns: Sequence[str]) -> pa.Table:
     stand_ins = [*part.copied_columns.values(), *(COMPUTED + name for name in columns)]
     stored = parse_parquet(content, url, list({*columns, *stand_ins}))
 
+    stored_names = set(stored.column_names)
     index = {}
     for name in columns:
-        if name in stored.column_names:
+        if name in stored_names:
             index[name] = stored[name]
         elif name in part.copied_columns:
             index[name] = stored[part.copied_columns[name]].fill_null(part.constants.get(name))
-        elif COMPUTED + name in stored.column_names:
+        elif COMPUTED + name in stored_names:
             index[name] = stored[COMPUTED + name].cast(pa.string())
         else:
             constant = pa.scalar(part.constants.get(name), pa.string())

@@ -13,6 +13,7 @@ import pytest
 from scipy import io
 
 import lakeloc
+from lakeloc.cells.export.rds_file import write_frame
 from lakeloc.lake.records.datasets import LABEL
 from tests.support import ROOT, column, small_cells, stored_cells
 
@@ -45,6 +46,11 @@ BACK_IN_SEURAT = """
 suppressMessages(library(SeuratObject))
 object <- AddMetaData(readRDS("split.rds"), readRDS("labels.rds"))
 stopifnot(is.logical(object$lakeloc_is_unknown), is.numeric(object$lakeloc_confidence), is.factor(object$cell_type))
+table <- readRDS("labels.rds")
+own <- readRDS("split.rds")
+stopifnot(identical(table$age, c(NA, 0:58)), identical(table$donor, unname(own$donor)))
+stopifnot(is.character(table$lakeloc_sample))
+stopifnot(is.factor(table$lakeloc_cluster), all(table$lakeloc_umap_2 == Embeddings(own, "umap")[, 2]))
 cat(object$lakeloc_cell_type)
 """
 
@@ -101,6 +107,28 @@ def test_seurat_takes_the_exported_table_as_it_is(cli, from_r, exported, expecte
     cli("annotate", from_r / "split.rds", "--model", exported, "--to", from_r / "labels.rds")
     assert in_r(BACK_IN_SEURAT, from_r).split() == expected["cell_type"].tolist()
     assert "holds a data.frame" in cli.refuses("ingest", "cells", from_r / "table.rds", "--name=x")
+
+
+def test_r_reads_every_kind_of_column_with_its_missing_values(from_r):
+    columns = {
+        "text": pd.Categorical(["β", None]),
+        "factor": pd.Categorical([None, "b"], ["b", "a"], ordered=True),
+        "flag": pd.array([True, None]),
+        "whole": pd.array([None, -3]),
+        "large": [2**40, 1],
+        "real": np.array([np.nan, 0.5], np.float32),
+    }
+    write_frame(pd.DataFrame(columns, ["x", "y"]), from_r / "kinds.rds", not_factors=["text"])
+    in_r(
+        """
+        expected <- data.frame(
+          text = c("\\u03b2", NA), factor = ordered(c(NA, "b"), c("b", "a")), flag = c(TRUE, NA), whole = c(NA, -3L),
+          large = c(2^40, 1), real = c(NA, 0.5), row.names = c("x", "y")
+        )
+        stopifnot(identical(readRDS("kinds.rds"), expected))
+        """,
+        from_r,
+    )
 
 
 @pytest.mark.parametrize("name", ["made_seurat_assay5.rds", "made_seurat_assay5_split.rds"])

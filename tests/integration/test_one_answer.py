@@ -132,7 +132,8 @@ class Study:
             return lakeloc.export(self.path, to=self.folder / f"out.{suffix}", **arguments)
 
         frames = [pd.read_csv(exported("csv")), pd.read_parquet(exported("parquet"))]
-        frames += [anndata.read_h5ad(exported("h5ad")).obs.filter(like="lakeloc_"), rdata.read_rds(exported("rds"))]
+        for with_metadata in (anndata.read_h5ad(exported("h5ad")).obs, rdata.read_rds(exported("rds"))):
+            frames.append(with_metadata.filter(like="lakeloc_"))
         for frame in frames:
             frame = frame.rename(columns=lambda name: name.removeprefix("lakeloc_"))
             assert counted(frame["sample"], frame["final_type"]) == expected

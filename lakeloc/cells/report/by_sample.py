@@ -48,7 +48,7 @@ def read_sample_metrics(dataset: Dataset[CellManifest], samples: pd.Series, gene
 
 def _is_outlier(distances: pd.Series, least: float) -> pd.Series:
     """Marks the samples whose distance from the median is over `least`, and far over the typical distance."""
-    return distances > max(least, SPREADS * distances.abs().median())
+    return distances > max(least, SPREADS * distances.dropna().abs().median())
 
 
 def _outliers_by_reason(table: pd.DataFrame, proportions: pd.DataFrame) -> dict[str, pd.Series]:
@@ -58,7 +58,7 @@ def _outliers_by_reason(table: pd.DataFrame, proportions: pd.DataFrame) -> dict[
     logs = np.log(table[["depth", "genes", "genes_found"]].clip(1))
 
     def is_lower(column: str, times: float) -> pd.Series:
-        return _is_outlier(logs[column].median() - logs[column], np.log(times))
+        return _is_outlier(logs[column].dropna().median() - logs[column], np.log(times))
 
     return {
         "has more unknown cells": _is_outlier(excess_unknown, MORE_UNKNOWN),

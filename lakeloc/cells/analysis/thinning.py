@@ -5,7 +5,7 @@ would not do, since depth moves those too.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -38,6 +38,7 @@ LABELS = (
 class ThinnedResult(Predictions[CellManifest]):
     """Some rows of a published result, with other labels."""
 
+    _: KW_ONLY
     labels: pa.Table
     place_of_row: np.ndarray
     """For each row of the dataset, its position in `labels`, or -1."""
@@ -104,4 +105,5 @@ def thinned_result(predictions: Predictions[CellManifest], cells: ComparedCells,
     labels = pa.concat_tables(tables).combine_chunks()
     place_of_row = np.full(dataset.manifest.n_rows, -1)
     place_of_row[labels["row"].to_numpy()] = np.arange(labels.num_rows)
-    return ThinnedResult(dataset, predictions.table, predictions.publication, predictions.footer, labels, place_of_row)
+    published = dataset, predictions.table, predictions.publication, predictions.footer
+    return ThinnedResult(*published, labels=labels, place_of_row=place_of_row)

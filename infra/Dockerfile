@@ -22,7 +22,7 @@ FROM ${TORCH}
 COPY pyproject.toml README.md LICENSE /src/
 COPY lakeloc /src/lakeloc
 COPY jobs /src/jobs
-RUN pip install "/src[aws,census,delta,int8,slides]" && rm -r /src && useradd --create-home --uid 1000 ray
+RUN pip install "/src[aws,census,delta,expression,int8,slides]" && rm -r /src && useradd --create-home --uid 1000 ray
 USER 1000
 WORKDIR /home/ray
 # The default backbone, so that training needs no way out to the model hub.

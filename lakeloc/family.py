@@ -112,6 +112,8 @@ class Family(ABC, Generic[IngestSpec, Manifest, Card]):
     settings: ModelSettings
     options: Mapping[str, type[FamilyOptions]] = {}
     """The keys that the family adds to a shared kind of job, by that kind."""
+    measures: Sequence[str] = ()
+    """What a comparison can test, with the default first."""
     jobs: Sequence[type[FamilyJob | Train]] = ()
     reuses_calls: bool = False
     """Whether annotating a new version of a dataset computes only the rows that have changed."""

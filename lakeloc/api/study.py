@@ -66,6 +66,7 @@ def compare(
     by: str,
     sample: str,
     lake: Location | None = None,
+    measure: str | None = None,
     reference: str | None = None,
     paired_by: str | None = None,
     covariates: str | Sequence[str] = (),
@@ -75,7 +76,7 @@ def compare(
     where: str | Sequence[str] = (),
     quality: bool = True,
 ) -> pd.DataFrame:
-    """Tests which cell types grow or shrink, or which proteins move, and returns the rows of `comparisons`.
+    """Tests what differs between conditions, and returns the rows of `comparisons` or of `gene_comparisons`.
 
     Args:
         dataset: An annotated dataset's name, the path that it was read from, or an AnnData, which is annotated first.
@@ -83,6 +84,7 @@ def compare(
         by: The column of the metadata with the conditions.
         sample: The column with the replicates: donors, animals or patients.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
+        measure: Of cells, "shares" or each gene's "expression". Of images, "locations" or a grade such as "h_score".
         reference: The condition that the others are set against. The default is one with a name such as "control".
         paired_by: A column, such as the donor, whose values were each measured in several conditions.
         covariates: Columns to adjust for, such as ["sex", "age"].
@@ -98,7 +100,7 @@ def compare(
     opened = open_lake(lake)
     design = {"by": by, "sample": sample, "reference": reference, "paired_by": paired_by, "covariates": covariates}
     counting = {"level": level, "count": count, "transform": transform, "where": where, "quality": quality}
-    spec = _job_on_result(opened, "compare", dataset, model, **design, **counting)
+    spec = _job_on_result(opened, "compare", dataset, model, measure=measure, **design, **counting)
     return as_frame(effects_of_run(opened, jobs.run(opened, spec).runs[-1]))
 
 
@@ -121,7 +123,7 @@ def pseudobulk(
         model: The model that annotated it.
         by: The column of samples, or several columns.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
-        to: An .h5ad file to write it to as well.
+        to: An .h5ad, .rds or .csv file to write it to as well.
         level: Terms of the Cell Ontology to sum the cells under, such as ["T cell", "monocyte"].
         count: The column of the predictions whose labels are used. The default has your corrections.
         where: Conditions on the metadata, such as "donor!=P7". Only cells that meet them all count.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,7 @@ from lakeloc.cells.model.settings import PRESETS, SHAPE, CellSettings, implied_s
 from lakeloc.cells.store.records import CELL_ID, EMPTY, MARKERS, PREDICTIONS, CellCard, CellManifest, CellPart
 from lakeloc.cells.train_census import TrainCensus
 from lakeloc.contracts import Map
+from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.engine.tasks import Annotation, TrainingTask
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.evaluation.splits import TRAIN
@@ -28,6 +30,7 @@ from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.datasets import Dataset, read_index
 from lakeloc.lake.records.registry import FamilyFormats
 from lakeloc.lake.root import Lake
+from lakeloc.results.comparisons import EXPRESSION
 from lakeloc.results.export import Writer
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Annotate, Compare
@@ -87,6 +90,7 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
     ingest_spec = IngestCells
     settings = ModelSettings(CellSettings, PRESETS, SHAPE, implied=implied_settings)
     options = {"annotate": CellAnnotateOptions, "compare": CellCompareOptions}
+    measures = ("shares", EXPRESSION)
     jobs = (Relabel, Composition, Pseudobulk, TrainCensus)
     reuses_calls = True
     choose_model = staticmethod(_choose_model)
@@ -170,8 +174,12 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
 
     def compare(self, predictions: Predictions[CellManifest], study: "StudyColumns", spec: Compare) -> "Comparison":
         from lakeloc.cells.analysis.comparing import compare
+        from lakeloc.cells.analysis.expression import compare_genes
 
-        return compare(predictions, study, spec.options(CellCompareOptions), spec.where)
+        options = spec.options(CellCompareOptions)
+        if spec.measure == EXPRESSION:
+            return compare_genes(predictions, study, options, spec.where, partial(map_on_cpus, spec))
+        return compare(predictions, study, options, spec.where)
 
     def methods(self, predictions: Predictions[CellManifest], model: StoredModel[CellCard]) -> "MethodsText":
         from lakeloc.cells.report.methods import methods

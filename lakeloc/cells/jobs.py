@@ -1,9 +1,11 @@
 """The kinds of job that only cells have. Each imports its room when it runs, since some take seconds to load."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from lakeloc.cells.analysis.options import CountOptions
+from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.errors import InputError
 from lakeloc.family import FamilyJob, Outcome
 from lakeloc.lake.records.datasets import Dataset
@@ -11,6 +13,8 @@ from lakeloc.lake.root import Lake
 from lakeloc.results.outputs import check_output, writing_output
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Commas, ModelReference, OutputPath, PathMark, Texts
+
+SUMS_SUFFIXES = (".h5ad", ".rds", ".csv")
 
 
 class Relabel(FamilyJob):
@@ -50,11 +54,11 @@ class CountingJob(FamilyJob, CountOptions):
     where: Texts = []
     to: OutputPath = None
 
-    def _open(self, lake: Lake, suffix: str) -> Predictions[Any]:
+    def _open(self, lake: Lake, *suffixes: str) -> Predictions[Any]:
         """Checks the target, and opens the result."""
         if self.to:
-            if not self.to.lower().endswith(suffix):
-                raise InputError(f"{self.to}: give --to a name that ends in {suffix}.")
+            if not self.to.lower().endswith(suffixes):
+                raise InputError(f"{self.to}: give --to a name that ends in {' or '.join(suffixes)}.")
             check_output(lake, lake.resolve(self.to))
         predictions = Predictions.open(lake, self.dataset, self.model)
         predictions.require_family("cells", f"A {self.kind}")
@@ -93,21 +97,22 @@ class Pseudobulk(CountingJob):
         """Returns the sums as an AnnData, and writes them to the job's `to` if it has one."""
         from lakeloc.cells.analysis.counting import TypeCounter
         from lakeloc.cells.analysis.pseudobulk import pseudobulk
-        from lakeloc.cells.export.hdf5_output import write_h5ad
+        from lakeloc.cells.export.sums import write_sums
 
-        counter = TypeCounter(self._open(lake, ".h5ad"), self)
-        adata = pseudobulk(counter, self.by, self.where)
+        counter = TypeCounter(self._open(lake, *SUMS_SUFFIXES), self)
+        adata = pseudobulk(counter, self.by, self.where, partial(map_on_cpus, self))
         counter.report()
         if self.to:
-            with writing_output(lake, lake.resolve(self.to)) as draft:
-                write_h5ad(adata, draft)
+            write_sums(lake, adata, lake.resolve(self.to))
         return adata
 
     def run(self, lake: Lake) -> Outcome:
+        from lakeloc.cells.export.sums import files_of
+
         if not self.to:
-            raise InputError("to is missing. Give the name of the .h5ad file to write.")
+            raise InputError("to is missing. Give the name of the .h5ad, .rds or .csv file to write.")
         self.summed(lake)
-        return Outcome(lines=[lake.resolve(self.to)])
+        return Outcome(lines=files_of(lake.resolve(self.to)))
 
     def dry_run(self, lake: Lake) -> Iterator[str]:
-        yield f"The counts of {self._open(lake, '.h5ad').dataset} would be summed"
+        yield f"The counts of {self._open(lake, *SUMS_SUFFIXES).dataset} would be summed"

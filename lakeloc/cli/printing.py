@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
@@ -15,7 +16,7 @@ from lakeloc.lake.commits.tables import current_path
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.registry import formats_of
 from lakeloc.lake.root import Lake
-from lakeloc.results.comparisons import effects_of_run
+from lakeloc.results.comparisons import MIXED_TYPES, SIGNIFICANT, changes_by_type, effects_of_run
 from lakeloc.results.predictions import Predictions
 from lakeloc.results.spreadsheet import python_rows, write_csv
 from lakeloc.results.summaries import HEADLINES, Answers, headline
@@ -80,20 +81,21 @@ def _three_digits(value: float | None) -> float | None:
     return None if value is None else float(f"{value:.3g}")
 
 
-def comparison_lines(effects: pa.Table) -> Iterator[str]:
-    """Yields the `comparisons` table as text. What is the same in every row is said once, so that it fits a screen."""
-    first = effects.slice(0, 1).to_pylist()[0]
-    yield f"By {_as_text(first['by'])}, against {_as_text(first['reference_level'])} ({first['method']})"
-    yield ""
-
-    columns = {}
-    if first["protein"]:
-        columns["protein"] = effects["protein"]
+def _named_rows(effects: pa.Table) -> dict[str, Any]:
+    """Returns the first columns of a printed comparison: what was compared, and in how many samples."""
     labels = zip(effects["label"].to_pylist(), effects["includes"].to_pylist(), strict=True)
-    columns["label"] = [f"{label} (all)" if includes else label for label, includes in labels]
-    columns["level"] = effects["level"].fill_null("(any)")
-    columns["n_samples"] = effects["n_samples"]
-    columns["n_reference_samples"] = effects["n_reference_samples"]
+    return {
+        "label": [f"{label} (all)" if includes else label for label, includes in labels],
+        "level": effects["level"].fill_null("(any)"),
+        "n_samples": effects["n_samples"],
+        "n_reference_samples": effects["n_reference_samples"],
+    }
+
+
+def _effect_lines(effects: pa.Table) -> Iterator[str]:
+    """Yields the rows of `comparisons`."""
+    columns = {"protein": effects["protein"]} if effects["protein"][0].as_py() else {}
+    columns |= _named_rows(effects)
     for name in ("mean", "reference_mean", "effect", "effect_low", "effect_high", "p_value", "fdr"):
         columns[name] = [_three_digits(value) for value in effects[name].to_pylist()]
     if effects["not_tested"].null_count < effects.num_rows:
@@ -102,6 +104,32 @@ def comparison_lines(effects: pa.Table) -> Iterator[str]:
     if effects["includes"].null_count < effects.num_rows:
         yield ""
         yield "(all): with every type under it. The column `includes` of the table `comparisons` lists them."
+
+
+def _gene_lines(effects: pa.Table) -> Iterator[str]:
+    """Yields a row for each tested type of `gene_comparisons`, and then the names of the others."""
+    types = changes_by_type(effects)
+    tested = types.filter(types["not_tested"].is_null())
+    changes = {name: tested[name] for name in ("n_genes", "up", "down", "surest")}
+    yield from table_lines(pa.table(_named_rows(tested) | changes))
+    yield ""
+    yield f"up, down: the genes with an FDR under {SIGNIFICANT}. For every gene, add --format csv."
+    if tested["includes"].null_count < tested.num_rows:
+        yield f"(all): {MIXED_TYPES}"
+
+    untested = defaultdict(list)
+    for row in types.filter(types["not_tested"].is_valid()).to_pylist():
+        untested[row["level"], row["not_tested"]].append(row["label"])
+    for (level, reason), labels in untested.items():
+        yield _as_text(f"Not tested in {level} ({reason}): {'; '.join(labels)}")
+
+
+def comparison_lines(effects: pa.Table) -> Iterator[str]:
+    """Yields a comparison as text. What is the same in every row is said once, so that it fits a screen."""
+    first = effects.slice(0, 1).to_pylist()[0]
+    yield f"By {_as_text(first['by'])}, against {_as_text(first['reference_level'])} ({first['method']})"
+    yield ""
+    yield from _gene_lines(effects) if "gene" in first else _effect_lines(effects)
 
 
 def _annotation_summary(lake: Lake, row: RunRow) -> str:

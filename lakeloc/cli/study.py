@@ -11,6 +11,7 @@ from lakeloc.cli.results import open_result
 
 Columns = Annotated[str, Option("--by", metavar="COLS", help="Metadata columns, separated by commas.")]
 PairedBy = Annotated[str | None, option("COL", "What was measured in several conditions, such as the donor.")]
+MEASURES = "Of cells: shares or expression. Of images: locations, positive_fraction, intensity or h_score."
 
 
 def _here_unless_told(how: HowToRun) -> HowToRun:
@@ -55,6 +56,7 @@ def compare(
     model: options.ModelName,
     by: Annotated[str, option("COL", "The column with the conditions.")],
     sample: Annotated[str, option("COL", "The column with the replicates: donors, animals or patients.", "--sample")],
+    measure: Annotated[str | None, option("NAME", MEASURES, "--measure")] = None,
     reference: Annotated[str | None, option("LEVEL", "The condition that the others are set against.")] = None,
     paired_by: PairedBy = None,
     covariates: Annotated[str | None, option("COLS", "Columns to adjust for, such as sex,age.")] = None,
@@ -62,14 +64,13 @@ def compare(
     count: options.Count = "final_type",
     no_quality: options.NoQuality = False,
     transform: Annotated[str | None, option("logit|arcsin", "The scale on which shares are tested.")] = None,
-    measure: Annotated[str | None, option("locations|positive_fraction", "What is compared.")] = None,
     where: options.Where = None,
     to: Annotated[str | None, option("FILE.html", "Write the report, with its figures.", "--to")] = None,
     output: options.OutputFormat = "table",
     verbatim: options.Verbatim = False,
     how: HowToRun,
 ) -> None:
-    """Test which cell types grow or shrink, or which proteins move, between conditions.
+    """Test which cell types grow or shrink, which genes change, or which proteins move.
 
     Example: lakeloc compare atlas --model human-blood --by condition --sample donor
     """
@@ -105,7 +106,7 @@ def pseudobulk(
     dataset: options.DatasetName,
     model: options.ModelName,
     by: Columns,
-    to: Annotated[str, option("FILE.h5ad", "A row for each sample and type.", "--to")],
+    to: Annotated[str, option("FILE", "An .h5ad, or for edgeR an .rds or a .csv.", "--to")],
     level: options.Level = None,
     count: options.Count = "final_type",
     no_quality: options.NoQuality = False,

@@ -114,6 +114,23 @@ class Design:
             raise InputError(f"{cause} Leave out a covariate, or add samples.")
         return cls(matrix, levels)
 
+    @property
+    def conditions(self) -> np.ndarray:
+        """Each sample's condition."""
+        numbers = np.arange(1, len(self.levels))
+        return np.array(self.levels, object)[self.matrix[:, -len(numbers) :].astype(int) @ numbers]
+
+    def of_samples(self, is_kept: np.ndarray) -> "Design | None":
+        """Returns the design of some of the samples and their conditions, or None if they can answer nothing."""
+        conditions = self.conditions[is_kept]
+        levels = [level for level in self.levels if level in conditions]
+        if len(levels) < 2 or levels[0] != self.levels[0]:
+            return None
+        adjustments = _orthonormal_basis(self.matrix[is_kept, : 1 - len(self.levels)])
+        matrix = np.column_stack([adjustments, *(conditions == level for level in levels[1:])])
+        can_answer = np.linalg.matrix_rank(matrix) == matrix.shape[1] < len(matrix)
+        return Design(matrix, levels) if can_answer else None
+
 
 def _words(text: str) -> list[str]:
     """Splits a name into its words and numbers, in lower case."""

@@ -34,10 +34,10 @@ class Measurements:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The result of `compare`: the rows of the tables `comparisons` and `comparison_samples`, and the warnings."""
+    """The result of `compare`: the rows of its main table, any of `comparison_samples`, and the warnings."""
 
     effects: pd.DataFrame
-    samples: pd.DataFrame
+    samples: pd.DataFrame | None
     warnings: list[str]
     notes: dict[str, str] = field(default_factory=dict)
     """Sentences on what was counted, by their subject. The report and the methods repeat them."""

@@ -10,7 +10,7 @@ from lakeloc.errors import InputError
 from lakeloc.evaluation.plan import FamilyRules, TrainingInputs
 from lakeloc.evaluation.splits import TRAIN
 from lakeloc.family import AnnotationInputs, Demo, Family, ModelSettings
-from lakeloc.images.annotating.options import ImageAnnotateOptions, ImageCompareOptions
+from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
 from lakeloc.images.store.records import (
@@ -72,7 +72,8 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
     )
     ingest_spec = IngestImages
     settings = ModelSettings(ImageSettings, PRESETS, SHAPE, files=["weights"])
-    options = {"annotate": ImageAnnotateOptions, "compare": ImageCompareOptions}
+    options = {"annotate": ImageAnnotateOptions}
+    measures = ("locations", "positive_fraction", "intensity", "h_score")
     choose_model = staticmethod(_choose_model)
 
     def recognises(self, files: Sequence[File]) -> bool:

@@ -11,6 +11,7 @@ from lakeloc.reports import figures
 from lakeloc.reports.comparison import comparison_section
 from lakeloc.reports.scores import scores_section
 from lakeloc.reports.sections import FamilySections, template, whole_page
+from lakeloc.reports.volcano import genes_section
 from lakeloc.results.model_card import readme, scores_in_readme
 from lakeloc.results.overview import model_facts, training_scores
 from lakeloc.results.predictions import Predictions
@@ -76,6 +77,7 @@ def render_report(
             "opening": sections.opening(predictions, genes),
             "on_predictions": sections.on_predictions(predictions, genes),
             "comparison": comparison_section(predictions, sections),
+            "changed_genes": genes_section(predictions),
             "dataset_scores": None if content.get("scores") else scores_section(predictions, sections),
         }
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from lakeloc.errors import short_list
 from lakeloc.lake.models.stored import StoredModel
+from lakeloc.lake.records.schemas import GENE_COMPARISONS
 from lakeloc.lake.root import Lake
 from lakeloc.results import tables
 from lakeloc.results.comparisons import PublishedComparison, current_comparison
@@ -19,6 +20,12 @@ from lakeloc.version import __version__
 LIMMA = (
     "Smyth GK (2004). Linear models and empirical Bayes methods for assessing differential expression in microarray "
     "experiments. Statistical Applications in Genetics and Molecular Biology 3:3."
+)
+MODERATION = "Variances were moderated (Smyth 2004), and the false discovery rate is Benjamini and Hochberg's."
+EDGER = (
+    "Chen Y et al. (2025). edgeR v4: powerful differential analysis of sequencing data with expanded functionality and "
+    "improved support for small counts and larger datasets. Nucleic Acids Research 53:gkaf018.",
+    "Pachter L (2026). Differential analysis of genomics count data with edge*. bioRxiv 2026.02.16.706223.",
 )
 
 
@@ -75,7 +82,7 @@ def _independent_scores(predictions: Predictions[Any]) -> str:
 
 
 def _comparison_phrases(comparison: PublishedComparison, family_text: MethodsText) -> Iterator[str]:
-    """Yields the text on how the conditions were compared."""
+    """Yields the sentences on how the conditions were compared."""
     job = json.loads(comparison.footer.spec or "{}")
     first_row = comparison.effects.slice(0, 1).to_pylist()[0]
     options = {
@@ -84,10 +91,9 @@ def _comparison_phrases(comparison: PublishedComparison, family_text: MethodsTex
         "on the rows with": job["where"],
     }
     options_used = "".join(f", {phrase} {' and '.join(values)}" for phrase, values in options.items() if values)
-    yield f"The values of {first_row['by']} were compared with {first_row['reference_level']} by"
-    yield f"{family_text.describe_test(job)}, with each {job['sample']} as one replicate{options_used}."
+    compared = f"The values of {first_row['by']} were compared with {first_row['reference_level']}"
+    yield f"{compared} by {family_text.describe_test(job)}, with each {job['sample']} as one replicate{options_used}."
     yield from comparison.footer.notes.values()
-    yield "Variances were moderated (Smyth 2004), and the false discovery rate is Benjamini and Hochberg's."
 
 
 def _version_that_ran(lake: Lake, run: str) -> str:
@@ -121,7 +127,11 @@ def methods_paragraph(predictions: Predictions[Any], model: StoredModel[Any], fa
     comparison = current_comparison(predictions)
     if comparison:
         phrases += _comparison_phrases(comparison, family_text)
+        phrases.append(MODERATION)
         citations += [*family_text.test_citations, LIMMA]
+    if of_genes := current_comparison(predictions, GENE_COMPARISONS):
+        phrases += [phrase for phrase in _comparison_phrases(of_genes, family_text) if phrase not in phrases]
+        citations += EDGER
 
     paragraph = textwrap.fill(" ".join(filter(None, phrases)), 100, break_on_hyphens=False)
     return "\n\n".join([paragraph, *citations])

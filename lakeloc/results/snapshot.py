@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lakeloc import storage
 from lakeloc.lake.commits.tables import read_footer
 from lakeloc.lake.records.registry import all_formats, result_tables
-from lakeloc.lake.records.schemas import COMPARISONS
+from lakeloc.lake.records.schemas import COMPARISON_NAMES
 from lakeloc.lake.root import Lake
 
 
@@ -18,16 +18,16 @@ class Snapshot:
 
     @classmethod
     def of(cls, lake: Lake) -> "Snapshot":
-        """Takes each pair's run from its current predictions, and its comparison only if that is of the same run."""
+        """Takes each pair's run from its current predictions, and a comparison only if that is of the same run."""
         paths: dict[str, list[str]] = {name: [] for name in result_tables() if name != "sweeps"}
         run_of_pair = {}
-        for main in [*(formats.predictions.name for formats in all_formats()), COMPARISONS.name]:
+        for main in [*(formats.predictions.name for formats in all_formats()), *COMPARISON_NAMES]:
             for path in lake.files(f"tables/{main}"):
                 footer = read_footer(lake, path) if path.endswith(".parquet") else None
                 if not footer:
                     continue
                 pair = storage.parent(path).removeprefix(f"tables/{main}/")
-                if main != COMPARISONS.name:
+                if main not in COMPARISON_NAMES:
                     run_of_pair[pair] = footer.run
                 elif footer.follows != run_of_pair.get(pair):
                     continue

@@ -239,6 +239,8 @@ class Compare(Job, WithFamilyOptions):
     reference: str | None = None
     paired_by: str | None = None
     covariates: Commas = []
+    measure: str | None = None
+    """One of the family's measures. The default is its first."""
     where: Texts = []
     to: OutputPath = None
 

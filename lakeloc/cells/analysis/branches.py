@@ -44,6 +44,10 @@ class Branches:
             elif len(kin) > 1 and self.counter.term_of(top) in LINEAGE_OF_ROOT:
                 self.members[lineage] = self.members.pop(top)
 
+    def notes(self) -> dict[str, str]:
+        """Returns the sentence on the tree, if some types lie under others."""
+        return {"tree": "Each type was tested together with all the types under it."} if self.has_subtypes else {}
+
     def moved_by_depth(self) -> list[str]:
         """Returns the branches that a cell leaves for a broader one when it has fewer counts."""
         if self.is_flat:

@@ -23,7 +23,6 @@ GAP_TO_WARN = 0.05
 SAME_DEPTH = 1.05
 """Conditions whose cells differ in their number of genes by less than this factor are taken as they are."""
 SAME_SHARE_OF_UNKNOWN = 0.01
-TREE_NOTE = "tree"
 DEPTH_NOTE = "depth"
 
 
@@ -138,6 +137,5 @@ def compare(
     notes = counter.notes()
     if depth.note:
         notes[DEPTH_NOTE] = depth.note
-    if branches.has_subtypes:
-        notes[TREE_NOTE] = "Each type was tested together with all the types under it."
+    notes |= branches.notes()
     return replace(result, warnings=warnings + result.warnings + counter.all_warnings(), notes=notes)

@@ -1,6 +1,7 @@
 """Counts summed for each sample and type, in one pass, as PyDESeq2 and edgeR take them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -16,13 +17,12 @@ from lakeloc.cells.analysis.gene_lists import GeneLists
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.cells.store.sample_names import POOLED_COLUMNS, SAMPLE, sample_columns, without_tags
-from lakeloc.engine.executor import cpu_count
-from lakeloc.engine.threads import map_in_threads
+from lakeloc.contracts import Map
 from lakeloc.errors import InputError
-from lakeloc.lake.records.datasets import Dataset, PartRows, rows_by_part
+from lakeloc.lake.records.datasets import PartRows, rows_by_part
 from lakeloc.lake.root import Lake
 from lakeloc.results.predictions import Predictions
-from lakeloc.tabular.text import factorize, infer_dtype
+from lakeloc.tabular.text import factorize, in_one_unicode_form, infer_dtype
 
 REMEDY = "Ingest the raw counts; --layer names their matrix."
 
@@ -35,16 +35,16 @@ class _CodedColumn(NamedTuple):
 
     def take(self, rows: np.ndarray) -> pa.Array:
         """Returns the text in those rows."""
-        values_then_null = pa.array([*self.values, None], pa.string())
+        values_then_null = in_one_unicode_form(pa.array([*self.values, None], pa.string()))
         return values_then_null.take(self.codes[rows] % len(values_then_null))  # -1 becomes the last
 
 
-def _read_metadata(predictions: Predictions[CellManifest]) -> dict[str, _CodedColumn]:
-    """Reads the columns that cells can be grouped by: the dataset's, and the result's own `sample`."""
+def _read_metadata(predictions: Predictions[CellManifest], names: Sequence[str]) -> dict[str, _CodedColumn]:
+    """Reads those of the dataset's columns, and the result's own `sample`."""
     dataset = predictions.dataset
-    names = dataset.manifest.map_columns
-    columns = dict(zip(names, dataset.categories(names).columns, strict=True))
-    columns |= {name: without_tags(columns[name].cast(pa.string())) for name in sample_columns(names, POOLED_COLUMNS)}
+    stored = [name for name in dataset.manifest.map_columns if name in names]
+    columns = dict(zip(stored, dataset.categories(stored).columns, strict=True))
+    columns |= {name: without_tags(columns[name].cast(pa.string())) for name in sample_columns(stored, POOLED_COLUMNS)}
     metadata = {name: _CodedColumn(*factorize(column)) for name, column in columns.items()}
 
     own = predictions.read(columns=["row", SAMPLE])
@@ -55,53 +55,89 @@ def _read_metadata(predictions: Predictions[CellManifest]) -> dict[str, _CodedCo
 
 
 def _group_cells(
-    counter: TypeCounter, by: dict[str, _CodedColumn], where: Sequence[str]
+    counter: TypeCounter, by: Sequence[str], where: Sequence[str]
 ) -> tuple[np.ndarray, list[tuple[str, ...]]]:
-    """Numbers the groups of cells that share their values in `by` and their type.
+    """Numbers the groups of cells that share their values in `by` and their type, in the order of their names.
 
     Returns each row's group, or -1 if it is in none; and each group's key, which is those values and then the type.
     """
-    group_of_row = np.full(counter.predictions.dataset.manifest.n_rows, -1, np.int32)
+    dataset = counter.predictions.dataset
+    metadata = _read_metadata(counter.predictions, by)
+    group_of_row = np.full(dataset.manifest.n_rows, -1, np.int32)
     group_of_key: dict[tuple[str, ...], int] = {}
     n_cells = 0
     for named in counter.named_rows([], where):
         cells = named.filter(named[NAME].is_valid())
         rows = cells["row"].to_numpy()
         n_cells += len(rows)
-        key_columns = [column.take(rows) for column in by.values()]
-        key_columns.append(cells[NAME])
+        key_columns = [*(metadata[name].take(rows) for name in by), cells[NAME]]
         headers = [str(position) for position in range(len(key_columns))]
         frame = pa.table(key_columns, headers).to_pandas()
         for key, members in frame.groupby(headers).indices.items():
             group_of_row[rows[members]] = group_of_key.setdefault(key, len(group_of_key))
-    counter.leave_out_ungrouped(n_cells - (group_of_row >= 0).sum(), list(by))
-    return group_of_row, list(group_of_key)
+    counter.leave_out_ungrouped(n_cells - (group_of_row >= 0).sum(), by)
+    if not group_of_key:
+        raise InputError(f"No cell of {dataset} has a value in each of {', '.join(by)}.")
+
+    keys = sorted(group_of_key, key="_".join)
+    rank_of_group = np.argsort([group_of_key[key] for key in keys]).astype(np.int32)
+    return np.where(group_of_row >= 0, rank_of_group[group_of_row], -1), keys
 
 
-def _sum_part(lake: Lake, lists: GeneLists, chosen: PartRows[CellPart]) -> tuple[np.ndarray, sparse.csr_matrix]:
-    """Returns the groups that have cells in one part, and each one's summed counts there."""
-    cells = store.read_cells(lake, chosen.part, chosen.rows)
-    if cells.matrix.dtype.kind == "f" and (cells.matrix.data % 1).any():
-        raise InputError(f"{chosen.part.source} holds fractions, and a pseudobulk needs whole counts. {REMEDY}")
+def _sum_part(lake: Lake, positions: dict[str, np.ndarray], chosen: PartRows[CellPart]) -> pa.Table:
+    """Returns the summed `count` of each `group` and `gene` in one part. Only these few sums change their columns."""
+    counts = store.read_cells(lake, chosen.part, chosen.rows).matrix
+    if counts.dtype.kind == "f":
+        whole = counts.data.astype(np.int64)
+        if not np.array_equal(whole, counts.data):
+            raise InputError(f"{chosen.part.source} holds fractions, and a pseudobulk needs whole counts. {REMEDY}")
+        counts.data = whole
 
-    groups, group_of_cell = np.unique(chosen.codes, return_inverse=True)
-    n_cells = len(group_of_cell)
-    membership = sparse.csr_matrix((np.ones(n_cells, np.int64), (group_of_cell, np.arange(n_cells))))
-    return groups, membership @ lists.on_all_genes(chosen.part, cells).astype(np.int64)
+    n_cells = len(chosen.codes)
+    membership = sparse.csr_matrix((np.ones(n_cells, np.int64), (chosen.codes, np.arange(n_cells))))
+    sums = (membership @ counts).tocoo()
+    genes = positions[chosen.part.gene_list][sums.col]
+    return pa.table({"group": sums.row, "gene": genes, "count": sums.data}).filter(genes >= 0)
 
 
-def _sum_counts(
-    dataset: Dataset[CellManifest], lists: GeneLists, group_of_row: np.ndarray, n_groups: int
-) -> np.ndarray:
-    """Returns the summed counts as a matrix of groups × genes. The parts are read in threads."""
-    parts = rows_by_part(dataset.manifest.parts, group_of_row)
-    totals = np.zeros((n_groups, len(lists.genes)), np.int64)
-    with console.progress("Summing (parts)") as update:
-        results = map_in_threads(partial(_sum_part, dataset.lake, lists), parts, cpu_count())
-        for n_done, (groups, sums) in enumerate(results, start=1):
-            totals[groups] += sums.toarray()
-            update(n_done, len(parts))
-    return totals
+@dataclass(frozen=True)
+class Sums:
+    """The summed counts of each group: the cells that share their type, and their values in some columns."""
+
+    keys: list[tuple[str, ...]]
+    """Each group's values in those columns, and then its type."""
+    group_of_row: np.ndarray
+    """For each row of the dataset, or -1 if it is in no group."""
+    counts: np.ndarray
+    """Groups × genes."""
+    var: pd.DataFrame
+
+    @classmethod
+    def of(cls, counter: TypeCounter, by: Sequence[str], where: Sequence[str], map_ranges: Map) -> "Sums":
+        """Sums a result's cells, with a task for each part. Refuses values that are not counts."""
+        dataset = counter.predictions.dataset
+        group_of_row, keys = _group_cells(counter, by, where)
+        parts = rows_by_part(dataset.manifest.parts, group_of_row)
+        sources = {chosen.part.source for chosen in parts}
+        for file in dataset.manifest.files:
+            if file.source in sources and file.values != "counts":
+                raise InputError(f"{file.source} holds {file.values} values, and a pseudobulk needs counts. {REMEDY}")
+
+        lists = GeneLists(dataset)
+        counts = np.zeros((len(keys), len(lists.genes)), np.int64)
+        with console.progress("Summing (parts)") as update:
+            results = map_ranges(partial(_sum_part, dataset.lake, lists.positions), parts)
+            for n_done, sums in enumerate(results, start=1):
+                places = np.ravel_multi_index((sums["group"].to_numpy(), sums["gene"].to_numpy()), counts.shape)
+                np.add.at(counts.ravel(), places, sums["count"].to_numpy())
+                update(n_done, len(parts))
+
+        measured = lists.measured()[list({chosen.part.gene_list for chosen in parts})]
+        return cls(keys, group_of_row, counts, lists.var.assign(measured_in_all=measured.all(axis=1).to_numpy()))
+
+    @property
+    def n_cells(self) -> np.ndarray:
+        return np.bincount(self.group_of_row[self.group_of_row >= 0])
 
 
 def _sample_level_columns(
@@ -126,15 +162,14 @@ def _sample_level_columns(
     return columns
 
 
-def _group_obs(
-    metadata: dict[str, _CodedColumn], by: list[str], group_of_row: np.ndarray, keys: list[tuple[str, ...]]
-) -> pd.DataFrame:
+def _group_obs(predictions: Predictions[CellManifest], by: list[str], sums: Sums) -> pd.DataFrame:
     """Returns the pseudobulk's `obs`: each group's key, its number of cells and its sample's metadata."""
     headers = [f"obs_{name}" if name in ("cell_type", "n_cells") else name for name in by]
-    obs = pd.DataFrame(keys, columns=[*headers, "cell_type"])
-    obs["n_cells"] = np.bincount(group_of_row[group_of_row >= 0])
+    obs = pd.DataFrame(sums.keys, columns=[*headers, "cell_type"])
+    obs["n_cells"] = sums.n_cells
 
-    of_samples = _sample_level_columns(metadata, by, group_of_row)
+    metadata = _read_metadata(predictions, predictions.dataset.manifest.map_columns)
+    of_samples = _sample_level_columns(metadata, by, sums.group_of_row)
     return obs.assign(**{name: column for name, column in of_samples.items() if name not in obs})
 
 
@@ -146,29 +181,14 @@ def _group_names(keys: list[tuple[str, ...]]) -> pd.Index:
     return names + "_" + np.arange(len(names)).astype(str)
 
 
-def pseudobulk(counter: TypeCounter, by: Sequence[str], where: Sequence[str] = ()) -> anndata.AnnData:
+def pseudobulk(counter: TypeCounter, by: Sequence[str], where: Sequence[str], map_ranges: Map) -> anndata.AnnData:
     """Sums the counts of the cells that share their values in `by` and their type: one row for each such group."""
     predictions = counter.predictions
-    dataset = predictions.dataset
-    for file in dataset.manifest.files:
-        if file.values != "counts":
-            raise InputError(f"{file.source} holds {file.values} values, and a pseudobulk needs counts. {REMEDY}")
     columns = group_columns(predictions, by, "--by")
     if not columns:
         raise InputError("--by is empty. Give it the column of samples.")
 
-    metadata = _read_metadata(predictions)
-    group_of_row, keys = _group_cells(counter, {name: metadata[name] for name in columns}, where)
-    if not keys:
-        raise InputError(f"No cell of {dataset} has a value in each of {', '.join(columns)}.")
-
-    lists = GeneLists(dataset)
-    totals = _sum_counts(dataset, lists, group_of_row, len(keys))
-
-    index = _group_names(keys)
-    obs = _group_obs(metadata, columns, group_of_row, keys).set_axis(index)
-    var = lists.var.assign(measured_in_all=lists.measured().all(axis=1).to_numpy())
-    adata = anndata.AnnData(
-        totals, store.storable(obs), var, uns={"lakeloc": predictions.provenance() | counter.notes()}
-    )
-    return adata[np.argsort(index)].copy()
+    sums = Sums.of(counter, columns, where, map_ranges)
+    obs = _group_obs(predictions, columns, sums).set_axis(_group_names(sums.keys))
+    notes = predictions.provenance() | counter.notes()
+    return anndata.AnnData(sums.counts, store.storable(obs), sums.var, uns={"lakeloc": notes})

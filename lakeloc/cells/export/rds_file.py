@@ -1,11 +1,12 @@
-"""A data frame in R's serialisation format, version 2.
+"""Data frames in R's serialisation format, version 2.
 
 rdata's writer takes a minute for a million strings, and gives a factor's missing values a code that R calls malformed.
 """
 
 import gzip
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,8 @@ import pandas as pd
 
 HEADER = b"X\n" + struct.pack(">3i", 2, 0x030600, 0x020300)
 SYMBOL, PAIR, STRING, LOGICAL, INTEGER, REAL, CHARACTER, LIST, NULL = 1, 2, 9, 10, 13, 14, 16, 19, 254
-HAS_CLASS = 1 << 8 | 1 << 9
+HAS_ATTRIBUTES = 1 << 9
+HAS_CLASS = 1 << 8 | HAS_ATTRIBUTES
 HAS_TAG = 1 << 10
 IS_UTF8 = 1 << 15
 NA_INTEGER = -(2**31)
@@ -22,14 +24,29 @@ NA_REAL = 0x7FF00000000007A2
 
 def write_frame(frame: pd.DataFrame, path: Path, not_factors: Iterable[str] = ()) -> None:
     """Writes a data.frame, with the index as its row names. Categories become factors, but for `not_factors`."""
-    not_factors = set(not_factors)
-    attributes = {"names": _texts(frame.columns), "class": _texts(["data.frame"]), "row.names": _texts(frame.index)}
+    _write(_frame(frame, set(not_factors)), path)
+
+
+def write_frames(frames: Mapping[str, pd.DataFrame], path: Path) -> None:
+    """Writes a named list of data.frames."""
+    start = _integers(LIST | HAS_ATTRIBUTES, len(frames))
+    end = _attributes({"names": _texts(list(frames))})
+    _write(chain([start], *map(_frame, frames.values()), [end]), path)
+
+
+def _write(pieces: Iterable[bytes], path: Path) -> None:
     with gzip.open(path, "wb", compresslevel=1) as file:
-        file.write(HEADER + _integers(LIST | HAS_CLASS, frame.shape[1]))
-        for name, column in frame.items():
-            is_factor = isinstance(column.dtype, pd.CategoricalDtype) and name not in not_factors
-            file.write(_factor(column.array) if is_factor else _vector(column))
-        file.write(_attributes(attributes))
+        file.write(HEADER)
+        file.writelines(pieces)
+
+
+def _frame(frame: pd.DataFrame, not_factors: Container[str] = ()) -> Iterator[bytes]:
+    yield _integers(LIST | HAS_CLASS, frame.shape[1])
+    for name, column in frame.items():
+        is_factor = isinstance(column.dtype, pd.CategoricalDtype) and name not in not_factors
+        yield _factor(column.array) if is_factor else _vector(column)
+    attributes = {"names": _texts(frame.columns), "class": _texts(["data.frame"]), "row.names": _texts(frame.index)}
+    yield _attributes(attributes)
 
 
 def _integers(*values: int) -> bytes:

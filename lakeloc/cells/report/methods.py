@@ -12,6 +12,7 @@ from lakeloc.cells.store.records import (
     CellManifest,
 )
 from lakeloc.lake.models.stored import StoredModel
+from lakeloc.results.comparisons import EXPRESSION
 from lakeloc.results.methods import MethodsText
 from lakeloc.results.predictions import Predictions
 
@@ -124,6 +125,8 @@ def _rule_of_unknown(thresholds: list[float], card: CellCard) -> str:
 
 def _describe_test(job: dict[str, Any]) -> str:
     test = f"propeller (Phipson et al. 2022) on {job.get('transform', 'logit')}-transformed shares"
+    if job.get("measure") == EXPRESSION:
+        test = "edgeR (Chen et al. 2025; Pachter 2026) on each gene's summed counts in each"
     if job.get("level"):
         return f"{test} of the terms {' and '.join(job['level'])}"
     counted = {"broad_type": "broad", "cell_type": "uncorrected", "voted_type": "voted", "resolved_type": "resolved"}

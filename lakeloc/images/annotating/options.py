@@ -1,4 +1,4 @@
-"""The keys that images add to an annotation, to a route of the inbox, and to a comparison."""
+"""The keys that images add to an annotation, and to a route of the inbox."""
 
 from typing import Annotated, Literal, Self
 
@@ -32,9 +32,3 @@ class ImageAnnotateOptions(FamilyOptions):
         if self.cells and not self.nuclei:
             raise ValueError("cells are found by their nuclei, so leave out nuclei=false")
         return self
-
-
-class ImageCompareOptions(FamilyOptions):
-    """The options of a comparison of images between conditions."""
-
-    measure: Literal["locations", "positive_fraction", "intensity", "h_score"] = "locations"

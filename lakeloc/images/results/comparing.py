@@ -11,7 +11,6 @@ from scipy import stats
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.design import Design, StudyColumns
 from lakeloc.evaluation.effects import SIZE, Comparison, Measurements, effects_of, samples_of
-from lakeloc.images.annotating.options import ImageCompareOptions
 from lakeloc.images.store.records import GRADES, NUCLEI, ImageManifest
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Compare
@@ -52,7 +51,7 @@ def _called_images(
     predictions: Predictions[ImageManifest], study: StudyColumns, spec: Compare
 ) -> Iterator[pd.DataFrame]:
     """Yields frames with a row for each image that has the measure: its protein, design, stain, organ and scores."""
-    measure = spec.options(ImageCompareOptions).measure
+    measure = spec.measure or LOCATIONS
     by_nuclei = measure != LOCATIONS
     columns = ["protein", "tissue", "meta", "scores", "stained_fraction", "is_unknown", measure]
     for rows in predictions.selected(columns, spec.where):
@@ -166,7 +165,7 @@ def compare_images(images: pd.DataFrame, study: StudyColumns) -> Comparison:
 def compare(predictions: Predictions[ImageManifest], study: StudyColumns, spec: Compare) -> Comparison:
     """Compares the conditions in a dataset's published predictions."""
     images = pd.concat(_called_images(predictions, study, spec), ignore_index=True)
-    measure = spec.options(ImageCompareOptions).measure
+    measure = spec.measure or LOCATIONS
     if images.empty and measure != LOCATIONS:
         raise InputError(
             f"No image of {predictions.dataset} has a value of {measure}. Annotate it again, with its nuclei."

@@ -14,7 +14,7 @@ from lakeloc.lake.commits.runs import Attempt, RunRow
 from lakeloc.lake.formats import check_format
 from lakeloc.lake.records.footers import Footer
 from lakeloc.lake.records.registry import result_tables
-from lakeloc.lake.records.schemas import COMPARISONS, FOOTER_KEY, FORMAT_KEY
+from lakeloc.lake.records.schemas import COMPARISON_NAMES, FOOTER_KEY, FORMAT_KEY
 from lakeloc.lake.root import Lake
 from lakeloc.storage import parquet
 from lakeloc.version import __version__
@@ -141,13 +141,14 @@ class Publication:
         """Returns the commit that copies a run's tables from history/ to tables/, the main one first."""
         tables = [main, *footer.tables]
         copies = [(self.history_path(table, footer.run), self._current_path(table)) for table in tables]
-        if main in ("sweeps", COMPARISONS.name):
+        if main in ("sweeps", *COMPARISON_NAMES):
             return Commit(copies=copies)
 
         # An earlier run may have had tables that this one lacks, and a comparison holds for one run only.
         kept = {*tables, "sweeps"}
-        comparison = read_footer(self.lake, self._current_path(COMPARISONS.name))
-        if comparison and comparison.follows == footer.run:
-            kept |= {COMPARISONS.name, *comparison.tables}
+        for name in COMPARISON_NAMES:
+            comparison = read_footer(self.lake, self._current_path(name))
+            if comparison and comparison.follows == footer.run:
+                kept |= {name, *comparison.tables}
         outdated = [self._current_path(table) for table in sorted(result_tables().keys() - kept)]
         return Commit(copies=copies, removals=[path for path in outdated if self.lake.exists(path)])

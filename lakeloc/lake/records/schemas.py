@@ -96,8 +96,30 @@ COMPARISONS = replace(COMPARISONS, added=[{"includes": TEXTS, "not_tested": TEXT
 COMPARED_SAMPLES = result_table(
     "comparison_samples", by=TEXT, level=TEXT, sample=TEXT, protein=TEXT, label=TEXT, n=INTEGER, value=FLOAT
 )
+GENE_COMPARISONS = result_table(
+    "gene_comparisons",
+    by=TEXT,
+    level=TEXT,
+    reference_level=TEXT,
+    label=TEXT,
+    gene=TEXT,
+    mean_count=FLOAT,
+    mean=FLOAT,
+    reference_mean=FLOAT,
+    effect=FLOAT,
+    p_value=FLOAT,
+    fdr=FLOAT,
+    n_samples=INTEGER,
+    n_reference_samples=INTEGER,
+    method=TEXT,
+    includes=TEXTS,
+    not_tested=TEXT,
+)
+COMPARISON_NAMES = (COMPARISONS.name, GENE_COMPARISONS.name)
+"""The main tables of `compare`. Each is current beside the other, for as long as the labels that it follows."""
 COMMON_RESULTS = (
     COMPARISONS,
+    GENE_COMPARISONS,
     COMPARED_SAMPLES,
     result_table("metrics", split=TEXT, level=TEXT, branch=TEXT, label=TEXT, metric=TEXT, value=FLOAT, support=INTEGER),
     result_table("confusion", split=TEXT, level=TEXT, branch=TEXT, true_label=TEXT, predicted_label=TEXT, n=INTEGER),

@@ -13,7 +13,7 @@ from lakeloc.lake.commits import journal
 from lakeloc.lake.commits.tables import history_path, read_footer
 from lakeloc.lake.records.footers import Footer
 from lakeloc.lake.records.registry import all_formats
-from lakeloc.lake.records.schemas import COMPARISONS
+from lakeloc.lake.records.schemas import COMPARISON_NAMES
 from lakeloc.lake.records.versions import DATASET, KINDS, MODEL, Kind, Version, Versions, all_versions
 from lakeloc.lake.root import Lake
 from lakeloc.lake.upkeep.removal import plan_removal_of_versions
@@ -100,7 +100,7 @@ def _timestamp(text: str) -> float:
 
 def _results(lake: Lake, area: str) -> Iterator[_Result]:
     """Yields each file of a main table in tables/ or in history/."""
-    for table in [*(formats.predictions.name for formats in all_formats()), COMPARISONS.name, "sweeps"]:
+    for table in [*(formats.predictions.name for formats in all_formats()), *COMPARISON_NAMES, "sweeps"]:
         for file in storage.files(lake.url(f"{area}/{table}")):
             path = file.url.removeprefix(f"{lake.root}/")
             if path.endswith(".parquet") and (footer := read_footer(lake, path)):

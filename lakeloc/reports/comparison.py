@@ -1,5 +1,6 @@
 """The part of a report on what differs between conditions: samples as points, and effects with intervals."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ def _samples_chart(effects: pd.DataFrame, samples: pd.DataFrame) -> Figure:
         of_label = effects[(effects["label"] == row.label) & (effects["protein"] == row.protein)]
         _plot_samples(panel, samples[is_of_label], of_label)
         overall = [f"any difference: {_fdr_text(fdr)}" for fdr in of_label["fdr"][of_label["level"].isna()]]
-        panel.set_title("\n".join([_title(row), *overall]), fontsize=9)
+        panel.set_title("\n".join([*textwrap.wrap(_title(row), 30, break_long_words=False), *overall]), fontsize=9)
         panel.set(ylabel="score" if row.protein else "share")
         if not row.protein:
             panel.yaxis.set_major_formatter(PercentFormatter(1))

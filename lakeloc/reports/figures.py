@@ -16,6 +16,7 @@ from matplotlib.patches import Patch
 BLUE = "#2b6cb0"
 ORANGE = "#dd6b20"
 GREY = "#c4c9d0"
+ABBREVIATIONS = {"-positive": "+", "-negative": "−", ", alpha-beta": "", "thymus-derived ": "", "natural killer": "NK"}
 DARK_THEN_LIGHT = matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
 PALETTE = [matplotlib.colors.to_hex(colour) for colour in DARK_THEN_LIGHT if len(set(colour[:3])) > 1]  # no greys
 
@@ -46,7 +47,10 @@ def grid(n: int, most_columns: int, width: float = 2.6, height: float = 2.1) -> 
 
 
 def cut(text: str, most: int) -> str:
-    """Cuts a user's name for something to fit a chart."""
+    """Cuts a user's name for something to fit a chart. The ontology's long words go first."""
+    if len(text) > most:
+        for word, short in ABBREVIATIONS.items():
+            text = text.replace(word, short)
     return f"{text[: most - 1]}…" if len(text) > most else text
 
 

@@ -1,6 +1,8 @@
 """From labels to the study's question: `compare` and `pseudobulk`."""
 
+import base64
 import json
+import re
 import shutil
 
 import anndata
@@ -54,6 +56,8 @@ def test_the_command_the_table_the_job_and_python_give_one_answer(study, tmp_pat
     assert shares == pytest.approx({(row["sample"], row["cell_type"]): row["fraction"] for row in counted})
     page = (tmp_path / "r.html").read_text()
     assert all(part in page for part in ('id="comparison-points"', 'id="comparison-effects"', "=ill&lt;b&gt;"))
+    panels = base64.b64decode(re.findall('id="comparison-points"><img src="[^,]*,([^"]*)', page)[0]).decode()
+    assert sorted(re.findall(r">FDR (.*?)<", panels)) == sorted(f"{row['fdr']:.2g}" for row in rows if row["fdr"])
     assert "propeller (Phipson" in " ".join(study("methods", "study", "--model=pancreas").out.split())
 
 

@@ -25,7 +25,7 @@ SHARE_IN_AN_ISLAND = 0.15  # of a group's cells
 SHARE_TO_NAME_TWICE = 0.005  # of all cells
 MOST_NAMES = 40
 MOST_STROKES = 50
-LETTERS_IN_A_NAME = 32
+LETTERS_IN_A_NAME = 30
 LETTER = np.array([0.011, 0.036])
 """The width and height of a letter, as shares of the map's."""
 
@@ -86,7 +86,7 @@ def place_names(points: np.ndarray, groups: pd.Series) -> Labels:
     texts = []
     centres, sizes = np.empty((2, 0, 2))
     for name, members in _islands(points, groups)[:MOST_NAMES]:
-        text = figures.cut(name.replace("-positive", "+").replace(", alpha-beta", ""), LETTERS_IN_A_NAME)
+        text = figures.cut(name, LETTERS_IN_A_NAME)
         size = LETTER * [len(text) + 1, 1]
         x, y = np.median(members, axis=0)
         bottom, top = np.quantile(members[:, 1], [0.05, 0.95])

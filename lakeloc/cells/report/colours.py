@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from matplotlib.colors import LinearSegmentedColormap, to_hex
 
-from lakeloc.cells.analysis.counting import TypeCounter
 from lakeloc.cells.store.labels import UNKNOWN
 from lakeloc.cells.taxonomy.cell_types import broader_terms
+from lakeloc.cells.taxonomy.lineages import broad_type
 
 UNKNOWN_COLOUR = "#1a1a1a"
 HUES = LinearSegmentedColormap.from_list(
@@ -19,11 +19,11 @@ GAP_AROUND_A_LINEAGE = 0.4
 GOLDEN_STEP = 0.382
 
 
-def type_colours(shares: Mapping[str, float], counter: TypeCounter) -> dict[str, str]:
+def type_colours(shares: Mapping[str, float], terms: Mapping[str, str | None]) -> dict[str, str]:
     """Returns a colour for each type, in the order of a legend: unknown, and then the largest lineage first."""
     lineages: dict[str, list[str]] = {}
-    for name in sorted(set(shares) - {UNKNOWN}, key=lambda name: (_branch(counter.term_of(name)), name)):
-        lineages.setdefault(counter.broad_type_of(name), []).append(name)
+    for name in sorted(set(shares) - {UNKNOWN}, key=lambda name: (_branch(terms.get(name)), name)):
+        lineages.setdefault(broad_type(name, terms.get(name)), []).append(name)
 
     places = {}
     place = 0.0

@@ -77,7 +77,7 @@ def interactive_map(points: np.ndarray, groups: Sequence[Colouring], genes: Sequ
 def _plot(cells: Any, labels: Any, mapper: Any, on_hover: dict[str, Colouring]) -> models.Plot:
     """Returns the cells as dots under their groups' names, with the tools that move them."""
     plot = models.Plot(height=HEIGHT, sizing_mode="stretch_width", outline_line_color="#e2e8f0", name="plot")
-    plot.update(x_range=models.Range1d(-MARGIN, 1 + MARGIN), y_range=models.Range1d(-MARGIN, 1 + MARGIN), min_border=1)
+    plot.update(x_range=models.Range1d(-MARGIN, 1 + MARGIN), y_range=models.Range1d(-MARGIN, 1 + MARGIN), min_border=0)
     colour = {"field": "shown", "transform": mapper}
     dot = models.Scatter(x="x", y="y", size=dot_diameter(len(cells.data["x"])), fill_color=colour, line_color=None)
     dots = plot.add_glyph(cells, dot, nonselection_glyph=dot.clone(fill_color="#c4c9d0", fill_alpha=0.15))

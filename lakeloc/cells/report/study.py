@@ -32,7 +32,7 @@ def study_sections(
     """Returns all that `page.html` shows of a result. `markers` are the model's, and `genes` the user's."""
     counter = TypeCounter(predictions)
     types = {row["cell_type"]: row for row in composition(counter, []).to_pylist()}
-    colours = type_colours({name: row["fraction"] for name, row in types.items()}, counter)
+    colours = type_colours({name: row["fraction"] for name, row in types.items()}, counter.terms)
     study = {
         "types": [types[name] for name in colours if name in types],
         "colours": colours,

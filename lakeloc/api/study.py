@@ -15,7 +15,7 @@ from lakeloc.lake.opening import open_lake
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.exporting import export_predictions
-from lakeloc.pipelines.reporting import methods_text, write_report
+from lakeloc.pipelines.reporting import methods_text, report_figures, write_report
 from lakeloc.pipelines.typed_keys import output_path
 from lakeloc.results.comparisons import effects_of_run
 from lakeloc.results.export import ExportOptions
@@ -197,25 +197,29 @@ def report(
     dataset: Any = None,
     *,
     model: ModelArgument,
-    to: Location,
+    to: Location | None = None,
     lake: Location | None = None,
     genes: str | Sequence[str] = (),
-) -> str:
-    """Writes the HTML report on a model, and on a dataset that it annotated. Returns the file's path.
+) -> Any:
+    """Writes the report on a result and returns its path, or without `to` returns its matplotlib figures by name.
 
     Args:
         dataset: An annotated dataset's name, the path that it was read from, or an AnnData. Without one, the report is
             on the model alone.
         model: The model.
-        to: The .html file to write. It needs no network.
+        to: The .html file to write, which needs no network. A .pdf has a page for each figure. NAME.svg writes each
+            figure to NAME-FIGURE.svg, and returns the list of those.
         lake: A folder or an s3:// prefix. The default is LAKELOC_LAKE, and then ./lake.
-        genes: Genes to add to the dot plot.
+        genes: Genes to add to the map and the dot plot.
     """
     opened = open_lake(lake)
     reference = arguments.model_reference(opened, model)
     name = None if dataset is None else arguments.annotated_dataset(opened, dataset, reference)
-    write_report(opened, reference, name, output_path(to), [genes] if isinstance(genes, str) else genes)
-    return output_path(to)
+    genes = [genes] if isinstance(genes, str) else genes
+    if not to:
+        return report_figures(opened, reference, name, genes)
+    files = write_report(opened, reference, name, output_path(to), genes)
+    return output_path(to) if files == [output_path(to)] else files
 
 
 def methods(dataset: Any, *, model: ModelArgument, lake: Location | None = None) -> str:

@@ -157,12 +157,12 @@ def athena(
 
 def report(
     model: Annotated[str, Argument(metavar="MODEL", help="NAME, NAME@vN, or an exported model's path or URL.")],
-    to: Annotated[str, Option(metavar="FILE.html", help="One file, which needs no network.")],
-    dataset: Annotated[str | None, option("DATASET", "Add the model's result on this dataset.", "--dataset")] = None,
-    genes: Annotated[str, option("GENES", "Add these genes to the dot plot, such as CD4,FOXP3.", "--genes")] = "",
+    to: Annotated[str, Option(metavar="FILE", help="The page as .html, or its figures as .pdf or .svg.")],
+    dataset: Annotated[str | None, option("DATASET", "The annotated dataset to report on.", "--dataset")] = None,
+    genes: Annotated[str, option("GENES", "Add genes to the map and dot plot, such as CD4,FOXP3.", "--genes")] = "",
     lake: LakeUri = None,
 ) -> None:
-    """Write an HTML report on a model, and on a dataset that it annotated.
+    """Write a report, or its figures, on an annotated dataset or on a model.
 
     Example: lakeloc report pancreas --dataset atlas --to report.html
     """
@@ -173,5 +173,5 @@ def report(
 
     opened = open_lake(lake)
     name = stored_name(opened, dataset) if dataset else None
-    write_report(opened, typed_model(opened, model), name, output_path(to), genes.replace(",", " ").split())
-    print(output_path(to))
+    files = write_report(opened, typed_model(opened, model), name, output_path(to), genes.replace(",", " ").split())
+    print(*files, sep="\n")

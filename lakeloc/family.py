@@ -119,6 +119,8 @@ class Family(ABC, Generic[IngestSpec, Manifest, Card]):
     """Whether annotating a new version of a dataset computes only the rows that have changed."""
     choose_model: ChooseModel | None = None
     """The rule of `--model auto`, if models ship with the family."""
+    merge_calls: Callable[[Predictions[Any], Predictions[Any]], Iterator[pa.Table]] | None = None
+    """The rule of `annotate --into`, if there is one. It yields a result's rows with a finer result's calls."""
 
     @property
     def name(self) -> str:

@@ -1,7 +1,7 @@
 """The functions that store, label and correct a study."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import pandas as pd
 
@@ -65,12 +65,14 @@ def annotate(
     tissue: str | None = None,
     vote_by: str | None = None,
     where: str | Sequence[str] = (),
+    into: ModelArgument | None = None,
+    name: str | None = None,
     **keys: Any,
 ) -> pd.DataFrame:
     """Labels every cell or image, keeps the result in the lake, and returns its predictions.
 
-    Cells are indexed by their names, so the frame can be joined onto an AnnData's `obs`. Its `attrs` name the dataset
-    and the model, as the other functions take them.
+    An AnnData also gets them in its `obs`, as `lakeloc_final_type` and so on. The frame is indexed by the cells' names,
+    and its `attrs` name the dataset and the model, as the other functions take them.
 
     Args:
         data: An AnnData, the path of a file or folder, or the name of a stored dataset.
@@ -79,21 +81,38 @@ def annotate(
         to: A file to write the result to, as `export` does.
         tissue: The cells' tissue, such as "lung". By default, a whole-body model infers it.
         vote_by: A column of clusters, or "auto". `voted_type` is then the commonest type in each.
-        where: Conditions on the metadata, such as "tissue=lung". Only rows that meet them all are labelled.
+        where: Conditions on the metadata or on a result, such as "broad_type=T cell". Only those rows are labelled.
+        into: The model whose result these finer calls are merged into. That result is then returned.
+        name: The dataset's name for an AnnData or a path. The default is from its title, its file or its sample.
         **keys: Any other key of the job, such as `quality=False`, `unknown_below`, or `ingest={"layer": "counts"}`.
     """
     opened = open_lake(lake)
     reading = keys.pop("ingest", None)
-    dataset = arguments.dataset_or_path(opened, data, **reading or {})
-    if reading and is_path(dataset):
-        keys["ingest"] = {key: with_whole_paths(opened, key, value) for key, value in reading.items()}
+    if is_anndata(data):
+        dataset = arguments.stored_anndata(opened, data, name, **reading or {})
+    else:
+        dataset = arguments.dataset_or_path(opened, data)
+        if name and not is_path(dataset):
+            raise InputError(f"{dataset} is a stored dataset, and keeps its name. Leave out name.")
+        if reading and is_path(dataset):
+            keys["ingest"] = {key: with_whole_paths(opened, key, value) for key, value in reading.items()}
+        if name:
+            keys["ingest"] = keys.get("ingest", {}) | {"sources": [dataset]}
+            dataset = name
     reference = arguments.model_reference(opened, model)
     keys |= {"to": to, "tissue": tissue, "vote_by": vote_by, "where": where}
+    keys["into"] = into and arguments.model_reference(opened, into)
     annotated = jobs.run(opened, arguments.job(opened, "annotate", dataset=dataset, model=reference, **keys)).runs[-1]
 
-    frame = _predictions_frame(Predictions.of_run(opened, annotated))
+    predictions = Predictions.of_run(opened, annotated)
+    frame = _predictions_frame(predictions)
     frame.attrs = {"dataset": annotated.dataset, "model": annotated.model}
-    return joinable(frame, data) if is_anndata(data) else frame
+    if not is_anndata(data):
+        return frame
+    from lakeloc.cells.export.in_memory import add_to_obs
+
+    add_to_obs(data, cast(Any, predictions))
+    return joinable(frame, data)
 
 
 def _predictions_frame(predictions: Predictions[Any]) -> pd.DataFrame:

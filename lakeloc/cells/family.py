@@ -1,7 +1,7 @@
 """Cells, and scTransSort. Each room is imported when it is first needed: some take seconds to load."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -61,6 +61,24 @@ def _choose_model(
     return model.card.name, reason
 
 
+def _merge_calls(study: Predictions[CellManifest], finer: Predictions[CellManifest]) -> Iterator[pa.Table]:
+    from lakeloc.cells.annotating.merging import merged_rows
+
+    return merged_rows(study, finer)
+
+
+def _on_broad_type(predictions: Predictions[CellManifest], condition: Any) -> tuple[Any, pa.Array]:
+    from lakeloc.cells.analysis.subsets import on_broad_type
+
+    return on_broad_type(predictions, condition)
+
+
+def _on_cluster(predictions: Predictions[CellManifest], condition: Any) -> tuple[Any, pa.Array]:
+    from lakeloc.cells.analysis.subsets import on_cluster
+
+    return on_cluster(predictions, condition)
+
+
 def _upgrader(lake: Lake, reference: str) -> Callable[[pa.Table], pa.Table]:
     from lakeloc.cells.store.old_predictions import upgrader
 
@@ -82,6 +100,7 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         other_tables=[MARKERS],
         views={"changed_cells": CHANGED_CELLS},
         predicates={"is_a": is_a},
+        conditions={"broad_type": _on_broad_type, "lakeloc_cluster": _on_cluster},
         ready_made=READY_MADE,
         run_counts=["genes_found", "genes_expected"],
         catalogues=["census", "celltypist"],
@@ -94,6 +113,7 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
     jobs = (Relabel, Composition, Pseudobulk, TrainCensus)
     reuses_calls = True
     choose_model = staticmethod(_choose_model)
+    merge_calls = staticmethod(_merge_calls)
 
     def recognises(self, files: Sequence[File]) -> bool:
         from lakeloc.cells.formats.layouts import is_binary_matrix

@@ -4,10 +4,12 @@ import json
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from lakeloc import console
 from lakeloc.engine.inference import finished_pieces, predict_parts
 from lakeloc.engine.tasks import Annotation
-from lakeloc.errors import Damaged, InputError
+from lakeloc.errors import Damaged, InputError, short_list
 from lakeloc.evaluation.known_rows import splits_of
 from lakeloc.families import family
 from lakeloc.family import AnnotationInputs
@@ -28,21 +30,38 @@ from lakeloc.lake.root import Lake
 from lakeloc.lake.upkeep.removal import remove_orphaned_results
 from lakeloc.pipelines.kinds import refuse_foreign_options, table_paths_of
 from lakeloc.results.delta import write_delta
-from lakeloc.results.predictions import Predictions
+from lakeloc.results.predictions import REFINED_BY, Predictions
 from lakeloc.spec import Annotate
 from lakeloc.tabular import conditions
 
 
-def annotate(lake: Lake, spec: Annotate, parent: Attempt | None = None) -> RunRow:
-    """Runs an annotation of a stored dataset, and remembers the model if lakeloc chose it."""
-    chosen = with_chosen_model(lake, spec)
-    row = _annotate(lake, chosen, parent)
-    if chosen is not spec:
+def annotate(
+    lake: Lake,
+    spec: Annotate,
+    parent: Attempt | None = None,
+    *,
+    basis: Predictions[Any] | None = None,
+    as_current: bool = True,
+) -> RunRow:
+    """Runs an annotation of a stored dataset, and remembers the model if lakeloc chose it.
+
+    `basis` is the result whose columns the job's conditions may name.
+    """
+    chosen = with_chosen_model(lake, spec, basis)
+    row = _annotate(lake, chosen, parent, basis, as_current)
+    if chosen is not spec and as_current:
         auto_choices.record_choice(lake, str(row.dataset), str(row.model))
     return row
 
 
-def with_chosen_model(lake: Lake, spec: Annotate) -> Annotate:
+def _wanted_rows(spec: Annotate, dataset: Dataset[Any], basis: Predictions[Any] | None) -> tuple[np.ndarray, list[str]]:
+    """Returns whether each row meets the job's conditions, and the warnings that are not printed yet."""
+    if basis and spec.where:
+        return basis.rows_meeting(spec.where), []
+    return conditions.rows_meeting(spec.where, dataset)
+
+
+def with_chosen_model(lake: Lake, spec: Annotate, basis: Predictions[Any] | None = None) -> Annotate:
     """Returns the job with the model that fits its dataset best, if it leaves the choice to lakeloc."""
     if not auto_choices.means_auto(lake, spec.model):
         return spec
@@ -52,7 +71,7 @@ def with_chosen_model(lake: Lake, spec: Annotate) -> Annotate:
         raise InputError(f"No model of {data_family.name} ships with lakeloc, so --model auto has no choice. Name one.")
 
     candidates = candidates_for_auto(lake, data_family.name)
-    is_wanted, _ = conditions.rows_meeting(spec.where, dataset)
+    is_wanted, _ = _wanted_rows(spec, dataset, basis)
     name, reason = data_family.choose_model(dataset, is_wanted, spec, candidates)
     console.say(reason)
     return spec.with_keys(model=name)
@@ -62,6 +81,7 @@ def plan_annotation(
     spec: Annotate,
     dataset: Dataset[Any],
     model: StoredModel[Any],
+    basis: Predictions[Any] | None = None,
     earlier: Predictions[Any] | None = None,
     published_name: str = "",
 ) -> tuple[Annotation, list[str]]:
@@ -69,7 +89,7 @@ def plan_annotation(
     model.require_family(dataset.manifest.family, dataset)
     refuse_foreign_options(spec, dataset)
     splits = splits_of(dataset, model)
-    is_wanted, warnings = conditions.rows_meeting(spec.where, dataset)
+    is_wanted, warnings = _wanted_rows(spec, dataset, basis)
     splits[~is_wanted] = -1
     annotation = family(model.card.family).annotation(
         AnnotationInputs(dataset, model, spec, splits, earlier, published_name)
@@ -77,7 +97,7 @@ def plan_annotation(
     return annotation, annotation.warnings + warnings
 
 
-def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None) -> RunRow:
+def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None, basis: Predictions[Any] | None, as_current: bool) -> RunRow:
     """Computes a result or finds it finished, and makes it the current one unless that is better."""
     names = {"dataset": spec.dataset.partition("@")[0], "model": spec.model.partition("@")[0]}
     with Attempt(lake, spec.kind, spec.as_json(), parent, **names) as attempt:
@@ -90,15 +110,18 @@ def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None) -> RunRow:
 
         tables = portable_stamps(lake, require_files(map(lake.resolve, table_paths_of(spec))))
         options = relative(lake, spec.result_options())
+        if basis:
+            options |= {"basis": basis.footer.run}
         attempt.identify(dataset.manifest.run, model.identity, versions, options, tables, force=spec.force)
         recipe = fingerprints(spec.kind, model.identity, options, tables)[0]
         publication = _publication(attempt, dataset, model)
 
         current = _current_result(dataset, publication.model)
-        stays = "" if parent or not current else _why_it_stays(current, spec, dataset)
-        if current and spec.where and not stays and current.footer.run != attempt.run:
-            _warn_if_smaller(attempt, spec, dataset, current)
-        may_reuse = current and current.footer.recipe == recipe and not spec.force
+        stays = "" if parent or not current or not as_current else _why_it_stays(current, spec, dataset)
+        as_current = as_current and not stays
+        if current and as_current and current.footer.run != attempt.run:
+            _warn_of_losses(attempt, spec, dataset, current, basis)
+        earlier = current.unrefined if current and current.footer.recipe == recipe and not spec.force else None
 
         main_table = formats_of(dataset.manifest.family).predictions.name
         footer = publication.footer(main_table)
@@ -106,7 +129,7 @@ def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None) -> RunRow:
             console.say(f"{dataset} is annotated with {model} already")
         else:
             try:
-                footer = _compute(attempt, spec, dataset, model, publication, recipe, current if may_reuse else None)
+                footer = _compute(attempt, spec, dataset, model, publication, recipe, basis, earlier)
             except (FileNotFoundError, Damaged):
                 _require_still_stored(dataset, model)
                 # Another attempt at the same run has finished first, and cleared the parts away.
@@ -115,11 +138,11 @@ def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None) -> RunRow:
                     raise
         attempt.warn(footer.warnings)
         _require_still_stored(dataset, model)
-        row = publication.commit(main_table, footer, attempt, as_current=not stays, **dict(footer.row))
+        row = publication.commit(main_table, footer, attempt, as_current=as_current, **dict(footer.row))
         _require_still_stored(dataset, model)
     if stays:
         console.say(f"The current result stays, since it {stays}. This one is in history, as the run {row.run}")
-    elif spec.delta:
+    elif spec.delta and as_current:
         write_delta(Predictions.of_footer(lake, dataset.name, publication.model, footer), lake.resolve(spec.delta))
     return row
 
@@ -165,9 +188,16 @@ def _why_it_stays(current: Predictions[Any], spec: Annotate, dataset: Dataset[An
     return f"has all rows of {current.dataset}" if spec.where and is_whole else ""
 
 
-def _warn_if_smaller(attempt: Attempt, spec: Annotate, dataset: Dataset[Any], current: Predictions[Any]) -> None:
-    """Warns if --where replaces the current result with one of fewer rows."""
-    is_wanted, _ = conditions.rows_meeting(spec.where, dataset)
+def _warn_of_losses(
+    attempt: Attempt, spec: Annotate, dataset: Dataset[Any], current: Predictions[Any], basis: Predictions[Any] | None
+) -> None:
+    """Warns if the current result is replaced with one that lacks its finer calls, or has fewer rows."""
+    if models := [step["model"] for step in current.options().get(REFINED_BY, [])]:
+        cause = f"this result replaces one that had the finer calls of {short_list(models)}."
+        attempt.warn([f"{cause} To bring them back, annotate with --into {current.publication.model} again."])
+    if not spec.where:
+        return
+    is_wanted, _ = _wanted_rows(spec, dataset, basis)
     n_rows = is_wanted.sum()
     n_before = current.footer.row.n_rows or 0
     if n_rows < n_before:
@@ -182,10 +212,11 @@ def _compute(
     model: StoredModel[Any],
     publication: Publication,
     recipe: str,
+    basis: Predictions[Any] | None,
     earlier: Predictions[Any] | None,
 ) -> Footer:
     """Predicts every row, and stages all the run's tables. Returns the footer of the main one."""
-    annotation, warnings = plan_annotation(spec, dataset, model, earlier, publication.model)
+    annotation, warnings = plan_annotation(spec, dataset, model, basis, earlier, publication.model)
     attempt.note(**dict(annotation.facts))
     attempt.warn(warnings)
     attempt.begin_work()

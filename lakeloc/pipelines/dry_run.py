@@ -25,7 +25,9 @@ from lakeloc.pipelines.inputs import ingest_of, jobs_on_each_input
 from lakeloc.pipelines.jobs import check_delta_tables
 from lakeloc.pipelines.naming import name_for, stored_name
 from lakeloc.pipelines.references import joined_name
+from lakeloc.pipelines.refreshing import model_in_conditions
 from lakeloc.pipelines.training_setup import TrainingSetup
+from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Annotate, AnnotateNew, Compare, Ingest, Job, OnDataset, Sweep, Train
 
 
@@ -123,8 +125,10 @@ def _reference_lines(lake: Lake, spec: Train) -> Iterator[str]:
 
 def _annotation_line(lake: Lake, spec: Annotate) -> str:
     dataset = Dataset.open(lake, spec.dataset)
-    model = StoredModel.open(lake, with_chosen_model(lake, spec).model)
-    _, warnings = plan_annotation(spec, dataset, model)
+    basis_model = model_in_conditions(spec, dataset)
+    basis = Predictions.open(lake, spec.dataset, basis_model) if basis_model else None
+    model = StoredModel.open(lake, with_chosen_model(lake, spec, basis).model)
+    _, warnings = plan_annotation(spec, dataset, model, basis)
     console.warn(*warnings)
     return f"{model} would annotate {dataset}"
 

@@ -13,7 +13,7 @@ from lakeloc.pipelines.ingest import ingest
 from lakeloc.pipelines.inputs import ingest_first, ingest_of, jobs_on_each_input
 from lakeloc.pipelines.kinds import table_paths_of
 from lakeloc.pipelines.naming import stored_name
-from lakeloc.pipelines.refreshing import open_result, refresh_results
+from lakeloc.pipelines.refreshing import annotate_on_results, open_result, refresh_results
 from lakeloc.pipelines.sweep import sweep
 from lakeloc.pipelines.train import train
 from lakeloc.results import delta
@@ -65,7 +65,7 @@ def _from_files_to_result(lake: Lake, spec: Train | Annotate) -> list[RunRow]:
     if spec.to:
         check_target(lake, spec, spec.to)
     ingested, on_stored = ingest_first(lake, spec)
-    rows = train(lake, on_stored) if isinstance(on_stored, Train) else [annotate(lake, on_stored)]
+    rows = train(lake, on_stored) if isinstance(on_stored, Train) else [annotate_on_results(lake, on_stored)]
     for row in ingested:
         refresh_results(lake, str(row.dataset), spec)
     if spec.to:

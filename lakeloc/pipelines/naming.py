@@ -58,6 +58,14 @@ def name_for(
     return names[-1]
 
 
+def claim_name(lake: Lake, name: str, owner: str) -> bool:
+    """Keeps a name for data that has no address, unless a dataset or other data has it."""
+    owners = json.dumps(owner).encode()
+    if Versions(lake, DATASET, name).newest():
+        return False
+    return lake.create(_claim_path(name), owners) or lake.read(_claim_path(name)) == owners
+
+
 def _name_from(text: str, sources: Sequence[str]) -> str:
     return slug(f"{slug(text)}-and-{len(sources) - 1}-more") if len(sources) > 1 else slug(text)
 

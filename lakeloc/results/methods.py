@@ -13,8 +13,9 @@ from lakeloc.lake.root import Lake
 from lakeloc.results import tables
 from lakeloc.results.comparisons import PublishedComparison, current_comparison
 from lakeloc.results.overview import training_scores
-from lakeloc.results.predictions import Predictions
+from lakeloc.results.predictions import REFINED_BY, Predictions
 from lakeloc.results.summaries import Answers, headline, main_scores
+from lakeloc.storage import basename
 from lakeloc.version import __version__
 
 LIMMA = (
@@ -120,6 +121,10 @@ def methods_paragraph(predictions: Predictions[Any], model: StoredModel[Any], fa
         f"{answers.unknown_fraction:.1%} of the {answers.noun} were left unknown.",
         *family_text.sentences,
     ]
+    for step in predictions.options().get(REFINED_BY, []):
+        which = f"Those with {' and '.join(step['where'])}" if step["where"] else "They"
+        phrases.append(f"{which} were then labelled with the model {basename(step['model'])},")
+        phrases.append("whose call was taken unless it was unknown or broader.")
     if manifest.run != model.card.dataset.run:
         phrases.append(_independent_scores(predictions))
 

@@ -25,12 +25,14 @@ from lakeloc.lake.records.schemas import Table
 from lakeloc.lake.root import Lake
 from lakeloc.results.finding import find_result
 from lakeloc.storage.parquet import read_parquet
-from lakeloc.tabular.conditions import Condition, check_conditions, parse, row_mask
+from lakeloc.tabular.conditions import Condition, check_conditions, parse, require_rows, row_mask
 from lakeloc.version import __version__
 
 OWN_PREFIX = "lakeloc_"
 RESULT = "the result's "
 """Starts the column of a condition that is on the predictions, and not on the metadata."""
+REFINED_BY = "refined_by"
+"""The key among a result's options with the jobs of the finer models whose calls were merged into it."""
 
 
 class Outdated(InputError):
@@ -98,6 +100,15 @@ class Predictions(Generic[M]):
         version = self.publication.model_version
         return f"{self.publication.model}@v{version}" if version else self.publication.model
 
+    @property
+    def unrefined(self) -> "Predictions[M]":
+        """The result as it was before any finer model's calls were merged into it."""
+        if not self.footer.follows:
+            return self
+        publication = replace(self.publication, run=self.footer.follows)
+        footer = read_footer(self.dataset.lake, publication.history_path(self.table.name))
+        return replace(self, publication=publication, footer=footer) if footer else self
+
     def model(self) -> StoredModel[Any]:
         """Opens the very model that made the predictions."""
         lake = self.dataset.lake
@@ -158,17 +169,7 @@ class Predictions(Generic[M]):
 
         Where both have a column of one name, the bare name means the metadata.
         """
-        manifest = self.dataset.manifest
-        metadata = [*manifest.columns, *manifest.computed_columns()]
-        own = [column.name for column in self.table.schema if not pa.types.is_nested(column.type)]
-
-        def find_column(name: str, flag: str) -> str:
-            in_result = match_column(name, own) or match_column(name.removeprefix(OWN_PREFIX), own)
-            if in_result and not match_column(name, metadata):
-                return RESULT + in_result
-            return self.dataset.column_or_computed(name, flag)
-
-        return parse(where, find_column)
+        return parse_conditions(where, self.dataset)
 
     def selected(self, columns: Sequence[str], where: Sequence[str]) -> Iterator[pa.Table]:
         """Returns the batches of the rows that meet the conditions."""
@@ -187,20 +188,27 @@ class Predictions(Generic[M]):
         """Returns whether each row of the dataset is in the result, and meets all of one or more conditions."""
         conditions = self.conditions(where)
         rows = self.read(columns=["row"])["row"]
-        values = {}
-        for name in {condition.column for condition in conditions}:
-            if name.startswith(RESULT):
-                values[name] = self.read(columns=[name.removeprefix(RESULT)]).column(0).cast(pa.string())
+        derived = formats_of(self.dataset.manifest.family).conditions
+        mask = np.ones(len(rows), bool)
+        warnings = []
+        for condition in conditions:
+            name = condition.column.removeprefix(RESULT)
+            if name == condition.column:
+                of_all_rows = self.dataset.categories([name])
+                check_conditions([condition], of_all_rows, self.dataset)
+                values = of_all_rows[name].take(rows)
+            elif name in derived:
+                condition, values = derived[name](self, condition)
             else:
-                values[name] = self.dataset.categories([name])[name].take(rows)
-        table = pa.table(values)
-        on_metadata = [condition for condition in conditions if not condition.column.startswith(RESULT)]
-        if on_metadata:
-            check_conditions(on_metadata, self.dataset.categories([each.column for each in on_metadata]), self.dataset)
-        console.warn(*check_conditions(conditions, table, self.dataset, is_whole=False))
+                values = self.read(columns=[name]).column(0).cast(pa.string())
+            table = pa.table({condition.column: values})
+            warnings += check_conditions([condition], table, self.dataset, is_whole=False)
+            mask &= row_mask([condition], table)
+        require_rows(mask, conditions, self.dataset, warnings)
+        console.warn(*warnings)
 
         is_kept = np.zeros(self.dataset.manifest.n_rows, bool)
-        is_kept[rows.to_numpy()] = row_mask(conditions, table)
+        is_kept[rows.to_numpy()] = mask
         return is_kept
 
     def with_partitions(self) -> Iterator[pa.Table]:
@@ -208,6 +216,29 @@ class Predictions(Generic[M]):
         for rows in self.batches():
             rows = rows.append_column("dataset", pa.repeat(self.publication.dataset, rows.num_rows))
             yield rows.append_column("model", pa.repeat(self.publication.model, rows.num_rows))
+
+
+def parse_conditions(where: Sequence[str], dataset: Dataset[Any]) -> list[Condition]:
+    """Parses conditions on a dataset's metadata, or on the columns of any result of it. Those get the prefix RESULT."""
+    manifest = dataset.manifest
+    formats = formats_of(manifest.family)
+    metadata = [*manifest.columns, *manifest.computed_columns()]
+    own = [column.name for column in formats.predictions.schema if not pa.types.is_nested(column.type)]
+    own += formats.conditions
+
+    def find_column(name: str, flag: str) -> str:
+        in_result = match_column(name, own) or match_column(name.removeprefix(OWN_PREFIX), own)
+        if in_result and not match_column(name, metadata):
+            return RESULT + in_result
+        return dataset.column_or_computed(name, flag)
+
+    return parse(where, find_column)
+
+
+def on_results(where: Sequence[str], dataset: Dataset[Any]) -> list[str]:
+    """Returns those of some conditions that need a result, since they are not on the dataset's metadata."""
+    pairs = zip(where, parse_conditions(where, dataset), strict=True)
+    return [text for text, condition in pairs if condition.column.startswith(RESULT)]
 
 
 def current_results(dataset: Dataset[M]) -> Iterator[Predictions[DatasetManifest]]:

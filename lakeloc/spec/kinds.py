@@ -154,6 +154,8 @@ class Annotate(OnDataset, AnnotateKeys):
 
     kind: Literal["annotate"] = "annotate"
     where: Texts = []
+    into: ModelReference | None = None
+    """The model whose result these calls are merged into."""
 
     NO_EFFECT_ON_RESULT = ("dataset", "ingest", "to", "delta", "model", "batch_size")
 

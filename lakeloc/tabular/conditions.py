@@ -171,10 +171,16 @@ def check_conditions(
     warnings = []
     for condition in conditions:
         warnings += condition.warn_if_absent(_present(table[condition.column]), source, is_whole=is_whole)
-    if conditions and not row_mask(conditions, table).any():
+    if conditions:
+        require_rows(row_mask(conditions, table), conditions, source, warnings)
+    return warnings
+
+
+def require_rows(mask: np.ndarray, conditions: Sequence[Condition], source: object, warnings: list[str]) -> None:
+    """Refuses conditions that leave no row."""
+    if not mask.any():
         cause = f"No row of {source} meets {short_list(conditions)}."
         raise InputError(" ".join([cause, *warnings, "Correct --where."]))
-    return warnings
 
 
 def rows_meeting(texts: Sequence[str], dataset: Dataset[Any]) -> tuple[np.ndarray, list[str]]:

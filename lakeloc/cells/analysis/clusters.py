@@ -112,7 +112,7 @@ def _summary(cells: pd.DataFrame) -> dict[str, Any]:
     calls = cells["cell_type"].value_counts(normalize=True)
     certainties = cells.groupby("main_type")["confidence"].sum() / len(cells)
     certainty = certainties.max() if len(certainties) else 0.0
-    is_split = calls.iloc[0] < SHARE_THAT_NAMES and certainty > calls.iloc[0]
+    is_split = calls.iloc[0] < SHARE_THAT_NAMES and certainty > max(calls.iloc[0], 0.5)
     return {
         "cells": len(cells),
         "type": certainties.idxmax() if is_split else calls.index[0],

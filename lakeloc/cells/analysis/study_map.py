@@ -116,9 +116,9 @@ class StudyMap:
     def _sample(self) -> np.ndarray:
         """The rows that are laid out. Half are drawn evenly from each call, so that a rare population has its island.
 
-        Corrections play no part, so the clusters stay as they are while they are reviewed.
+        Corrections and finer models play no part, so the clusters stay as they are while they are reviewed.
         """
-        calls = self.predictions.read(columns=["row", "cell_type", "best_guess"]).drop_null().sort_by("row")
+        calls = self.predictions.unrefined.read(columns=["row", "cell_type", "best_guess"]).drop_null().sort_by("row")
         rows = calls["row"].to_numpy() if len(calls) else self.rows
         if len(rows) <= CELLS_LAID_OUT:
             return rows

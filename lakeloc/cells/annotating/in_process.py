@@ -73,7 +73,7 @@ def label_in_process(
     annotation = CellAnnotation(inputs, with_probabilities=with_probabilities)
     urls = list(predict_parts(lake, "calls", annotation, annotate))
     rows = pa.concat_tables((make() for make in annotation.pieces(urls)), promote_options="permissive")
-    rows = rows.take(_order_in_files(dataset))
+    rows = rows.take(order_in_files(dataset))
 
     columns = [*EXPORTED, "source"] if len(manifest.files) > 1 else list(EXPORTED)
     calls = with_metrics(PREDICTIONS.conform(rows, [*columns, "obs_numbers"]), manifest)
@@ -88,7 +88,7 @@ def label_in_process(
     return Labelled(frame, model, annotation.labelling.tissue.sentence, warnings)
 
 
-def _order_in_files(dataset: Dataset[CellManifest]) -> np.ndarray:
+def order_in_files(dataset: Dataset[CellManifest]) -> np.ndarray:
     """Returns the dataset's rows in their files' order. An ingest puts the cells that lack the same genes together."""
     positions = []
     start_of_source: dict[str, int] = {}

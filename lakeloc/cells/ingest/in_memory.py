@@ -1,6 +1,7 @@
 """An AnnData in the caller's own process, which is then read by the same rules as a file."""
 
 import hashlib
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, cached_property, partial
 from typing import Any
@@ -19,6 +20,7 @@ from lakeloc.storage import File
 from lakeloc.tabular.errors import errors_naming
 
 CELLS_HASHED_AT_ONCE = 4096
+UNS_KEY = "lakeloc"
 
 
 class InMemorySource:
@@ -29,7 +31,7 @@ class InMemorySource:
         self.spec = spec
         self.names = spec.sources
         with errors_naming(self.names[0]):
-            self.expression = _as_expression(adata)
+            self.expression = _as_expression(adata, spec)
 
     @cached_property
     def inputs(self) -> list[File]:
@@ -59,6 +61,13 @@ class InMemorySource:
         return nullcontext(self.expression)
 
 
+def added_columns(adata: Any) -> list[str]:
+    """Lists the columns that `annotate` has added to an AnnData's `obs`."""
+    facts = adata.uns.get(UNS_KEY)
+    names = facts.get("columns", []) if isinstance(facts, Mapping) else []
+    return [name for name in names if name in adata.obs]
+
+
 def _hash_content(expression: Expression, slot: Slot) -> str:
     """Returns the SHA-256 of one matrix with its genes, and of the cells' metadata and embeddings."""
     digest = hashlib.sha256()
@@ -74,14 +83,17 @@ def _hash_content(expression: Expression, slot: Slot) -> str:
     return digest.hexdigest()
 
 
-def _as_expression(adata: Any) -> Expression:
+def _as_expression(adata: Any, spec: IngestCells) -> Expression:
     """Returns an AnnData in the form that the readers of files give."""
     check_size(*adata.shape)
     slots = _slots_of(adata)
     if not slots:
         raise InputError("it has no expression matrix in X, raw.X or a layer. Add the counts.")
 
-    obs: pd.DataFrame = adata.obs.rename(index=str)
+    # The labels that `annotate` has added would make every later call a new version, and then be out of date.
+    named = " ".join([spec.label_column or "", *spec.where])
+    added = [name for name in added_columns(adata) if name not in named]
+    obs: pd.DataFrame = adata.obs.drop(columns=added).rename(index=str)
 
     embeddings = {}
     for name, array in adata.obsm.items():

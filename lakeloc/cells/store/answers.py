@@ -32,8 +32,8 @@ def with_answers(calls: pa.Table, term_ids: Mapping[str, str]) -> pa.Table:
     cell_type = pc.if_else(is_malignant, MALIGNANT, cell_type)
     cell_type_id = pc.if_else(is_malignant, MALIGNANT_ID, cell_type_id)
 
-    correction_id = _map_distinct(term_ids.get, pa.string(), calls[CORRECTION])
-    is_finer = _map_distinct(_is_finer, pa.bool_(), cell_type_id, correction_id)
+    correction_id = map_distinct(term_ids.get, pa.string(), calls[CORRECTION])
+    is_finer = map_distinct(_is_finer, pa.bool_(), cell_type_id, correction_id)
     keeps_its_call = pc.and_not(is_finer, calls[WAS_REVIEWED])
     is_a_cell = pc.or_(is_good, calls[CORRECTED_BY_NAME].is_valid())
     is_corrected = pc.and_not(pc.and_(calls[CORRECTION].is_valid(), is_a_cell), keeps_its_call)
@@ -47,7 +47,7 @@ def with_answers(calls: pa.Table, term_ids: Mapping[str, str]) -> pa.Table:
         "final_type": final_type,
         "final_type_id": final_type_id,
         "is_corrected": is_corrected,
-        "broad_type": _map_distinct(_broad_type, pa.string(), final_type, final_type_id, sure_id),
+        "broad_type": map_distinct(_broad_type, pa.string(), final_type, final_type_id, sure_id),
     }
     return with_columns(calls, answers)
 
@@ -63,7 +63,7 @@ def _broad_type(final_type: str | None, term_id: str | None, sure_id: str | None
     return final_type and broad_type(final_type, term_id)
 
 
-def _map_distinct(function: Callable[..., Any], kind: pa.DataType, *columns: pa.ChunkedArray) -> pa.ChunkedArray:
+def map_distinct(function: Callable[..., Any], kind: pa.DataType, *columns: pa.ChunkedArray) -> pa.ChunkedArray:
     """Applies a function to each row of some columns of text, and calls it once for each distinct row."""
     join = partial(pc.binary_join_element_wise, null_handling="replace")
     keys = join(*columns, "\x1f").combine_chunks().dictionary_encode().indices

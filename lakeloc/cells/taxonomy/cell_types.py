@@ -44,6 +44,10 @@ def _broader_terms() -> dict[str, str | None]:
     return {row["term_id"]: id_of_name.get(row["broader"]) for row in _shipped_rows()}
 
 
+def is_listed(term_id: str) -> bool:
+    return term_id in _broader_terms()
+
+
 def broader_terms(term_id: str | None, others: Collection[str] = ()) -> list[str]:
     """Returns the ids of the broader names of a type, finest first.
 

@@ -81,5 +81,5 @@ def broad_type(name: str, term_id: str | None) -> str:
 def main_type(term_id: str) -> str | None:
     """Returns the name of the type that a term is a subtype of, such as T cell. A group of types has none."""
     terms = takewhile(lambda term: term not in GROUPS_OF_TYPES, [term_id, *cell_types.broader_terms(term_id)])
-    names = [ontology.name_of(term) for term in terms if lineage_of(term)]
+    names = [ontology.name_of(term) for term in terms if cell_types.is_listed(term) and lineage_of(term)]
     return names[-1] if names else None

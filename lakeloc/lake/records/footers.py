@@ -39,7 +39,7 @@ class Footer(Record):
     notes: dict[str, str] = {}
     """The family's own sentences on how the calls were made, by their subject."""
     follows: str | None = None
-    """The annotation that a comparison is of."""
+    """The annotation that a comparison is of, or into which a finer model's calls were merged."""
     created_at: str | None = None
     lakeloc_version: str | None = None
     """Before format 3, only the table `runs` had these two."""

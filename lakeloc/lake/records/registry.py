@@ -42,6 +42,8 @@ class FamilyFormats:
     """SQL that `lakeloc query` knows by name."""
     predicates: Mapping[str, Callable[[Any, Any], pa.Array]] = field(default_factory=dict)
     """Functions that `lakeloc query` knows by name. Each tests the rows of two columns of text."""
+    conditions: Mapping[str, Callable[[Any, Any], tuple[Any, pa.Array]]] = field(default_factory=dict)
+    """The columns of `--where` that take more than reading. Each gives a result's condition, and the values to test."""
     ready_made: Path | None = None
     """A folder of exported models that ship with lakeloc."""
     catalogues: Sequence[str] = ()

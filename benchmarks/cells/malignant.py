@@ -13,7 +13,7 @@ from benchmarks.common import data_folder, markdown, publish
 TUMOURS = {
     "fine-types/tumour_breast_wu": "breast cancer",
     "tissues/tumour_oligodendroglioma_tirosh": "oligodendroglioma",
-    "tissues/tumour_colorectal_4210genes": "colorectal cancer, 4,210 genes, set aside",
+    "tissues/tumour_colorectal_4210genes": "colorectal cancer, 4,210 genes",
 }
 NOT_HEALTHY = ("tumour", "cancer", "lines", "lung_zilionis_human", "profiles")
 """Parts of the names of files that may hold malignant cells, or that hold no single cells."""

@@ -9,7 +9,8 @@ from scipy import sparse
 
 import lakeloc
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.copy_number.clones import find_malignant
+from lakeloc.cells.copy_number.arms import IN_A_CLONE, ArmChanges
+from lakeloc.cells.copy_number.clones import CELLS_AT_ONCE, EVIDENCE_OF_A_CLONE, find_malignant
 from lakeloc.cells.copy_number.genome import Genome
 
 MODEL = "--model=human-atlas"
@@ -70,6 +71,28 @@ def test_a_change_in_the_reference_or_in_all_cells_marks_no_cell(donor):
 )
 def test_no_healthy_cell_is_marked(data, name):
     assert not marked(anndata.read_h5ad(data / f"{name}.h5ad")).any()
+
+
+def test_a_shallow_healthy_sample_has_no_clone(donor):
+    assert not marked(with_fewer_counts(donor, slice(None), 0.1)).any()
+
+
+def test_a_clone_is_found_if_all_other_cells_are_of_blood_and_fill_a_whole_chunk(tumour):
+    is_reference = genome_of(tumour).is_reference(sparse.csr_matrix(tumour.X))
+    malignant = np.flatnonzero(tumour.obs["malignant"] & ~is_reference)
+    rows = np.append(np.resize(np.flatnonzero(is_reference), CELLS_AT_ONCE), malignant)
+    is_marked = marked(anndata.AnnData(tumour.X[rows], var=tumour.var))
+    assert is_marked[CELLS_AT_ONCE:].mean() > 0.9 and not is_marked[:CELLS_AT_ONCE].any()
+
+
+def test_a_faint_change_is_a_clone_only_beside_a_clone_that_shares_it():
+    changes = np.zeros((3, 39))
+    changes[0, :6] = -0.5
+    changes[1, :3] = changes[2, -3:] = -0.35
+    groups = ArmChanges(changes, np.full(changes.shape, 0.08), np.zeros(39), IN_A_CLONE)
+    is_clone = groups.evidence() > EVIDENCE_OF_A_CLONE
+    assert list(is_clone) == [True, False, False]
+    assert list(groups.akin_to(groups, is_clone).evidence() > EVIDENCE_OF_A_CLONE) == [True, True, False]
 
 
 def test_a_tumour_s_cells_are_named_counted_exported_and_drawn(cli, tumour, tmp_path):

@@ -1,17 +1,17 @@
-"""The gains and losses of arms in the pooled counts of some cells, and the evidence that they are real.
+"""The gains and losses of arms in the pooled counts of groups of cells, and the evidence that they are real.
 
 The counts are first fitted as a normal cell's, of whatever type. What a type expresses beyond that is scattered over
 the genome, whereas a change of copy number moves all the genes of an arm. So the scatter is the measure of chance.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
 
 from lakeloc.cells.copy_number.genome import Genome
 
-STEPS = 4
+STEPS = 5
 RIDGE = 0.1
 NEW_STUDY = 2  # a gene varies so many times more in a new study than in those that the programmes are from
 LARGEST_PULL = 2.5  # of one gene, in standard deviations
@@ -25,36 +25,46 @@ GC_BIASES = np.linspace(-0.3, 0.3, 13)[:, None, None]  # the slopes that the cha
 
 
 def fit_as_normal(counts: np.ndarray, genome: Genome) -> np.ndarray:
-    """Returns the counts of the normal cells that are most like a sum of cells, by negative binomial regression."""
+    """Returns groups × genes: the counts of the normal cells that are most like each group's sum.
+
+    This is negative binomial regression. One curvature gives all groups their directions, and each its own step length.
+    """
     covariates = genome.covariates
-    ridge = RIDGE * np.eye(covariates.shape[1], dtype=np.float32)
-    expected = np.exp(genome.levels)
-    expected *= max(counts.sum(), 1) / expected.sum()
+    usual = np.exp(genome.levels)
+    expected = np.maximum(counts.sum(1, keepdims=True), 1) * (usual / usual.sum())
+    shared_weights = _residuals(counts, expected, genome)[1].mean(0)
+    scaled = covariates * np.sqrt(shared_weights)[:, None]
+    inverse = np.linalg.inv(scaled.T @ scaled + RIDGE * np.eye(covariates.shape[1], dtype=np.float32))
     for _ in range(STEPS):
         residuals, weights = _residuals(counts, expected, genome)
-        scaled = covariates * np.sqrt(weights)[:, None]
-        step = np.linalg.solve(scaled.T @ scaled + ridge, (weights * residuals) @ covariates)
-        expected *= np.exp(covariates @ step)
+        pulls = weights * residuals
+        directions = pulls @ covariates @ inverse @ covariates.T
+        lengths = np.vecdot(pulls, directions) / np.vecdot(weights * directions, directions).clip(1e-12)
+        expected *= np.exp(lengths[:, None] * directions)
     return expected
 
 
 @dataclass(frozen=True)
 class ArmChanges:
-    """The log ratio of each arm to its level in normal cells, with its standard error."""
+    """Groups × arms: the log ratio of each arm to its level in normal cells, with its standard error."""
 
     changes: np.ndarray
     errors: np.ndarray
     crowding: np.ndarray
+    prior: np.ndarray
+    """The chance of each state of an arm in a clone."""
 
     @classmethod
     def of(cls, counts: np.ndarray, expected: np.ndarray, genome: Genome) -> "ArmChanges":
-        """Averages over each arm how far a sum of cells lies from what `fit_as_normal` expects."""
+        """Averages over each arm how far each group's sum lies from what `fit_as_normal` expects."""
         residuals, weights = _residuals(counts, expected, genome)
-        weight_of_arm = genome.sum_by_arm(weights) + 1e-6
-        means = genome.sum_by_arm(weights * residuals) / weight_of_arm
-        scatter = np.sum((weights * (residuals - means[genome.arms])) ** 2) / weights.sum()
+        weight_of_arm = weights @ genome.on_arms + 1e-6
+        means = (weights * residuals) @ genome.on_arms / weight_of_arm
+        deviations = weights * (residuals - means @ genome.on_arms.T)
+        scatter = (deviations**2).sum(1, keepdims=True) / weights.sum(1, keepdims=True)
         changes = np.log1p(np.maximum(means, -0.9))
-        return cls(changes - np.median(changes), np.sqrt(scatter / weight_of_arm), genome.crowding)
+        changes -= np.median(changes, 1, keepdims=True)
+        return cls(changes, np.sqrt(scatter / weight_of_arm), genome.crowding, IN_A_CLONE)
 
     def beyond(self, reference: "ArmChanges") -> "ArmChanges":
         """Keeps as much of each change as shows both against normal types and against the sample's reference cells.
@@ -64,28 +74,38 @@ class ArmChanges:
         from_reference = self.changes - reference.changes
         return replace(self, changes=np.median([np.zeros_like(self.changes), self.changes, from_reference], 0))
 
-    def evidence(self) -> float:
-        """Returns the log of how much likelier these changes are in a clone than in normal cells."""
-        likelihoods = self._likelihoods()
-        as_clone = logsumexp(_log_of_biases(likelihoods, IN_A_CLONE))
-        return float(as_clone - logsumexp(_log_of_biases(likelihoods, IN_NORMAL_CELLS)))
+    def akin_to(self, others: "ArmChanges", is_clone: np.ndarray) -> "ArmChanges":
+        """Expects the changes of the clones among other groups, since a tumour's clones share their early ones."""
+        if not is_clone.any():
+            return self
+        return replace(self, prior=(IN_A_CLONE + others._states()[is_clone].mean(0)) / 2)
 
-    def of_clone(self) -> np.ndarray:
-        """Returns the changes without their noise, given that the cells are a clone."""
-        likelihoods = self._likelihoods()
-        of_states = IN_A_CLONE * likelihoods[np.argmax(_log_of_biases(likelihoods, IN_A_CLONE))]
-        return (1 - of_states[0] / of_states.sum(0)) * self.changes
+    def evidence(self) -> np.ndarray:
+        """Returns the log of how much likelier each group's changes are in a clone than in normal cells."""
+        as_clone = np.logaddexp.reduce(_log_of_biases(self._likelihoods, self.prior), 1)
+        return as_clone - np.logaddexp.reduce(_log_of_biases(self._likelihoods, IN_NORMAL_CELLS), 1)
 
+    def of_clones(self) -> np.ndarray:
+        """Returns the changes without their noise, given that each group is a clone."""
+        return (1 - self._states()[:, 0]) * self.changes
+
+    def _states(self) -> np.ndarray:
+        """Returns groups × states × arms: the chance of each state, given that the group is a clone."""
+        biases = _log_of_biases(self._likelihoods, self.prior).argmax(1)
+        joint = self.prior * self._likelihoods[np.arange(len(biases)), biases]
+        return joint / joint.sum(1, keepdims=True)
+
+    @cached_property
     def _likelihoods(self) -> np.ndarray:
-        """Returns GC_BIASES × states × arms."""
-        variances = self.errors**2 + SPREADS**2
-        distances = self.changes - GC_BIASES * self.crowding - MEANS
+        """Groups × GC_BIASES × states × arms."""
+        variances = self.errors[:, None, None] ** 2 + SPREADS**2
+        distances = self.changes[:, None, None] - GC_BIASES * self.crowding - MEANS
         return np.exp(-(distances**2) / variances / 2) / np.sqrt(variances)
 
 
 def _log_of_biases(likelihoods: np.ndarray, shares_of_states: np.ndarray) -> np.ndarray:
-    """Returns the log likelihood of all arms at each of GC_BIASES."""
-    return np.log((shares_of_states * likelihoods).sum(1)).sum(1)
+    """Returns groups × GC_BIASES: the log likelihood of all arms."""
+    return np.log((shares_of_states * likelihoods).sum(2)).sum(2)
 
 
 def _residuals(counts: np.ndarray, expected: np.ndarray, genome: Genome) -> tuple[np.ndarray, np.ndarray]:

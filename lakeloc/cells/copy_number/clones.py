@@ -9,14 +9,17 @@ from scipy.special import softmax
 
 from lakeloc.cells.copy_number.arms import ArmChanges, fit_as_normal
 from lakeloc.cells.copy_number.genome import Genome
-from lakeloc.cells.copy_number.groups import Grouping, members_of
+from lakeloc.cells.copy_number.groups import Grouping, sum_by_group
+from lakeloc.tabular.sampling import evenly_spaced
 
 FEWEST_GENES = 2000
 FEWEST_CELLS = 10
 SMALLEST_CLONE = 5  # a normal cell too can lose a chromosome, but does not pass that on to many
-CELLS_AT_ONCE = 3000
+CELLS_AT_ONCE = 2000
+MOST_REFERENCE_CELLS = 300
 EVIDENCE_OF_A_CLONE = 7  # odds of 1,000 to 1, which no single arm can reach
-GROUPS_IN_A_POOL = (1, 3)
+GROUPS_IN_A_POOL = 3
+SURE_CHANCE = 0.9  # a shallow cell among both kinds is a toss-up, and keeps its normal name
 EM_STEPS = 30
 
 TOO_FEW_GENES = f"that takes {FEWEST_GENES:,} commonly expressed genes, and fewer were measured"
@@ -41,8 +44,6 @@ class Survey:
     cells: np.ndarray
     """The positions of the cells that the groups were made of."""
     groups: np.ndarray
-    profiles: np.ndarray
-    """Groups × common genes: the mean counts."""
     changes: np.ndarray
     """Groups × arms: the log ratios to normal cells."""
     clones: np.ndarray
@@ -50,7 +51,7 @@ class Survey:
 
     @classmethod
     def of(cls, read: ReadCells, good_cells: np.ndarray, genome: Genome) -> "Survey":
-        """Surveys some thousands of a sample's cells. Raises CannotJudge."""
+        """Surveys up to CELLS_AT_ONCE of a sample's cells. Raises CannotJudge."""
         if len(genome.arms) < FEWEST_GENES:
             raise CannotJudge(TOO_FEW_GENES)
         if len(good_cells) < 2 * FEWEST_CELLS:
@@ -63,36 +64,25 @@ class Survey:
         if np.sum(is_reference) < FEWEST_CELLS:
             raise CannotJudge(NO_REFERENCE)
 
-        counts = genome.counts(values)
-        of_reference = is_reference.astype(np.float32) @ counts
-        reference = ArmChanges.of(of_reference, fit_as_normal(of_reference, genome), genome)
-        counts = counts[~is_reference]
+        counts = genome.counts(values[~is_reference])
         grouping, groups = Grouping.fit(counts)
+        reference_cells = evenly_spaced(np.flatnonzero(is_reference), MOST_REFERENCE_CELLS)
+        of_reference = genome.counts(values[reference_cells]).sum(0).A1
+        sums = np.vstack([sum_by_group(counts, groups), of_reference])
+        expected = fit_as_normal(sums, genome)
+        reference = ArmChanges.of(sums[-1:], expected[-1:], genome)
+        sums, expected = sums[:-1], expected[:-1]
+
         sizes = np.bincount(groups)
-        sums = (members_of(groups) @ counts).toarray()
-        expected = np.array([fit_as_normal(of_group, genome) for of_group in sums])
+        alone = ArmChanges.of(sums, expected, genome).beyond(reference)
+        is_clone = (sizes >= SMALLEST_CLONE) & (alone.evidence() > EVIDENCE_OF_A_CLONE)
 
-        def changes_of(pool: np.ndarray) -> ArmChanges:
-            return ArmChanges.of(sums[pool].sum(0), expected[pool].sum(0), genome).beyond(reference)
-
-        # Shallow groups may show a change only together. A clone stays out of later pools, which it would carry along.
-        clones = []
-        doubtful = np.arange(len(sizes))
-        for size in GROUPS_IN_A_POOL:
-            for pool in grouping.neighbourhoods(doubtful, size):
-                changes = changes_of(pool)
-                if sizes[pool].sum() >= SMALLEST_CLONE and changes.evidence() > EVIDENCE_OF_A_CLONE:
-                    clones.append(changes.of_clone())
-                    doubtful = np.setdiff1d(doubtful, pool)
-        own_changes = np.array([changes_of(pool).changes for pool in np.arange(len(sizes))[:, None]])
-        return cls(genome, grouping, drawn[~is_reference], groups, sums / sizes[:, None], own_changes, np.array(clones))
-
-    def counts_by_arm(self, counts: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
-        """Returns cells × arms. A gene weighs less where it is high, since its bursts would outweigh its arm."""
-        weights = 1 / (1 + self.profiles)
-        weighted = counts.data * weights[np.repeat(groups, np.diff(counts.indptr)), counts.indices]
-        on_arms = (weighted, self.genome.arms[counts.indices], counts.indptr)
-        return sparse.csr_matrix(on_arms, (len(groups), len(self.genome.arm_names))).toarray()
+        # Shallow groups may show a change only together. A clone stays out of the pools, which it would carry along.
+        pools = grouping.neighbourhoods(np.flatnonzero(~is_clone), GROUPS_IN_A_POOL)
+        pooled = ArmChanges.of(pools @ sums, pools @ expected, genome).beyond(reference).akin_to(alone, is_clone)
+        is_pooled_clone = (pools @ sizes >= SMALLEST_CLONE) & (pooled.evidence() > EVIDENCE_OF_A_CLONE)
+        clones = np.concatenate([alone.of_clones()[is_clone], pooled.of_clones()[is_pooled_clone]])
+        return cls(genome, grouping, drawn[~is_reference], groups, alone.changes, clones)
 
 
 def find_malignant(read: ReadCells, good_cells: np.ndarray, genome: Genome) -> tuple[np.ndarray, np.ndarray]:
@@ -107,15 +97,14 @@ def find_malignant(read: ReadCells, good_cells: np.ndarray, genome: Genome) -> t
     if not len(clones):
         return chances > 0, scores
 
-    groups = np.empty(n_cells, int)
-    by_arm = np.empty((n_cells, len(genome.arm_names)))
+    groups = np.full(n_cells, -1)
+    by_arm = np.zeros((n_cells, len(genome.arm_names)), np.float32)
     for start in range(0, n_cells, CELLS_AT_ONCE):
-        chunk = slice(start, start + CELLS_AT_ONCE)
-        values = read(good_cells[chunk])
-        counts = genome.counts(values)
-        nearest = survey.grouping(counts)
-        by_arm[chunk] = survey.counts_by_arm(counts, nearest)
-        groups[chunk] = np.where(genome.is_reference(values), -1, nearest)
+        values = read(good_cells[start : start + CELLS_AT_ONCE])
+        others = np.flatnonzero(~genome.is_reference(values))
+        counts = genome.counts(values[others])
+        groups[start + others] = survey.grouping(counts)
+        by_arm[start + others] = genome.counts_by_arm(counts)
 
     sizes_of_changes = np.sqrt(np.mean(clones[:, genome.arms] ** 2, 1)) / np.log(2)
     for group in np.unique(groups[groups >= 0]):
@@ -123,7 +112,7 @@ def find_malignant(read: ReadCells, good_cells: np.ndarray, genome: Genome) -> t
         of_clones = _chances_in_a_mixture(_log_likelihood_ratios(by_arm[members], survey.changes[group], clones))
         chances[members] = of_clones.sum(1)
         scores[members] = of_clones @ sizes_of_changes
-    return chances > 0.5, scores
+    return chances > SURE_CHANCE, scores
 
 
 def _log_likelihood_ratios(by_arm: np.ndarray, own_changes: np.ndarray, clones: np.ndarray) -> np.ndarray:
@@ -143,7 +132,5 @@ def _chances_in_a_mixture(log_ratios: np.ndarray) -> np.ndarray:
     likelihoods = softmax(np.pad(log_ratios, ((0, 0), (1, 0))), 1)
     shares = np.append(1, np.full(log_ratios.shape[1], 1 / log_ratios.shape[1]))
     for _ in range(EM_STEPS):
-        chances = likelihoods * shares
-        chances /= chances.sum(1, keepdims=True)
-        shares = chances.mean(0)
-    return chances[:, 1:]
+        shares *= (1 / (likelihoods @ shares)) @ likelihoods / len(likelihoods)
+    return (likelihoods * shares / (likelihoods @ shares)[:, None])[:, 1:]

@@ -1,7 +1,7 @@
 """A file's genes along the chromosomes, and their levels in normal cells. A script derives the shipped tables."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 
 import numpy as np
@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 from scipy import sparse
 
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.store.columns import move_columns
+from lakeloc.cells.store.columns import look_up, move_columns
 
 PROGRAMME_UNIT = 30  # brings the table's weights near the scale of the other covariates
+MOST_OF_A_GENE = 3
 
 
 @cache
@@ -25,7 +26,7 @@ class Genome:
     """What is known of one list of genes. Only the common genes, which most types express, tell copy numbers."""
 
     lineage_weights: np.ndarray
-    """All genes × 2: how much the detection of each speaks for a blood cell, and for an endothelial one."""
+    """2 × all genes: how much the detection of each speaks for a blood cell, and for an endothelial one."""
     positions: np.ndarray
     """Of all genes among the common ones, or -1."""
     arm_names: list[str]
@@ -46,7 +47,7 @@ class Genome:
         table = _gene_table(species)
         row_of_key = {key: row for row, key in enumerate(table["key"].to_pylist())}
         rows = np.array([row_of_key.pop(key, -1) for key in genes.current_keys])
-        weights = np.column_stack([table["blood"], table["endothelial"]])[rows] * (rows >= 0)[:, None]
+        weights = np.array([table["blood"], table["endothelial"]]).take(rows, 1) * (rows >= 0)
 
         is_common = (rows >= 0) & table["level"].is_valid().to_numpy()[rows]
         common = table.take(rows[is_common])
@@ -60,7 +61,7 @@ class Genome:
             lineage_weights=weights,
             positions=np.where(is_common, np.cumsum(is_common) - 1, -1),
             arm_names=all_arms.dictionary.to_pylist(),
-            arms=all_arms.indices.to_numpy()[rows[is_common]].astype(np.intp),
+            arms=all_arms.indices.to_numpy()[rows[is_common]],
             levels=levels,
             covariates=np.column_stack([*biases, *programmes]),
             variances=common["variance"].to_numpy(),
@@ -70,7 +71,7 @@ class Genome:
     def is_reference(self, values: sparse.csr_matrix) -> np.ndarray:
         """Marks the cells of the blood and of the endothelium, which in a solid tumour are the host's."""
         detected = sparse.csr_matrix((np.sign(values.data), values.indices, values.indptr), values.shape)
-        return (detected @ self.lineage_weights).max(1) > 0
+        return np.maximum(*(detected @ weights for weights in self.lineage_weights)) > 0
 
     def counts(self, cells: sparse.csr_matrix) -> sparse.csr_matrix:
         """Returns cells × common genes, with each cell scaled to the number of genes that it shows.
@@ -83,6 +84,12 @@ class Genome:
         values.data *= np.repeat((n_genes / totals).astype(np.float32), n_genes)
         return values
 
-    def sum_by_arm(self, values: np.ndarray) -> np.ndarray:
-        """Adds up a value of each common gene."""
-        return np.bincount(self.arms, values, len(self.arm_names))
+    def counts_by_arm(self, counts: sparse.csr_matrix) -> np.ndarray:
+        """Returns cells × arms. A gene counts only up to a limit, since its bursts would outweigh its arm."""
+        entries = np.minimum(counts.data, MOST_OF_A_GENE), look_up(pa.array(self.arms), counts.indices), counts.indptr
+        return sparse.csr_matrix(entries, (counts.shape[0], len(self.arm_names))).toarray()
+
+    @cached_property
+    def on_arms(self) -> np.ndarray:
+        """Common genes × arms, with a 1 at each gene's arm."""
+        return np.eye(len(self.arm_names), dtype=np.float32)[self.arms]

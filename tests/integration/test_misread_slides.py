@@ -93,4 +93,6 @@ def test_the_reported_images_give_what_their_clean_twins_give(data, folder):
     assert calls("overview_first.ome.tif").equals(calls("overview_first_clean.ome.tif"))
     assert calls("scenes.ome.tif").equals(calls("scenes_clean"))
     assert calls("black_unscanned.jpg")["unknown_reason"].item() == "no stain"
+    assert calls("carbon.jpg")["unknown_reason"].item() == "no stain"
+    assert calls("ihc_channel_pages.ome.tif").equals(calls("clean_ihc.png"))
     assert calls("blue_for_red.jpg")["unknown_reason"].item() == "red and blue swapped"

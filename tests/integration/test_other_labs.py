@@ -12,7 +12,7 @@ from sklearn.datasets import load_sample_images
 
 import lakeloc
 from benchmarks.training import trained
-from lakeloc.images.formats.regions import find_regions
+from lakeloc.images.formats.regions import find_regions, tissue_mask
 from lakeloc.images.ingest.fetching import fetch
 from lakeloc.images.measuring import stain
 from lakeloc.images.measuring.normalising import Normaliser
@@ -53,13 +53,15 @@ def test_each_kind_of_image_without_an_answer_gets_its_reason(folder):
         "blurred": core.filter(ImageFilter.GaussianBlur(5)),
         "fluorescence": Image.fromarray((255 * glowing * (density[..., 1:2] > 0.3)).astype(np.uint8)),
     }
+    red_dyes = np.array([stain.HAEMATOXYLIN, [0.274, 0.679, 0.68]])
+    pictures["red chromogen"] = Image.fromarray(stain.as_pixels(density[..., :2].clip(0) @ red_dyes))
     photographs = list(map(Image.fromarray, load_sample_images().images))
     found = lakeloc.load_model(folder).predict([*pictures.values(), *photographs], progress=False)
     assert found["unknown_reason"].fillna("").tolist() == [
         *(reason or "" for reason in pictures),
         *["not a stained section"] * 2,
     ]
-    assert found["is_unknown"].tolist() == [not len(each) for each in found["locations"]] == [False, *[True] * 6]
+    assert found["is_unknown"].tolist() == [not len(each) for each in found["locations"]] == [False, *[True] * 7]
 
 
 def test_a_real_h_and_e_slide_gets_no_location(data, folder):
@@ -152,7 +154,7 @@ def test_a_section_is_covered_by_squares_and_a_broken_core_is_one_region():
         (slice(850, 853), slice(850, 853)),
     ):
         picture[rows, columns] = rng.integers(90, 200, picture[rows, columns].shape)
-    regions = pd.DataFrame(find_regions(picture))
+    regions = pd.DataFrame(list(find_regions(tissue_mask(picture))))
     assert regions["width"].tolist() == [125] * 6 + [115] * 2 and regions["y"][6] == regions["y"][7]
 
 

@@ -57,7 +57,7 @@ def _parse_mpp(text: str | None, where: str) -> float | None:
     return float(number[1])
 
 
-def _metadata_columns(sheet: Sheet, path_column: str, locations_column: str | None) -> pd.DataFrame:
+def metadata_columns(sheet: Sheet, path_column: str, locations_column: str | None) -> pd.DataFrame:
     """Returns a manifest's other columns, under lakeloc's names. Without a column `protein`, the gene stands in."""
     renames = {}
     for name, headers in COLUMNS.items():
@@ -84,7 +84,7 @@ def read_manifest(url: str) -> list[Entry]:
     paths = sheet.required_column(sheet.find_column(*PATH_HEADERS) or "path")
     locations_column = sheet.find_column("locations", "location")
     mpp_column = sheet.find_column(*MPP_HEADERS)
-    metadata = _metadata_columns(sheet, paths.name, locations_column)
+    metadata = metadata_columns(sheet, paths.name, locations_column)
 
     entries: dict[str, Entry] = {}
     for line, path in paths.items():

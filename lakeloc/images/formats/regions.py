@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from lakeloc.images.formats.arrays import grid_positions
 from lakeloc.images.measuring.stain import DENSITY, glass_density
 
 MAP_MICRONS = 12
@@ -122,14 +123,15 @@ def _core_regions(boxes: list[Box]) -> list[Region]:
     return regions
 
 
-def find_regions(picture: np.ndarray) -> list[Region]:
-    """Returns the regions with tissue in a small picture of a slide, in the picture's own pixels, row by row."""
-    mask = tissue_mask(picture)
+def find_regions(mask: np.ndarray) -> dict[Region, str | None]:
+    """Returns the regions of a mask of tissue, row by row, each with its position if it is a core of an array."""
     boxes, touched_squares = _split_cores_from_wide_tissue(mask)
 
     squares = {(x, y) for x, y in touched_squares if _has_enough_tissue(mask, x, y)}
-    regions = [Region(x, y, SQUARE_SIDE, SQUARE_SIDE) for x, y in squares]
+    regions: dict[Region, str | None] = {Region(x, y, SQUARE_SIDE, SQUARE_SIDE): None for x, y in squares}
 
-    uncovered_boxes = [box for box in boxes if _square_at_centre(box) not in squares]
-    regions += _core_regions(uncovered_boxes)
-    return sorted(regions, key=lambda region: (round(region.y / region.height), region.x))
+    cores = _core_regions([box for box in boxes if _square_at_centre(box) not in squares])
+    centres = np.array([(x + width / 2, y + height / 2) for x, y, width, height in cores])
+    regions.update(zip(cores, grid_positions(centres), strict=True))
+    in_rows = sorted(regions, key=lambda region: (round(region.y / region.height), region.x))
+    return {region: regions[region] for region in in_rows}

@@ -4,17 +4,19 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from PIL import Image
 
 from lakeloc import storage
 from lakeloc.errors import InputError, require_extra
 from lakeloc.images.formats import decoding
 from lakeloc.images.formats.manifest import SLIDE_SUFFIXES, Entry
-from lakeloc.images.formats.regions import MAP_MICRONS, Region, find_regions
+from lakeloc.images.formats.regions import MAP_MICRONS, WIDEST_DUST, Region, find_regions, tissue_mask
 from lakeloc.images.formats.scenes import plausible_mpp, scenes_of
 from lakeloc.images.measuring.unscanned import fill_unscanned_areas
 from lakeloc.images.store.tiles import TILE, as_rgb
@@ -81,12 +83,30 @@ def one_file_of_each_slide(entries: list[Entry]) -> list[Entry]:
     return list(kept.values())
 
 
+class WholeImage:
+    """An image in memory, read as a slide of one level with OpenSlide's own methods."""
+
+    level_downsamples = (1,)
+
+    def __init__(self, image: Image.Image) -> None:
+        self.image = image
+        self.dimensions = image.size
+        self.level_dimensions = [image.size]
+
+    def get_best_level_for_downsample(self, downsample: float) -> int:
+        return 0
+
+    def read_region(self, corner: tuple[int, int], level: int, size: list[int]) -> Image.Image:
+        """Returns a rectangle of the image."""
+        return self.image.crop((*corner, corner[0] + size[0], corner[1] + size[1]))
+
+
 @dataclass(frozen=True)
 class Slide:
     """An open whole slide, which finds its regions of tissue and reads them one by one."""
 
     reader: Any
-    """OpenSlide's reader or a `TiffSlide`, which have the same methods."""
+    """OpenSlide's reader, a `TiffSlide` or a `WholeImage`, which have the same methods."""
     mpp: float | None
     origin: tuple[int, int] = (0, 0)
     """The corner of the area that was scanned."""
@@ -127,20 +147,38 @@ class Slide:
         padded.paste(picture)
         return padded
 
-    def regions(self) -> list[Region]:
-        """Returns the regions with tissue at full resolution. Each lies inside the slide, and is a tile or more."""
-        downsample = MAP_MICRONS / (self.mpp or USUAL_MPP)
-        slide_width, slide_height = self.reader.dimensions
+    @property
+    def microns_a_pixel(self) -> float:
+        """The scale by which the slide is cut."""
+        return self.mpp or USUAL_MPP
 
-        regions = []
-        for small_region in find_regions(self._thumbnail(downsample)):
-            x, y, width, height = (round(value * downsample) for value in small_region)
-            width = min(slide_width, max(TILE, width))
-            height = min(slide_height, max(TILE, height))
-            x = max(0, min(x, slide_width - width))
-            y = max(0, min(y, slide_height - height))
-            regions.append(Region(x, y, width, height))
-        return regions
+    @cached_property
+    def _tissue(self) -> np.ndarray:
+        """A mask of the tissue, whose pixels are `MAP_MICRONS` wide."""
+        return tissue_mask(self._thumbnail(MAP_MICRONS / self.microns_a_pixel))
+
+    def has_tissue_in(self, shape: shapely.Geometry) -> bool:
+        """Whether a shape in the slide's pixels holds more tissue than a speck of dust."""
+        downsample = MAP_MICRONS / self.microns_a_pixel
+        left, top, right, bottom = (round(value / downsample) for value in shape.bounds)
+        rows, columns = np.nonzero(self._tissue[top:bottom, left:right])
+        is_inside = shapely.contains_xy(shape, downsample * (left + columns + 0.5), downsample * (top + rows + 0.5))
+        return is_inside.sum() >= min((WIDEST_DUST / MAP_MICRONS) ** 2, shape.area / downsample**2 / 4)
+
+    def fitted(self, x: int, y: int, width: int, height: int) -> Region:
+        """Returns a rectangle that is grown to a tile or more, and moved to lie inside the slide."""
+        slide_width, slide_height = self.reader.dimensions
+        width = min(slide_width, max(TILE, width))
+        height = min(slide_height, max(TILE, height))
+        return Region(max(0, min(x, slide_width - width)), max(0, min(y, slide_height - height)), width, height)
+
+    def regions(self) -> dict[Region, str | None]:
+        """Returns the regions with tissue at full resolution, each with its position if it is a core of an array."""
+        downsample = MAP_MICRONS / self.microns_a_pixel
+        return {
+            self.fitted(*(round(value * downsample) for value in region)): position
+            for region, position in find_regions(self._tissue).items()
+        }
 
     def picture(self, region: Region) -> Image.Image:
         """Reads a region at full resolution."""

@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from PIL import Image
@@ -37,15 +39,22 @@ def encode_image(image: Image.Image, source_bytes: float, mpp: float | None) -> 
     return EncodedImage(image.width, image.height, stained_fraction, content, mpp or decoding.mpp_of(image))
 
 
-def fetch(url: str, mpp: float | None = None, scene: int | None = None) -> EncodedImage:
-    """Reads the image at a URL, and returns its record. `mpp` overrides the file's own, and errors name the image."""
+@contextmanager
+def decoded(url: str, scene: int | None) -> Iterator[tuple[Image.Image, int]]:
+    """Yields the image at a URL, with its file's size. Errors name the image."""
     try:
         content = download(url) if storage.is_web(url) else storage.read(url)
-        return encode_image(decoding.decode(content, scene), len(content), mpp)
+        yield decoding.decode(content, scene), len(content)
     except (FileNotFoundError, IsADirectoryError):
         raise InputError(f"{url}: no such file. Correct its path.") from None
     except InputError as error:
         raise type(error)(f"{url}: {error}") from None
+
+
+def fetch(url: str, mpp: float | None = None, scene: int | None = None) -> EncodedImage:
+    """Reads the image at a URL, and returns its record. `mpp` overrides the file's own."""
+    with decoded(url, scene) as (image, n_bytes):
+        return encode_image(image, n_bytes, mpp)
 
 
 def record_as_stored(

@@ -13,10 +13,11 @@ from lakeloc.contracts import Map
 from lakeloc.errors import InputError, short_list
 from lakeloc.images.formats.manifest import SUFFIXES, Entry
 from lakeloc.images.ingest.catalogue import build_catalogue
+from lakeloc.images.ingest.guides import Guide, read_guides
 from lakeloc.images.ingest.options import IngestImages
 from lakeloc.images.ingest.tiling import SKIP_BAD_HINT, TilesReceipt, TilingTask, run_task
 from lakeloc.images.store.parts import RECORDS_IN_A_FILE, merge_parts
-from lakeloc.images.store.records import IMAGE_ID, ImageManifest, ImagePart
+from lakeloc.images.store.records import CORE, IMAGE_ID, REGION_CLASS, REGION_NAME, ImageManifest, ImagePart
 from lakeloc.lake.commits.drafts import Draft, Ingestion, require_files
 from lakeloc.lake.root import Lake
 from lakeloc.storage import web
@@ -38,6 +39,9 @@ class ImageIngestion(Ingestion):
         table_files = require_files(map(lake.resolve, spec.tables()))
 
         self.catalogue = build_catalogue(lake, spec)
+        regions, cores = (path and lake.resolve(path) for path in (spec.regions, spec.cores))
+        self.guides = {entry.id: Guide([], {}) for entry in self.catalogue.entries if entry.is_slide}
+        self.guides |= read_guides(regions, cores, self.catalogue.entries)
         urls = list(dict.fromkeys(entry.url for entry in self.catalogue.entries))
         self.links = [url for url in urls if storage.is_web(url)]
         self.image_files = _find_files([url for url in urls if not storage.is_web(url)], spec.skip_bad)
@@ -84,11 +88,20 @@ class ImageIngestion(Ingestion):
             n_rows=sum(part.n_rows for part in parts),
             n_with_mpp=sum(receipt.n_with_mpp for receipt in receipts),
             labels=_label_counts(stored_entries),
-            columns=[IMAGE_ID, *self.catalogue.columns],
+            columns=self._columns(),
             skipped=skipped,
             warnings=self.catalogue.warnings + skip_warnings,
             parts=parts,
         )
+
+    def _columns(self) -> list[str]:
+        """Returns the dataset's columns: the images' own, and those that the pieces of slides add."""
+        columns = [IMAGE_ID, *self.catalogue.columns]
+        for guide in self.guides.values():
+            columns += [CORE, *next(iter(guide.cores.values()), {})]
+        if self.spec.regions:
+            columns += [REGION_CLASS, REGION_NAME]
+        return list(dict.fromkeys(columns))
 
     def _plan_tasks(self) -> dict[str, TilingTask]:
         """Returns the tasks by their keys. A slide is a task of its own, and other images share one."""
@@ -96,11 +109,13 @@ class ImageIngestion(Ingestion):
         present = {file.url for file in self.image_files} | set(self.links)
 
         tasks = []
-        for is_slide, run in groupby(entries, lambda entry: entry.url in present and entry.is_slide):
+        for is_cut, run in groupby(entries, lambda entry: entry.url in present and entry.id in self.guides):
             neighbours = list(run)
-            size = 1 if is_slide else RECORDS_IN_A_FILE
-            for start in range(0, len(neighbours), size):
-                tasks.append(TilingTask(is_slide, neighbours[start : start + size]))
+            if is_cut:
+                tasks += [TilingTask([entry], self.guides[entry.id]) for entry in neighbours]
+            else:
+                starts = range(0, len(neighbours), RECORDS_IN_A_FILE)
+                tasks += [TilingTask(neighbours[start : start + RECORDS_IN_A_FILE]) for start in starts]
         return {f"{number:06}": task for number, task in enumerate(tasks)}
 
     def _concurrency(self) -> tuple[int, int | None]:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from lakeloc.spec import Commas, Ingest, PathMark, Positive, SourcePaths
+from lakeloc.spec import Commas, Ingest, PathMark, Positive, SourcePaths, TablePath
 
 SHIPPED_MAPS = {name: str(Path(__file__).with_name(f"{name}.csv")) for name in ("hpa18", "compartments")}
 
@@ -28,6 +28,10 @@ class IngestImages(Ingest):
     labels_from: Literal["cell lines", "tissue"] = "cell lines"
     """Which of the locations in the Human Protein Atlas's XML become the labels."""
     mpp: float | None = Field(default=None, gt=0, le=100)
+    regions: TablePath = None
+    """QuPath's annotations of the one image, or a folder with a file for each. Only what they outline is stored."""
+    cores: TablePath = None
+    """A sheet with columns for each position of an array."""
     connections: Positive = 8
 
     NO_EFFECT_ON_RESULT = ("if_missing", "downloads", "connections")

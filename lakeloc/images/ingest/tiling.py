@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -10,10 +11,11 @@ import pyarrow as pa
 
 from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError, MissingExtra
-from lakeloc.images.formats import slides
+from lakeloc.images.formats import decoding, slides
 from lakeloc.images.formats.manifest import Entry
-from lakeloc.images.formats.regions import Region
 from lakeloc.images.ingest import fetching
+from lakeloc.images.ingest.cutting import Piece, cut
+from lakeloc.images.ingest.guides import Guide
 from lakeloc.images.store.parts import RECORDS_IN_A_FILE, EncodedImage, write_records
 from lakeloc.images.store.records import BOX, IMAGE_ID, ORIGIN, SEPARATOR, SLIDE, ImagePart
 from lakeloc.lake.commits.drafts import Draft, Receipt
@@ -32,8 +34,9 @@ Failures = dict[str, BaseException]
 class TilingTask(NamedTuple):
     """The entries that one task tiles: a single slide, or up to a file's worth of images."""
 
-    is_slide: bool
     entries: list[Entry]
+    guide: Guide | None = None
+    """How the one slide is cut; None for images that are stored whole."""
 
 
 class TilesReceipt(Receipt):
@@ -49,11 +52,14 @@ def run_task(draft: Draft, skip_bad: bool, n_threads: int, key_and_task: tuple[s
     """Writes the files of one task, records its receipt, and returns that as a table of one value."""
     key, task = key_and_task
     failures: Failures = {}
-    rows = _slide_rows(task.entries[0], failures) if task.is_slide else _image_rows(task.entries, n_threads, failures)
+    if task.guide:
+        rows = _slide_rows(task.entries[0], task.guide, failures)
+    else:
+        rows = _image_rows(task.entries, n_threads, failures)
     parts, n_with_mpp = _write_parts(draft, key, rows)
 
     _raise_unless_skipped(failures, skip_bad)
-    if task.is_slide and failures:  # a slide is stored whole or not at all
+    if task.guide and failures:  # a slide is stored whole or not at all
         parts = []
         n_with_mpp = 0
 
@@ -85,25 +91,37 @@ def _image_rows(entries: list[Entry], n_threads: int, failures: Failures) -> Ite
     return ((_metadata(entry), future.result()) for entry, future in fetches if entry.id not in failures)
 
 
-def _slide_rows(entry: Entry, failures: Failures) -> Iterator[Row]:
-    """Yields a row for each region of a slide that has tissue. If the slide is bad, its error goes into `failures`."""
-    try:
+@contextmanager
+def _as_slide(entry: Entry) -> Iterator[slides.Slide]:
+    """Yields an entry's slide, or its plain image as one."""
+    if entry.is_slide:
         with slides.open_slide(entry) as slide:
-            regions = slide.regions()
-            if not regions:
-                raise InputError("no tissue is found on it. Check that it is a bright-field scan.")
-            yield from map_in_threads(partial(_region_row, entry, slide), regions, REGIONS_AT_ONCE)
+            yield slide
+    else:
+        with fetching.decoded(entry.url, entry.scene) as (image, _):
+            yield slides.Slide(slides.WholeImage(image), entry.mpp or decoding.mpp_of(image))
+
+
+def _slide_rows(entry: Entry, guide: Guide, failures: Failures) -> Iterator[Row]:
+    """Yields a row for each piece of a slide. If the slide is bad, its error goes into `failures`."""
+    try:
+        with _as_slide(entry) as slide:
+            pieces = cut(slide, guide, may_be_array=entry.is_slide or bool(guide.cores))
+            yield from map_in_threads(partial(_piece_row, entry, slide), list(enumerate(pieces, 1)), REGIONS_AT_ONCE)
     except InputError as error:
         failures[entry.id] = error
 
 
-def _region_row(entry: Entry, slide: slides.Slide, region: Region) -> Row:
-    """Reads and tiles one region of a slide, as an image whose id is the slide's with the region's box."""
-    source_bytes = BYTES_A_PIXEL * region.width * region.height
-    image = fetching.encode_image(slide.picture(region), source_bytes, slide.mpp)
+def _piece_row(entry: Entry, slide: slides.Slide, numbered_piece: tuple[int, Piece]) -> Row:
+    """Reads and tiles one piece of a slide, as an image whose id is the slide's with the piece's box."""
+    number, piece = numbered_piece
+    source_bytes = BYTES_A_PIXEL * piece.region.width * piece.region.height
+    image = fetching.encode_image(piece.picture(slide), source_bytes, slide.mpp)
 
-    box = ",".join(map(str, region))
-    metadata = _metadata(entry) | {IMAGE_ID: f"{entry.id}#{box}", SLIDE: entry.id, BOX: box}
+    box = ",".join(map(str, piece.region))
+    image_id = f"{entry.id}#{box}" if piece.shape is None else f"{entry.id}#{box}#{number}"  # outlines can share a box
+    own_columns = {name: value for name, value in piece.columns.items() if value is not None}
+    metadata = _metadata(entry) | own_columns | {IMAGE_ID: image_id, SLIDE: entry.id, BOX: box}
     if any(slide.origin):
         metadata[ORIGIN] = ",".join(map(str, slide.origin))
     return metadata, image

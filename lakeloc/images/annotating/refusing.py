@@ -39,6 +39,7 @@ LOW_MAGNIFICATION = "low magnification"
 AEC = np.array([0.274, 0.679, 0.680])  # as in Ruifrok and Johnston's table
 AEC_SHARE = 0.4  # real DAB unmixes to less than 0.1 of it
 
+THIRDS = np.full(3, 1 / 3, np.float32)  # a product with it is a mean over colours, and much faster
 SIDE_JUDGED = 350
 BLACK = 50  # the value of a byte
 SATURATED = 25
@@ -68,24 +69,24 @@ IN_LARGE_AREAS = 0.1
 def reason_from_colours(overview: Image.Image) -> str | None:
     """Returns why an image's colours rule out a bright-field section stained with DAB, or None if they do not."""
     pixels = np.asarray(overview.reduce(max(1, max(overview.size) // SIDE_JUDGED)))
-    is_black = np.median(pixels, 2) < BLACK
+    is_black = (pixels < BLACK) @ THIRDS > 0.5
     if is_black.mean() > BLACK_FRACTION:
         return FLUORESCENCE if _has_pure_colours(pixels) else NOT_A_SLIDE
 
     glass = glass_density(pixels)
     density = DENSITY.take(pixels) - glass
-    is_tissue = density.mean(2) > THINNEST_TISSUE / 2
+    is_tissue = density @ THIRDS > THINNEST_TISSUE / 2
     if is_tissue.mean() < LEAST_TISSUE:
         return NO_TISSUE
     if _has_eosin(density[is_tissue]):
         return H_AND_E
 
     # Strong DAB leaves the camera no blue light, and its hue then means nothing.
-    is_saturated = (pixels[..., 2] < SATURATED) & (_is_brown(density) | (pixels.max(2) < BLACK))
+    is_saturated = (pixels[..., 2] < SATURATED) & (_is_brown(density) | (is_black))
     tissue = density[is_tissue & ~is_saturated]
     if not len(tissue):
         return NOT_A_SLIDE
-    thick_tissue = tissue[tissue.mean(1) > THINNEST_TISSUE]
+    thick_tissue = tissue[tissue @ THIRDS > THINNEST_TISSUE]
     if _needs_three_dyes(thick_tissue) or _has_colours_of_no_dye(tissue):
         return NOT_A_SLIDE
     if _has_swapped_hues(thick_tissue) or _has_only_brown_nuclei(density, is_tissue):

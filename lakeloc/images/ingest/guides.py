@@ -96,5 +96,5 @@ def check_grid(listed: Collection[str], found: Collection[str]) -> None:
     on_slide, in_sheet = _far_corner(found), _far_corner(listed)
     if on_slide != in_sheet:
         cause = f"its cores run from A1 at the top left to {on_slide}, and the sheet's to {in_sheet}"
-        remedy = "List every row and column that has tissue on the slide, controls too, and no outer one that has none."
+        remedy = "List each row and column that has tissue, controls too, and no outer one that has none."
         raise InputError(f"{cause}, so patients could be mixed up. {remedy}")

@@ -63,19 +63,25 @@ def _along_rays(dab: np.ndarray, nuclei: Nuclei, distances: np.ndarray) -> np.nd
     return dab.take(rows * dab.shape[1] + columns) / ONE_DAB
 
 
+def _medians(rows: np.ndarray) -> np.ndarray:
+    """Returns the median of each row of an even length. For short rows, sorting is faster than `np.median`."""
+    middle = rows.shape[1] // 2
+    return np.sort(rows)[:, middle - 1 : middle + 1].mean(1)
+
+
 def _dab_by_compartment(dab: np.ndarray, nuclei: Nuclei, mpp: float) -> np.ndarray:
     """Returns the DAB of cells × compartments. Around the nucleus it is the median ray's, and so no neighbour's.
 
     The membrane's is what a ray's darkest place has above the cytoplasm, since an even brown is no membrane.
     """
     centres = np.column_stack([nuclei.x, nuclei.y])
-    spacing = KDTree(centres).query(centres, 1 + NEIGHBOURS)[0][:, 1:].mean(1)
+    spacing = KDTree(centres, balanced_tree=False).query(centres, 1 + NEIGHBOURS)[0][:, 1:].mean(1)
     ends = np.clip(REACH * spacing, *(nuclei.radius + END_OF_A_RAY[:, None] / mpp))
     around = _along_rays(dab, nuclei, np.linspace(nuclei.radius + START_OF_A_RAY / mpp, ends, STEPS_ON_A_RAY))
 
     nucleus = _along_rays(dab, nuclei, IN_THE_NUCLEUS * nuclei.radius).mean(1)
-    cytoplasm = np.median(np.hstack(around[: STEPS_ON_A_RAY // 2]), 1)
-    membrane = SMEARING * (np.median(around.max(0), 1) - cytoplasm)
+    cytoplasm = _medians(np.hstack(around[: STEPS_ON_A_RAY // 2]))
+    membrane = SMEARING * (_medians(around.max(0)) - cytoplasm)
     return np.column_stack([nucleus, cytoplasm, membrane])
 
 

@@ -94,13 +94,12 @@ def places_of(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def roundness(spots: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Returns for some peaks of a picture a number from 0 for a ridge to 1 for a round spot, from their curvatures."""
-
-    def beside(down: int, across: int) -> np.ndarray:
-        return spots[(rows + down).clip(0, spots.shape[0] - 1), (columns + across).clip(0, spots.shape[1] - 1)]
-
-    xx = beside(0, 1) + beside(0, -1) - 2 * beside(0, 0)
-    yy = beside(1, 0) + beside(-1, 0) - 2 * beside(0, 0)
-    xy = (beside(1, 1) + beside(-1, -1) - beside(1, -1) - beside(-1, 1)) / 4
+    width = spots.shape[1]
+    neighbours = width * np.arange(-1, 2)[:, None, None] + np.arange(-1, 2)[:, None]
+    around = spots.take(rows * width + columns + neighbours, mode="clip")  # 3 × 3 × peaks
+    xx = around[1, 0] + around[1, 2] - 2 * around[1, 1]
+    yy = around[0, 1] + around[2, 1] - 2 * around[1, 1]
+    xy = (around[0, 0] + around[2, 2] - around[0, 2] - around[2, 0]) / 4
     return (4 * (xx * yy - xy**2) / ((xx + yy) ** 2 + 1e-12)).clip(0)
 
 
@@ -138,7 +137,9 @@ def _suppress_overlap(centres: np.ndarray, radii: np.ndarray, contrasts: np.ndar
     order = np.argsort(-contrasts, kind="stable")
     centres = centres[order]
     radii = radii[order]
-    pairs = KDTree(centres).query_pairs(2 * LEAST_SEPARATION * radii.max(initial=0), output_type="ndarray")
+    pairs = KDTree(centres, balanced_tree=False).query_pairs(
+        2 * LEAST_SEPARATION * radii.max(initial=0), output_type="ndarray"
+    )
     distances = np.linalg.norm(centres[pairs[:, 0]] - centres[pairs[:, 1]], axis=1)
     overlapping = pairs[distances < LEAST_SEPARATION * radii[pairs].sum(1)]
 

@@ -1,5 +1,7 @@
 """Glass that a scanner has passed over and saved as black. It would count as the darkest stain."""
 
+import math
+
 import numpy as np
 from PIL import Image
 from scipy import ndimage
@@ -18,6 +20,10 @@ def fill_unscanned_areas(image: Image.Image, block: int = BLOCK) -> Image.Image:
 
     It is judged in squares of `block` pixels. A picture that is dark elsewhere too is no bright-field scan, and stays.
     """
+    size = math.ceil(image.width / block), math.ceil(image.height / block)
+    if np.asarray(image.resize(size, Image.Resampling.NEAREST).convert("L")).min() >= BLACK:  # faster than averaging
+        return image
+
     small = np.asarray(image.reduce(block))
     brightest = small.max(2)
     is_black = brightest < BLACK

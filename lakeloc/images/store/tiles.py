@@ -52,7 +52,7 @@ def encode(source: Image.Image, source_bytes: float) -> bytes:
     image = as_rgb(source)
     scale = min(1, OVERVIEW / max(image.size))
     size = math.ceil(image.width * scale), math.ceil(image.height * scale)
-    overview = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=2)
+    overview = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=1)
 
     for options in _jpeg_options(source):
         jpegs = [_jpeg_bytes(picture, options) for picture in (overview, *_cut_tiles(image))]

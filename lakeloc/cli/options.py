@@ -27,6 +27,8 @@ To = Annotated[
     str | None, option("FILE", "Write the result: .h5ad, .csv, .parquet, .delta, or .html for the report.", "--to")
 ]
 SkipBad = Annotated[bool, Option("--skip-bad", help="Record unreadable images, and go on.")]
+Regions = Annotated[str | None, option("GEOJSON", "Score only QuPath's annotations: a file, or a folder of them.")]
+Cores = Annotated[str | None, option("SHEET", "A table with core (A1, B2) and any other columns, for an array.")]
 ModelName = Annotated[
     str, option("MODEL", "NAME, NAME@vN, or an exported model's path, URL or hf:// address.", "--model")
 ]
@@ -80,6 +82,8 @@ class HowToReadFiles(HowToReadCells):
     """The options that say how files of cells or of images are read."""
 
     skip_bad: SkipBad = False
+    regions: Regions = None
+    cores: Cores = None
 
 
 def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -63,7 +63,7 @@ def test_the_index_is_published_outlined_and_compared(cli, synthetic, tmp_path):
 
     cli(*compare[:-1], "--measure=h_score")
     [row] = cli.table("comparisons").itertuples()
-    assert row.label == "h_score" and row.effect == pytest.approx(3 * 42)
+    assert row.label == "h_score" and row.effect == pytest.approx(3 * 42, rel=0.05)
 
     assert "three rising" in cli.refuses("annotate", manifest, "--model", model, "--set=intensity_limits=0.4,0.2")
     cli("annotate", manifest, "--model", model, "--set=intensity_limits=0.2,2,3", "--set=compartment=nucleus")

@@ -9,10 +9,11 @@ import shapely
 from PIL import Image
 
 import lakeloc
+from lakeloc.lake.migrations.tables import upgrade_tables
 from lakeloc.lake.models.stored import StoredModel
 from tests.integration.test_nuclei import section
 from tests.slide_files import write_leica, write_slide
-from tests.support import drawn
+from tests.support import drawn, released_lake
 
 
 @pytest.fixture(scope="module")
@@ -94,3 +95,13 @@ def test_a_sheet_joins_an_arrays_cores_to_patients(cli, folder, tmp_path):
 
     cores.write_text(cores.read_text() + "D1,True,v\n")
     assert "to C3, and the sheet's to D3" in cli.refuses("ingest", "images", slide, "--name=b", "--cores", cores)
+
+
+@pytest.mark.parametrize("release", [1, 2, 3])
+def test_an_old_lakes_images_gain_empty_grades(release, tmp_path):
+    cli = released_lake(release, tmp_path)
+    before = cli.table("image_predictions")
+    upgrade_tables(cli.lake)
+    from_outside = pd.read_parquet(f"{cli.root}/tables/image_predictions")
+    assert from_outside[["intensity", "h_score", "core", "region_class"]].isna().all(axis=None)
+    assert from_outside["stained_fraction"].tolist() == before["stained_fraction"].tolist() != []

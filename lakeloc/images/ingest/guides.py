@@ -75,7 +75,7 @@ def _core_sheets(url: str, entries: Sequence[Entry]) -> list[dict[str, Columns]]
 
 
 def read_guides(regions: str | None, cores: str | None, entries: Sequence[Entry]) -> dict[str, Guide]:
-    """Returns the guide of each image by its id, from the URLs of a job's outlines and sheet; none if it has neither."""
+    """Returns the guide of each image by its id, from the URLs of a job's outlines and sheet, if it has either."""
     if not regions and not cores:
         return {}
     outlines = map(read_outlines, _outline_files(regions, entries)) if regions else ([] for _ in entries)

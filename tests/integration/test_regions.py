@@ -90,7 +90,7 @@ def test_a_sheet_joins_an_arrays_cores_to_patients(cli, folder, tmp_path):
     rows = cli.table("image_predictions").sort_values("core")
     assert dict(zip(rows["core"], rows["h_score"] > 0, strict=True)) == stained
     assert [meta["patient"] for meta in rows["meta"]] == list("pqrstu")
-    cli("compare", "array", "--model=demo-synthetic", "--by=grade", "--sample=patient", "--measure=h_score")
+    cli("compare", slide, "--model=demo-synthetic", "--by=grade", "--sample=patient", "--measure=h_score")
     assert cli.table("comparisons")["effect"].item() > 100
 
     cores.write_text(cores.read_text() + "D1,True,v\n")

@@ -79,7 +79,7 @@ def _dab_by_compartment(dab: np.ndarray, nuclei: Nuclei, mpp: float) -> np.ndarr
     ends = np.clip(REACH * spacing, *(nuclei.radius + END_OF_A_RAY[:, None] / mpp))
     around = _along_rays(dab, nuclei, np.linspace(nuclei.radius + START_OF_A_RAY / mpp, ends, STEPS_ON_A_RAY))
 
-    nucleus = _along_rays(dab, nuclei, IN_THE_NUCLEUS * nuclei.radius).mean(1)
+    nucleus = _medians(_along_rays(dab, nuclei, IN_THE_NUCLEUS * nuclei.radius))
     cytoplasm = _medians(np.hstack(around[: STEPS_ON_A_RAY // 2]))
     membrane = SMEARING * (_medians(around.max(0)) - cytoplasm)
     return np.column_stack([nucleus, cytoplasm, membrane])

@@ -67,6 +67,8 @@ def annotate(
     where: str | Sequence[str] = (),
     into: ModelArgument | None = None,
     name: str | None = None,
+    regions: Location | None = None,
+    cores: Table | None = None,
     **keys: Any,
 ) -> pd.DataFrame:
     """Labels every cell or image, keeps the result in the lake, and returns its predictions.
@@ -84,16 +86,22 @@ def annotate(
         where: Conditions on the metadata or on a result, such as "broad_type=T cell". Only those rows are labelled.
         into: The model whose result these finer calls are merged into. That result is then returned.
         name: The dataset's name for an AnnData or a path. The default is from its title, its file or its sample.
+        regions: For images: QuPath's annotations, as a GeoJSON file or a folder of them. Only those are scored.
+        cores: For a tissue microarray: a data frame or a path, with the column `core` (A1, B2) and any others.
         **keys: Any other key of the job, such as `quality=False`, `unknown_below`, or `ingest={"layer": "counts"}`.
     """
     opened = open_lake(lake)
-    reading = keys.pop("ingest", None)
+    guides = {"regions": regions, "cores": arguments.table_path(opened, cores)}
+    guides = {key: path for key, path in guides.items() if path}
+    reading = (keys.pop("ingest", None) or {}) | guides
     if is_anndata(data):
-        dataset = arguments.stored_anndata(opened, data, name, **reading or {})
+        dataset = arguments.stored_anndata(opened, data, name, **reading)
     else:
         dataset = arguments.dataset_or_path(opened, data)
         if name and not is_path(dataset):
             raise InputError(f"{dataset} is a stored dataset, and keeps its name. Leave out name.")
+        if guides and not is_path(dataset):
+            raise InputError(f"{min(guides)} tells how to read images, and {dataset} is stored. Give the files' path.")
         if reading and is_path(dataset):
             keys["ingest"] = {key: with_whole_paths(opened, key, value) for key, value in reading.items()}
         if name:

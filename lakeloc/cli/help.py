@@ -12,7 +12,7 @@ OPTIONS_BY_HEADING = {
     "Cells": "--tissue --tissue-table --terms --no-quality --level --count --transform --onto --one-scale",
     "Clusters of cells": "--vote-by --shared-clusters --review",
     "Reading files of cells": "--samples --layer --values --profiles --link",
-    "Images": "--group-by --skip-bad --slide",
+    "Images": "--group-by --skip-bad --regions --cores --cells --slide",
     "Running the job": "--workers --device --engine --dry-run --force --set",
     "Ray cluster": "--address --no-wait --kuberay",
 }

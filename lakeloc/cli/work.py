@@ -71,6 +71,8 @@ def ingest_images(
     name: options.NewName,
     labels: Annotated[str | None, option("TABLE", "Locations by gene, from HPA or ImPLoc.")] = None,
     skip_bad: options.SkipBad = False,
+    regions: options.Regions = None,
+    cores: options.Cores = None,
     where: options.Where = None,
     append: Append = False,
     how: HowToRun,
@@ -80,7 +82,7 @@ def ingest_images(
     Example: lakeloc ingest images cores/manifest.csv --name cores
     """
     keys = {"name": name, "sources": sources, "labels": labels, "skip_bad": skip_bad, "where": where, "append": append}
-    _launch("ingest-images", how, keys)
+    _launch("ingest-images", how, keys | {"regions": regions, "cores": cores})
 
 
 @with_option_groups
@@ -141,6 +143,7 @@ def annotate(
     shared_clusters: Annotated[bool, Option("--shared-clusters", help="Vote over all files, not within each.")] = False,
     no_quality: Annotated[bool, Option("--no-quality", help="Look for no empty droplets or doublets.")] = False,
     group_by: Annotated[str | None, option("COLS", "What makes a protein's row. [default: protein]")] = None,
+    cells: Annotated[bool, Option("--cells", help="Keep a row for each cell, in the table image_cells.")] = False,
     label_map: Annotated[str | None, option("TABLE", "Two columns: a name, and the name to score it as.")] = None,
     unknown_below: Annotated[float | None, option("P", "The confidence under which a call is unknown.")] = None,
     reading: HowToReadFiles,
@@ -161,6 +164,7 @@ def annotate(
         "vote_by": vote_by,
         "shared_clusters": shared_clusters or None,
         "group_by": group_by,
+        "cells": cells or None,
         "label_map": label_map,
         "unknown_below": unknown_below,
         **options.quality_key(no_quality),

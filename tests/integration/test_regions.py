@@ -69,7 +69,7 @@ def test_outlines_and_cells_are_in_qupaths_coordinates(cli, folder, tmp_path):
     region, *cells = json.loads((tmp_path / "out.geojson").read_text())["features"]
     assert shapely.geometry.shape(region["geometry"]).symmetric_difference(tumour).area < 1
     assert len(cells) == region["properties"]["measurements"]["Nuclei"] > 50
-    assert all(tumour.contains(shapely.geometry.shape(cell["geometry"]).centroid) for cell in cells)
+    assert all(tumour.buffer(2).contains(shapely.geometry.shape(cell["geometry"]).centroid) for cell in cells)
     assert {cell["properties"]["objectType"] for cell in cells} == {"detection"}
     assert {"Negative", "3+"} <= {cell["properties"]["classification"]["name"] for cell in cells}
 

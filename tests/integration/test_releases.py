@@ -15,7 +15,7 @@ from lakeloc.families import family
 from lakeloc.lake.records.registry import all_tables
 from tests.support import released_lake
 
-NOT_IN_EVERY_LAKE = {"slide_predictions", "comparisons", "comparison_samples", "gene_comparisons"}
+NOT_IN_EVERY_LAKE = {"image_cells", "slide_predictions", "comparisons", "comparison_samples", "gene_comparisons"}
 TRAIN_AS_THEN = "train", "reference", "--model=islets", "--preset=tiny", "--set=settings.steps=60"
 
 

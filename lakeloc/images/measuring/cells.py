@@ -15,7 +15,7 @@ WORKING_MPP = 1.25
 """Cells are measured in a picture of so many microns a pixel, unless the image is coarser."""
 ANGLES = np.linspace(0, 2 * np.pi, 12, endpoint=False, dtype=np.float32)
 STEPS_ON_A_RAY = 6
-IN_THE_NUCLEUS = 0.4  # times its radius
+IN_THE_NUCLEUS = 1  # microns from its middle
 NEIGHBOURS = 4
 REACH = 0.7  # times the distance to the neighbours, so that a ray crosses the membrane between them
 SMEARING = 2  # a pixel spreads a membrane over about twice its width
@@ -79,7 +79,7 @@ def _dab_by_compartment(dab: np.ndarray, nuclei: Nuclei, mpp: float) -> np.ndarr
     ends = np.clip(REACH * spacing, *(nuclei.radius + END_OF_A_RAY[:, None] / mpp))
     around = _along_rays(dab, nuclei, np.linspace(nuclei.radius + START_OF_A_RAY / mpp, ends, STEPS_ON_A_RAY))
 
-    nucleus = _medians(_along_rays(dab, nuclei, IN_THE_NUCLEUS * nuclei.radius))
+    nucleus = _medians(_along_rays(dab, nuclei, np.array(IN_THE_NUCLEUS / mpp)))
     cytoplasm = _medians(np.hstack(around[: STEPS_ON_A_RAY // 2]))
     membrane = SMEARING * (_medians(around.max(0)) - cytoplasm)
     return np.column_stack([nucleus, cytoplasm, membrane])

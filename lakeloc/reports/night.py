@@ -35,6 +35,7 @@ class ItemSummary:
 
 def render_night(started: datetime, inbox: str, items: list[ItemSummary]) -> str:
     """Returns the page's HTML."""
-    from lakeloc.reports.sections import template  # every job imports this module, and few need Jinja
+    from lakeloc.reports.sections import template, whole_page  # every job imports this module, and few need Jinja
 
-    return template("reports/night.html").render(started=started, inbox=inbox, items=items, version=__version__)
+    body = template("reports/night.html").render(started=started, inbox=inbox, items=items, version=__version__)
+    return whole_page(f"The night of {started.date()}", body)

@@ -68,13 +68,11 @@ def test_a_bad_item_fails_once_and_holds_up_no_other(cli, nightly, inbox, islets
     assert all(cause in error for cause, error in zip(("not an HDF5", "is mouse", "no route"), errors, strict=True))
     assert "Nothing new" in nightly().out
     (page,) = cli.lake.files("nights")
-    failed, labelled, waiting = cli.lake.read(page).decode().split("<h2>")[1:]
+    failed, labelled, waiting = cli.lake.read(page).decode().split("<h2")[1:]
     assert all(text in failed for text in ("a-broken.h5ad", "not an HDF5", "is mouse")) and "good" not in failed
     commonest = cli.table("cell_predictions")["final_type"].value_counts(normalize=True)
-    assert (
-        "good@v1" in labelled and "20 cells" in labelled
+    assert "good@v1" in labelled and "20 cells" in labelled
     assert f"{commonest.index[0]} {commonest.max():.1%}" in labelled
-    )
     assert "stray.h5ad" in waiting
     nightly(routes=[{"match": "**/mouse.h5ad", "model": str(exported), "allow_other_species": True}])
     assert counts(cli)["mouse@v1"] == 40

@@ -76,10 +76,10 @@ def are_numbers(values: Iterable[str]) -> bool:
 
     A zero in front marks a name, such as the donor 007.
     """
-    filled = [value for value in values if value]
-    if not filled:
-        return False
-    return all(re.fullmatch(NUMBER, value) and not re.match(r"[-+]?0\d", value) for value in filled)
+    filled = pa.array([value for value in values if value], pa.string())
+    is_number = pc.match_substring_regex(filled, f"^{NUMBER}$")
+    is_name = pc.match_substring_regex(filled, r"^[-+]?0\d")
+    return bool(pc.all(pc.and_not(is_number, is_name)).as_py())
 
 
 def infer_dtype(column: Any) -> Any:

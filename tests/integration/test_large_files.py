@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 import zarr
+from scipy import sparse
 
 from lakeloc.cells.formats import anndata_file
 from lakeloc.cells.ingest import choosing, ingestion, tasks
@@ -101,3 +102,22 @@ def test_small_files_share_the_tasks_of_an_annotation(cli, islets, exported, tmp
         cells["cell_id"].tolist() == list(islets.obs_names[:120]) and (cells["cell_type"] == cells["true_type"]).all()
     )
     assert [Path(source).stem for source in cells["source"][::20]] == list("012345")
+
+
+@pytest.mark.parametrize("kind", ["10x h5", "mtx"])
+def test_a_raw_matrix_has_few_parts_and_its_cells_keep_their_labels(cli, islets, exported, tmp_path, monkeypatch, kind):
+    monkeypatch.setattr("lakeloc.cells.ingest.one_file.ENTRIES_PER_PART", 3 * islets[:60].X.nnz // 4)
+    rows = np.r_[100:130, 25_500:25_530]
+    placing = sparse.csr_matrix((np.ones(60, np.float32), (rows, np.arange(60))), (40_000, 60))
+    raw = WRITERS[kind](anndata.AnnData(placing @ islets[:60].X, var=islets.var), tmp_path)
+    # All 60 cells have too many values for one part.
+    assert [part.n_rows for part in cli.ingest(raw, name="raw").manifest.parts] == [24_576, 15_424]
+
+    islets[:60].copy().write_h5ad(tmp_path / "filtered.h5ad")
+    for dataset in ("raw", tmp_path / "filtered.h5ad"):
+        cli("annotate", dataset, "--model", exported)
+    found, expected = (cli.table("cell_predictions", dataset=name) for name in ("raw", "filtered"))
+    assert list(found["cell_id"]) == list(map(str, range(40_000)))
+    assert list(found["final_type"][rows]) == list(expected["final_type"])
+    others = found.drop(rows)
+    assert others["best_guess"].isna().all() and others["is_unknown"].all() and (others["quality"] == "empty").all()

@@ -65,8 +65,9 @@ def _doublet_types(rows: pa.Table, parent_urls: Sequence[str]) -> pa.ChunkedArra
     if not doublets.num_rows:
         return known
 
-    calls = pa.concat_tables(read_parquet(url, ["row", "best_guess"]) for url in parent_urls)
     parents = pc.list_flatten(doublets["parents"])
+    of_batches = (read_parquet(url, ["row", "best_guess"]) for url in parent_urls)
+    calls = pa.concat_tables(batch.filter(pc.is_in(batch["row"], parents)) for batch in of_batches)
     names = calls["best_guess"].take(pc.index_in(parents, calls["row"])).fill_null("").to_numpy()
     types = []
     for of_doublet in names.reshape(doublets.num_rows, -1, 2).tolist():

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -46,7 +45,7 @@ class Judging:
         bad_rows = on_quality.filter(pc.field("quality_code") != OK)["row"].to_numpy()
         on_copies = copy_number_verdicts(judge, bad_rows) if self.finds_malignant else CNV_VERDICTS.empty_table()
 
-        rows = pa.array(np.union1d(on_quality["row"], on_copies["row"]), pa.int64())
+        rows = pc.unique(pa.chunked_array(on_quality["row"].chunks + on_copies["row"].chunks, pa.int64())).sort()
         columns: dict[str, pa.ChunkedArray] = {}
         for table in (on_quality, on_copies):
             columns |= dict(zip(table.column_names, table.take(pc.index_in(rows, table["row"])).columns, strict=True))

@@ -148,7 +148,18 @@ class CellPredictor:
         return pa.table(columns)
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        """Returns a block's rows. A raw sample has millions of barcodes, so it takes some thousands at a time."""
+        """Returns a block's rows. Of the millions of barcodes that have no counts in a raw sample, one is labelled."""
+        is_empty = pc.list_value_length(block[VALUES]).to_numpy() == 0
+        if not is_empty.any():
+            return self._in_slices(block)
+        stand_ins = np.where(is_empty, is_empty.argmax(), np.arange(block.num_rows))
+        labelled, positions = np.unique(stand_ins, return_inverse=True)
+        rows = self._in_slices(block.take(labelled))
+        passed_on = set(block.column_names)
+        columns = {name: block[name] if name in passed_on else rows[name].take(positions) for name in rows.column_names}
+        return pa.table(columns)
+
+    def _in_slices(self, block: pa.Table) -> pa.Table:
         slices = (block.slice(start, CELLS_AT_ONCE) for start in range(0, block.num_rows, CELLS_AT_ONCE))
         return pa.concat_tables(self.rows(cells, self.probabilities(cells)) for cells in slices)
 

@@ -193,7 +193,7 @@ class CellIngestion(Ingestion):
 
         chunk_receipts = []
         with self._open_reader(item) as file:
-            chunks = split_into_chunks(len(file.spans()))
+            chunks = split_into_chunks(len(file.spans))
             store_chunk = partial(store_spans, file, file_key, draft)
             with console.progress(f"Reading {storage.basename(item.name)} (chunks)", quiet=len(chunks) == 1) as update:
                 for chunk_receipt in map_in_threads(store_chunk, chunks, self.spec.workers or cpu_count()):
@@ -204,7 +204,7 @@ class CellIngestion(Ingestion):
 
 def _tasks_of_chunks(file_key: str, file: FileReader) -> list[Task]:
     """Returns a large file's tasks, each with its own cells' labels and with what is known of the file."""
-    spans = file.spans()
+    spans = file.spans
     labels = file.metadata.labels
     tasks = []
     for chunk in split_into_chunks(len(spans)):

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ from lakeloc.cells.ingest.values import Values, check_values
 from lakeloc.cells.store import links
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.dense import Dense
+from lakeloc.cells.store.matrices import count_values_in_ranges
 from lakeloc.cells.store.metrics import FOREIGN_COUNTS, compute_metrics
 from lakeloc.cells.store.records import FILE_ROW, METRICS, FileFacts, Link
 from lakeloc.errors import InputError
@@ -32,20 +34,38 @@ from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.sheets import warn_if_map_unused
 
 ENTRIES_PER_PART = 16_000_000
+CELLS_PER_PART = 8192
+DROPLETS_PER_PART = 16 * CELLS_PER_PART
+GENES_OF_AN_EMPTY_DROPLET = 10
 CELLS_TO_FIND_PADDING = 600
+Span = tuple[int, int]
 GeneMap = dict[str, str]
 """From a gene's name in the files to the name that it is to have."""
 
 
-def spans_of(n_cells: int, values_per_cell: float, most_cells: int, chunk_cells: int = 1) -> list[tuple[int, int]]:
+def spans_of(n_cells: int, values_per_cell: float, most_cells: int | None, chunk_cells: int = 1) -> list[Span]:
     """Cuts a file's cells into the ranges that become parts. Dense cells make shorter ranges.
 
     A range ends where one of the file's chunks does, unless those are longer.
     """
-    size = max(1, min(most_cells, int(ENTRIES_PER_PART / values_per_cell)))
+    size = max(1, min(most_cells or CELLS_PER_PART, int(ENTRIES_PER_PART / values_per_cell)))
     if size > chunk_cells:
         size -= size % chunk_cells
     return [(start, min(start + size, n_cells)) for start in range(0, n_cells, size)]
+
+
+def _joined(spans: list[Span], n_values: Sequence[int]) -> list[Span]:
+    """Joins ranges that hold few values. A part has its own costs, and a raw matrix has millions of barcodes."""
+    joined: list[Span] = []
+    n_in_last = 0
+    for (start, stop), n_in_span in zip(spans, n_values, strict=True):
+        if joined and stop - joined[-1][0] <= DROPLETS_PER_PART and n_in_last + n_in_span <= ENTRIES_PER_PART:
+            joined[-1] = joined[-1][0], stop
+            n_in_last += n_in_span
+        else:
+            joined.append((start, stop))
+            n_in_last = n_in_span
+    return joined
 
 
 class Block(NamedTuple):
@@ -98,7 +118,7 @@ class FileReader:
                 self.chosen = choose_matrix(expression, spec)
         self.place = self._place_of_matrix() if spec.link else None
         self.features = self.chosen.features
-        self.unmeasured = UnmeasuredGenes(self._read_matrix, self.spans())
+        self.unmeasured = UnmeasuredGenes(self._read_matrix, self.spans)
         self.genes = self.features.genes.renamed(gene_map) if gene_map else self.features.genes
 
         self.warnings = list(self.features.warnings)
@@ -115,9 +135,20 @@ class FileReader:
         self.padding = findings.padding if findings else None
         if not findings and not spec.profiles and not expression.counts_per_cell:
             with errors_naming(item.name):
-                is_small = len(self.spans()) == 1 and expression.n_cells <= 5 * CELLS_TO_FIND_PADDING
-                sampled = self.spans() if is_small else sampled_spans(expression.n_cells, CELLS_TO_FIND_PADDING)
-                self.padding = Padding.find(self.genes, self._read_with_obs, sampled, self.spans())
+                whole_file = ((self._read_matrix(*span), expression.obs(*span)) for span in self.spans)
+                self.padding = Padding.find(self.genes, self._read_sample, whole_file)
+
+    def _read_sample(self) -> tuple[sparse.csr_matrix, pd.DataFrame]:
+        """Reads the values and the metadata of some cells from all over the file, or of all in a small one."""
+        n_cells = self.expression.n_cells
+        is_small = len(self.spans) == 1 and n_cells <= 5 * CELLS_TO_FIND_PADDING
+        sampled = self.spans if is_small else sampled_spans(n_cells, CELLS_TO_FIND_PADDING)
+        values = sparse.vstack([self._read_matrix(*span) for span in sampled], "csr")
+        if n_cells <= CELLS_PER_PART:  # each read of a column has its cost, and a file may have a thousand
+            obs = self.expression.obs(0, n_cells).iloc[np.concatenate([np.arange(*span) for span in sampled])]
+        else:
+            obs = pd.concat(self.expression.obs(*span) for span in sampled)
+        return values, obs
 
     def _place_of_matrix(self) -> dict[str, Any]:
         """Returns where the matrix lies in its file, and refuses one from which no range of cells can be read there."""
@@ -131,13 +162,18 @@ class FileReader:
             )
         return place
 
-    def spans(self) -> list[tuple[int, int]]:
-        """Returns the start and stop of each range of cells that becomes a part."""
+    @cached_property
+    def spans(self) -> list[Span]:
+        """The start and stop of each range of cells that becomes a part."""
         sample = self.chosen.sample
         values_per_cell = self.expression.counts_per_cell if sample is None else sample.nnz / sample.shape[0]
         matrix = None if sample is None else self.chosen.slot.open()
         chunk_cells = matrix.chunk_cells if isinstance(matrix, Dense) else 1
-        return spans_of(self.expression.n_cells, values_per_cell or 1, self.spec.part_cells, chunk_cells)
+        spans = spans_of(self.expression.n_cells, values_per_cell or 1, self.spec.part_cells, chunk_cells)
+        if sample is None or self.spec.part_cells or np.median(np.diff(sample.indptr)) > GENES_OF_AN_EMPTY_DROPLET:
+            return spans
+        n_values = count_values_in_ranges(self.chosen.slot.open(), spans[0][1])
+        return _joined(spans, n_values) if n_values else spans
 
     @property
     def findings(self) -> Findings:
@@ -165,8 +201,9 @@ class FileReader:
         values = self.chosen.values
         metrics = compute_metrics(store.Cells(matrix, values.log_base), self.genes, values.kind == "counts")
         index = store.with_columns(index, metrics | foreign_counts)
-        computed = {name: metrics[COMPUTED + name].cast(pa.string()) for name in METRICS if name not in self.columns}
-        with_computed = store.with_columns(index, computed) if self.where else index
+        lacking = [name for name in METRICS if name not in self.columns] if self.where else []
+        computed = {name: metrics[COMPUTED + name].cast(pa.string()) for name in lacking}
+        with_computed = store.with_columns(index, computed)
         if len(groups) > 1:
             index = index.append_column(FILE_ROW, [np.arange(start, stop)])
         is_kept = conditions.row_mask(self.where, with_computed)
@@ -175,16 +212,17 @@ class FileReader:
             rows = group_rows[is_kept[group_rows]]
             if not len(rows):
                 continue
-            block_matrix = matrix if len(rows) == len(is_kept) else matrix[rows]
+            is_whole = len(rows) == len(is_kept)
+            block_matrix = matrix if is_whole else matrix[rows]
             if measured is not None:
                 block_matrix = block_matrix[:, measured]
             block = Block(
                 rows=start + rows,
                 measured=measured,
                 cells=store.Cells(block_matrix, self.chosen.values.log_base),
-                obs=obs.iloc[rows],
+                obs=obs if is_whole else obs.iloc[rows],
                 obsm={name: array[rows] for name, array in obsm.items()},
-                stored_index=index.take(rows),
+                stored_index=index if is_whole else index.take(rows),
                 link=link or None,
             )
             blocks.append(block)
@@ -242,9 +280,6 @@ class FileReader:
             return {}
         own, foreign = (matrix[:, genes].sum(1, float).A1 for genes in (self.features.kept, self.features.foreign))
         return {FOREIGN_COUNTS: pa.array(foreign, mask=foreign <= own)}
-
-    def _read_with_obs(self, start: int, stop: int) -> tuple[sparse.csr_matrix, pd.DataFrame]:
-        return self._read_matrix(start, stop), self.expression.obs(start, stop)
 
     def _group_by_measured_genes(
         self, matrix: sparse.csr_matrix, start: int, stop: int

@@ -31,7 +31,7 @@ class IngestCells(Ingest):
     """The tissue of all the cells. It becomes the column `tissue`."""
     tissue_column: str | None = None
     """Another column that names each cell's tissue. It is copied to the column `tissue`."""
-    part_cells: Positive = 8192
+    part_cells: Positive | None = None
     census: CensusKey = None
     census_tissue: str | None = None
     cells_per_type: Positive | None = None

@@ -5,7 +5,7 @@ measured on those others. Their zeros in other genes are then in doubt too.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,26 +28,27 @@ SHARE_THAT_MAY_DIFFER = 0.1
 SHARE_OF_A_NEARLY_WHOLE_ASSAY = 0.2
 """An assay that lacks fewer of the housekeeping genes, such as the ribosomal, has likely seen the silent genes."""
 
-Span = tuple[int, int]
-ReadCells = Callable[[int, int], tuple[sparse.csr_matrix, pd.DataFrame]]
-"""Returns the values and the metadata of a range of cells."""
+Range = tuple[sparse.csr_matrix, pd.DataFrame]
+"""The values and the metadata of some cells."""
 
 
-def _is_padded(detections: np.ndarray) -> bool:
-    """Whether more housekeeping genes are absent than chance explains. Each has its number of cells, highest first.
+def _is_padded(detections: np.ndarray) -> np.ndarray:
+    """Marks the groups that lack more housekeeping genes than chance explains.
 
-    Few or shallow cells can tell that only of the highest genes.
+    The last axis has each gene's number of cells, highest gene first. Few or shallow cells can tell only of those.
     """
-    return any(_has_too_many_absent(detections[:n_genes]) for n_genes in (100, 300, None))
+    return np.any([_has_too_many_absent(detections[..., :n_genes]) for n_genes in (100, 300, None)], axis=0)
 
 
-def _has_too_many_absent(detections: np.ndarray) -> bool:
-    present = detections[detections > 0]
-    n_absent = len(detections) - len(present)
-    if n_absent < max(FEWEST_ABSENT, SHARE_ABSENT * len(detections)) or len(present) < FEWEST_ABSENT:
-        return False
-    n_rare = int(np.sum(present <= max(RARE, NEAR_THE_RAREST * present.min())))
-    return bool(n_rare * TIMES_MORE_ABSENT_THAN_RARE < min(n_absent, len(present) - n_rare))
+def _has_too_many_absent(detections: np.ndarray) -> np.ndarray:
+    n_genes = detections.shape[-1]
+    is_present = detections > 0
+    n_present = is_present.sum(-1)
+    n_absent = n_genes - n_present
+    rarest = detections.min(-1, where=is_present, initial=detections.max(), keepdims=True)
+    n_rare = np.sum(is_present & (detections <= np.maximum(RARE, NEAR_THE_RAREST * rarest)), axis=-1)
+    has_both = (n_absent >= max(FEWEST_ABSENT, SHARE_ABSENT * n_genes)) & (n_present >= FEWEST_ABSENT)
+    return has_both & (n_rare * TIMES_MORE_ABSENT_THAN_RARE < np.minimum(n_absent, n_present - n_rare))
 
 
 def _groups_of(obs: pd.DataFrame, column: str | None) -> np.ndarray:
@@ -75,27 +76,27 @@ class Padding:
     """For each assay that lacks some genes, the positions of those that it has."""
 
     @classmethod
-    def find(cls, genes: Genes, read: ReadCells, sampled: list[Span], spans: list[Span]) -> "Padding | None":
+    def find(cls, genes: Genes, read_sample: Callable[[], Range], whole_file: Iterable[Range]) -> "Padding | None":
         """Looks at some cells, and reads the whole file only if those seem padded."""
         ranks = np.array([housekeeping_ranks().get(key, -1) for key in genes.keys])
         housekeeping = np.argsort(ranks, kind="stable")[np.sum(ranks < 0) :]
         if len(housekeeping) < 2 * FEWEST_ABSENT:
             return None
-        matrices, frames = zip(*(read(*span) for span in sampled), strict=True)
-        values = sparse.vstack(matrices, "csr")[:, housekeeping]
+        values, obs = read_sample()
+        values = values[:, housekeeping]
         if np.isnan(values.data).any():  # such a file says itself what was not measured
             return None
-        obs = pd.concat(frames, ignore_index=True)
 
-        padded_zeros = {column: _count_padded_zeros(values, obs, column) for column in [None, *_grouping_columns(obs)]}
+        is_detected = (values > 0).toarray().astype(np.int16)
+        columns = [None, *_grouping_columns(obs)]
+        padded_zeros = {column: _count_padded_zeros(is_detected, obs, column) for column in columns}
         most = max(padded_zeros.values())
         if not most:
             return None
         column = next(column for column, n_zeros in padded_zeros.items() if n_zeros >= AS_GOOD_AS_THE_BEST * most)
 
         detections: dict[str, np.ndarray] = {}
-        for span in spans:
-            matrix, frame = read(*span)
+        for matrix, frame in whole_file:
             for group, counts in _detections(matrix, _groups_of(frame, column)).items():
                 detections[group] = detections.get(group, 0) + counts
             if len(detections) > MOST_GROUPS:
@@ -149,11 +150,10 @@ def _grouping_columns(obs: pd.DataFrame) -> list[str]:
     return list(n_values[(n_values > 1) & (n_values <= len(obs) / FEWEST_CELLS)].sort_values(kind="stable").index)
 
 
-def _count_padded_zeros(values: sparse.csr_matrix, obs: pd.DataFrame, column: str | None) -> int:
+def _count_padded_zeros(is_detected: np.ndarray, obs: pd.DataFrame, column: str | None) -> int:
     """Counts the absences of housekeeping genes that a column's groups show to be padding."""
-    groups = _groups_of(obs, column)
-    n_absences = 0
-    for group, detections in _detections(values, groups).items():
-        if _is_padded(detections):
-            n_absences += np.sum(groups == group) * np.sum(detections == 0)
-    return int(n_absences)
+    codes = pd.factorize(obs[column], use_na_sentinel=False)[0] if column else np.zeros(len(obs), int)
+    members = sparse.csr_matrix((np.ones(len(codes), is_detected.dtype), (codes, np.arange(len(codes)))))
+    detections = members @ is_detected
+    n_absences = np.bincount(codes) * np.sum(detections == 0, axis=1)
+    return int(n_absences[_is_padded(detections)].sum())

@@ -67,7 +67,7 @@ def merge_receipts(chunks: Sequence[FileReceipt]) -> FileReceipt:
 
 def store_spans(file: FileReader, file_key: str, draft: Draft | None, span_numbers: range | None = None) -> FileReceipt:
     """Stores these spans of a file, or all, and returns their receipt. Without a draft, the cells are only counted."""
-    spans = file.spans()
+    spans = file.spans
     if span_numbers is None:
         span_numbers = range(len(spans))
     where_columns = list({condition.column for condition in file.where})

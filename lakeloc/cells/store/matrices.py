@@ -94,6 +94,12 @@ class Transposed:
             blocks.append(self._load_file(number)[max(0, start - first_cell) : stop - first_cell])
         return sparse.vstack(blocks, "csr")
 
+    def count_values(self, start: int, stop: int) -> int:
+        """Counts the entries in the scratch files of a range of cells."""
+        numbers = range(start // self.CELLS_PER_FILE, math.ceil(stop / self.CELLS_PER_FILE))
+        paths = (self.folder / str(number) for number in numbers)
+        return sum(path.stat().st_size for path in paths if path.exists()) // self.ENTRY.itemsize
+
     def _load_file(self, number: int) -> sparse.csr_matrix:
         """Returns the cells of one scratch file. The last file is kept, since the next range often lies in it too."""
         if self._last_loaded is None or self._last_loaded[0] != number:
@@ -111,4 +117,15 @@ def count_filled_rows(matrix: Matrix) -> int | None:
     stored = matrix.matrix if isinstance(matrix, InMemory) else matrix
     if isinstance(stored, Compressed | sparse.csr_matrix | sparse.csr_array):
         return int(np.count_nonzero(np.diff(stored.indptr[:])))
+    return None
+
+
+def count_values_in_ranges(matrix: Matrix, size: int) -> list[int] | None:
+    """Counts the values in each range of so many rows, if that can be told without reading the values."""
+    stored = matrix.matrix if isinstance(matrix, InMemory) else matrix
+    n_rows = matrix.shape[0]
+    if isinstance(stored, Compressed | sparse.csr_matrix | sparse.csr_array):
+        return np.diff(stored.indptr[:n_rows:size], append=stored.indptr[n_rows]).tolist()
+    if isinstance(stored, Transposed):
+        return [stored.count_values(start, start + size) for start in range(0, n_rows, size)]
     return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -23,6 +24,7 @@ COMPUTED = "lakeloc:computed:"
 """The prefix of an index column that an ingest computed. It stands in for a column of that name that a file lacks."""
 
 
+@cache
 def column_key(name: str) -> str:
     """Returns what is left of a header once letter case, spaces and punctuation are ignored."""
     return "".join(filter(str.isalnum, name.casefold())) or name
@@ -33,8 +35,8 @@ def match_column(wanted: str, columns: Iterable[str]) -> str | None:
     columns = list(columns)
     if wanted in columns:
         return wanted
-    similar = (name for name in columns if column_key(name) == column_key(wanted))
-    return next(similar, None)
+    key = column_key(wanted)
+    return next((name for name in columns if column_key(name) == key), None)
 
 
 def require_column(wanted: str, columns: Sequence[str], where: str, flag: str) -> str:

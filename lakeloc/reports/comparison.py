@@ -42,25 +42,28 @@ def _plot_samples(panel: Any, samples: pd.DataFrame, effects: pd.DataFrame) -> N
         panel.hlines(values.mean(), x - 0.28, x + 0.28, "black", linewidth=1)
         for fdr in effects["fdr"][effects["level"] == level]:
             style = {"color": figures.ORANGE, "weight": "bold"} if fdr < SIGNIFICANT else {"color": "dimgrey"}
-            text = _fdr_text(fdr) if len(levels) < 3 else _fdr_text(fdr).replace(" ", "\n")
+            text = _fdr_text(fdr) if len(levels) < 3 else _fdr_text(fdr).removeprefix("FDR ").replace(" ", "\n")
             panel.text(x, 1, text, transform=panel.get_xaxis_transform(), ha="center", va="top", size=8, **style)
 
-    names = [figures.shorten(level) for level in levels]
+    if len(levels) >= 3:
+        panel.text(0, 1, "FDR", transform=panel.get_xaxis_transform(), ha="center", va="top", size=8, color="dimgrey")
+    panel.tick_params(labelsize=8)
+    names = [figures.shorten(level, 20) for level in levels]
     panel.set_xticks(range(len(levels)), names, rotation=0 if len(levels) < 3 else 30)
-    panel.set(ylim=(0, 1.3 * samples["value"].max() or 1), xlim=(-0.5, len(levels) - 0.5))
+    panel.set(ylim=(0, 1.2 * samples["value"].max() or 1), xlim=(-0.5, len(levels) - 0.5))
 
 
 def _samples_chart(effects: pd.DataFrame, samples: pd.DataFrame) -> Figure:
     """Draws a panel of samples for each of the first labels in `effects`."""
     plotted = effects.drop_duplicates(["protein", "label"]).head(MOST_PANELS)
 
-    figure, panels = figures.grid(len(plotted), PANELS_IN_A_ROW)
+    figure, panels = figures.grid(len(plotted), PANELS_IN_A_ROW, 2.8, 2.5)
     for panel, row in zip(panels, plotted.itertuples(), strict=True):
         is_of_label = (samples["label"] == row.label) & (samples["protein"] == row.protein)
         of_label = effects[(effects["label"] == row.label) & (effects["protein"] == row.protein)]
         _plot_samples(panel, samples[is_of_label], of_label)
         overall = [f"any difference: {_fdr_text(fdr)}" for fdr in of_label["fdr"][of_label["level"].isna()]]
-        panel.set_title("\n".join([*textwrap.wrap(_title(row), 30, break_long_words=False), *overall]), fontsize=9)
+        panel.set_title("\n".join([*textwrap.wrap(_title(row), 28, break_long_words=False), *overall]), fontsize=9)
         panel.set(ylabel="score" if row.protein else "share")
         if not row.protein:
             panel.yaxis.set_major_formatter(PercentFormatter(1))

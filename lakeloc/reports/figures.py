@@ -16,7 +16,14 @@ from matplotlib.patches import Patch
 BLUE = "#2b6cb0"
 ORANGE = "#dd6b20"
 GREY = "#c4c9d0"
-ABBREVIATIONS = {"-positive": "+", "-negative": "−", ", alpha-beta": "", "thymus-derived ": "", "natural killer": "NK"}
+ABBREVIATIONS = {
+    "-positive": "+",
+    "-negative": "−",
+    ", alpha-beta": "",
+    "thymus-derived ": "",
+    "natural killer": "NK",
+    ", human": "",
+}
 DARK_THEN_LIGHT = matplotlib.colormaps["tab20"]([*range(0, 20, 2), *range(1, 20, 2)])
 PALETTE = [matplotlib.colors.to_hex(colour) for colour in DARK_THEN_LIGHT if len(set(colour[:3])) > 1]  # no greys
 

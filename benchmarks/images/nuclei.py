@@ -1,10 +1,13 @@
-"""The share of positive nuclei in six Ki-67 images, and the H-score of six HER2 images, against what was published.
+"""Ki-67 indices and HER2 scores against the published ones, and the calls on images at a lower magnification.
 
 python -m benchmarks.images.nuclei
 """
 
+from collections import defaultdict
+
 import numpy as np
 import pandas as pd
+from PIL import Image
 
 import lakeloc
 from benchmarks.common import data_folder, markdown, publish
@@ -33,10 +36,26 @@ def her2(model, folder):
     return markdown(["published HER2 score", *(path.stem[-1] for path in paths)], rows)
 
 
+def shrunk(model, data):
+    """Images that get a call, shrunk with no scale given: every third core, and all crops that stay large enough."""
+    crops = [*data.glob("images-[nm]*/*.jpg"), *data.glob("images-other-labs/pathologyatlas/*.jpg")]
+    outcomes = defaultdict(list)
+    for path in sorted(data.glob("images/*/*.jpg"))[::3] + sorted(crops):
+        call = set(model.predict(path, progress=False)["locations"].item())
+        picture = Image.open(path)
+        for times in (2, 4):
+            if call and min(picture.size) >= 256 * times:
+                small = picture.resize((picture.width // times, picture.height // times), Image.Resampling.LANCZOS)
+                found = set(model.predict(small, progress=False)["locations"].item())
+                outcomes[times].append("same" if found == call else "other" if found else "none")
+    rows = [[times, *map(found.count, ("same", "none", "other"))] for times, found in outcomes.items()]
+    return markdown(["times shrunk", "same call", "no call", "another call"], rows)
+
+
 def main():
     folder = data_folder() / "images-new-proteins"
     model = lakeloc.load_model("ihc-compartments")
-    publish("nuclei", f"{ki67(model, folder)}\n\n{her2(model, folder)}")
+    publish("nuclei", f"{ki67(model, folder)}\n\n{her2(model, folder)}\n\n{shrunk(model, folder.parent)}")
 
 
 if __name__ == "__main__":

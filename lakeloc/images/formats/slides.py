@@ -175,10 +175,10 @@ class Slide:
     def regions(self) -> dict[Region, str | None]:
         """Returns the regions with tissue at full resolution, each with its position if it is a core of an array."""
         downsample = MAP_MICRONS / self.microns_a_pixel
-        return {
-            self.fitted(*(round(value * downsample) for value in region)): position
-            for region, position in find_regions(self._tissue).items()
-        }
+        regions = {}
+        for small_region, position in find_regions(self._tissue).items():
+            regions[self.fitted(*(round(value * downsample) for value in small_region))] = position
+        return regions
 
     def picture(self, region: Region) -> Image.Image:
         """Reads a region at full resolution."""

@@ -58,8 +58,10 @@ def _outlined_pieces(slide: Slide, outline: Outline, cores: Mapping[Region, str]
         raise InputError(f"the annotation {outline.name} lies outside it. Export the annotations of this very image.")
 
     parts: list[tuple[shapely.Geometry, str | None]] = []
-    for (x, y, width, height), position in cores.items():
-        box = shapely.box(x, y, x + width, y + height)
+    boxes = [(shapely.box(x, y, x + width, y + height), position) for (x, y, width, height), position in cores.items()]
+    overlaps = shapely.area(shapely.intersection(rest, [box for box, _ in boxes]))
+    for number in np.argsort(-overlaps):  # boxes can overlap, and a neighbour's must not take the rim
+        box, position = boxes[number]
         if rest.intersects(box):
             parts.append((rest.intersection(box), position))
             rest = areas_of(rest.difference(box))

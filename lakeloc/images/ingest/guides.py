@@ -78,9 +78,16 @@ def read_guides(regions: str | None, cores: str | None, entries: Sequence[Entry]
     """Returns the guide of each image by its id, from the URLs of a job's outlines and sheet, if it has either."""
     if not regions and not cores:
         return {}
-    outlines = map(read_outlines, _outline_files(regions, entries)) if regions else ([] for _ in entries)
-    sheets = _core_sheets(cores, entries) if cores else ({} for _ in entries)
-    return {entry.id: Guide(*of_entry) for entry, *of_entry in zip(entries, outlines, sheets, strict=True)}
+    guides = {entry.id: Guide([], {}) for entry in entries}
+    if len(guides) < len(entries):
+        raise InputError("Several images have one name, so their regions or cores could be mixed up. Rename them.")
+    if regions:
+        for guide, url in zip(guides.values(), _outline_files(regions, entries), strict=True):
+            guide.outlines.extend(read_outlines(url))
+    if cores:
+        for guide, of_slide in zip(guides.values(), _core_sheets(cores, entries), strict=True):
+            guide.cores.update(of_slide)
+    return guides
 
 
 def _far_corner(positions: Collection[str]) -> str:
@@ -93,7 +100,8 @@ def check_grid(listed: Collection[str], found: Collection[str]) -> None:
     """Refuses a grid of another size than its sheet's: if its first row is lost, every core has another's patient."""
     if not found:
         raise InputError("no grid of separate cores is found on it. Check its scale (mpp), or leave out --cores.")
-    on_slide, in_sheet = _far_corner(found), _far_corner(listed)
+    on_slide = _far_corner(found)
+    in_sheet = _far_corner(listed)
     if on_slide != in_sheet:
         cause = f"its cores run from A1 at the top left to {on_slide}, and the sheet's to {in_sheet}"
         remedy = "List each row and column that has tissue, controls too, and no outer one that has none."

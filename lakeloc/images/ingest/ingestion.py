@@ -40,8 +40,7 @@ class ImageIngestion(Ingestion):
 
         self.catalogue = build_catalogue(lake, spec)
         regions, cores = (path and lake.resolve(path) for path in (spec.regions, spec.cores))
-        self.guides = {entry.id: Guide([], {}) for entry in self.catalogue.entries if entry.is_slide}
-        self.guides |= read_guides(regions, cores, self.catalogue.entries)
+        self.guides = read_guides(regions, cores, self.catalogue.entries)
         urls = list(dict.fromkeys(entry.url for entry in self.catalogue.entries))
         self.links = [url for url in urls if storage.is_web(url)]
         self.image_files = _find_files([url for url in urls if not storage.is_web(url)], spec.skip_bad)
@@ -97,8 +96,10 @@ class ImageIngestion(Ingestion):
     def _columns(self) -> list[str]:
         """Returns the dataset's columns: the images' own, and those that the pieces of slides add."""
         columns = [IMAGE_ID, *self.catalogue.columns]
+        if self.guides or any(entry.is_slide for entry in self.catalogue.entries):
+            columns.append(CORE)
         for guide in self.guides.values():
-            columns += [CORE, *next(iter(guide.cores.values()), {})]
+            columns += next(iter(guide.cores.values()), {})
         if self.spec.regions:
             columns += [REGION_CLASS, REGION_NAME]
         return list(dict.fromkeys(columns))
@@ -109,10 +110,12 @@ class ImageIngestion(Ingestion):
         present = {file.url for file in self.image_files} | set(self.links)
 
         tasks = []
-        for is_cut, run in groupby(entries, lambda entry: entry.url in present and entry.id in self.guides):
+        for is_cut, run in groupby(
+            entries, lambda entry: entry.url in present and (entry.is_slide or bool(self.guides))
+        ):
             neighbours = list(run)
             if is_cut:
-                tasks += [TilingTask([entry], self.guides[entry.id]) for entry in neighbours]
+                tasks += [TilingTask([entry], self.guides.get(entry.id, Guide([], {}))) for entry in neighbours]
             else:
                 starts = range(0, len(neighbours), RECORDS_IN_A_FILE)
                 tasks += [TilingTask(neighbours[start : start + RECORDS_IN_A_FILE]) for start in starts]

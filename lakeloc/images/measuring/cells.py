@@ -80,7 +80,7 @@ def _dab_by_compartment(dab: np.ndarray, nuclei: Nuclei, mpp: float) -> np.ndarr
     around = _along_rays(dab, nuclei, np.linspace(nuclei.radius + START_OF_A_RAY / mpp, ends, STEPS_ON_A_RAY))
 
     nucleus = _medians(_along_rays(dab, nuclei, np.array(IN_THE_NUCLEUS / mpp)))
-    cytoplasm = _medians(np.hstack(around[: STEPS_ON_A_RAY // 2]))
+    cytoplasm = _medians(np.concatenate(around[: STEPS_ON_A_RAY // 2], axis=1))
     membrane = SMEARING * (_medians(around.max(0)) - cytoplasm)
     return np.column_stack([nucleus, cytoplasm, membrane])
 
@@ -94,6 +94,7 @@ def measure_cells(pixels: np.ndarray, glass: np.ndarray, mpp: float, shrink: flo
         dye[is_carbon] = 0
 
     def cells_around(nuclei: Nuclei) -> Cells:
-        return Cells(*(shrink * values for values in nuclei), _dab_by_compartment(dyes.dab, nuclei, mpp))
+        x, y, radius = shrink * np.array(nuclei)
+        return Cells(x, y, radius, _dab_by_compartment(dyes.dab, nuclei, mpp))
 
     return Measurement(cells_around(find_nuclei(dyes, mpp)), cells_around(find_unstained_nuclei(dyes, mpp)))

@@ -128,7 +128,8 @@ def _peaks(picture: np.ndarray, sigma: float, least_roundness: float) -> tuple[n
     spots = centre - blurred(centre, sigma * (SURROUNDINGS**2 - 1) ** 0.5)
     rows, columns = places_of((spots == local_maximum(spots)) & (spots > LEAST_CONTRAST))
     is_round = roundness(spots, rows, columns) >= least_roundness
-    rows, columns = rows[is_round], columns[is_round]
+    rows = rows[is_round]
+    columns = columns[is_round]
     return rows, columns, np.full(len(rows), RADIUS * sigma), spots[rows, columns]
 
 

@@ -50,7 +50,8 @@ def mpp_from_nuclei(dyes: Dyes) -> float | None:
         return None
 
     # Weighed by their area, glands would win; weighed alike, grains would.
-    of_blue, of_dark = (np.array([(clarity**3).sum() for clarity in spots]) for spots in (blue, dark))
+    of_blue = np.array([(clarity**3).sum() for clarity in blue])
+    of_dark = np.array([(clarity**3).sum() for clarity in dark])
     evidence = (of_blue + WEIGHT_OF_BROWN_SPOTS * of_dark) * 2 ** (1.5 * STEPS / STEPS_IN_AN_OCTAVE)
     candidates = np.arange(STEPS[0] + 1, STEPS[-1], 0.1)
     smoothed = evidence @ np.exp(-((STEPS[:, None] - candidates) ** 2) / (2 * SMOOTHING_STEPS**2))
@@ -60,8 +61,7 @@ def mpp_from_nuclei(dyes: Dyes) -> float | None:
 
 def sharpness(pixels: np.ndarray, mpp: float) -> float:
     """Returns the contrast of a picture's detail of a membrane's width, against that of detail of a nucleus's size."""
-    green = pixels[..., 1].astype(np.float32)
-    shrink = max(1, MICRONS_OF_DETAIL / mpp)
-    green = cv2.resize(green, None, fx=1 / shrink, fy=1 / shrink, interpolation=cv2.INTER_AREA)
+    zoom = min(1, mpp / MICRONS_OF_DETAIL)
+    green = cv2.resize(pixels[..., 1].astype(np.float32), None, fx=zoom, fy=zoom, interpolation=cv2.INTER_AREA)
     fine, middle, coarse, wide = (blurred(green, sigma) for sigma in (0.7, 1.4, 2.8, 5.6))
     return float((fine - middle).std() / max(1e-6, (coarse - wide).std()))

@@ -129,7 +129,7 @@ class TiledImage:
     def shrunk(self, times: float) -> np.ndarray:
         """Returns all pixels, so many times smaller. Tiles are decoded at no more detail than that needs."""
         step = max(each for each in REDUCED_DECODING if each <= max(1, times))
-        tiles = [
+        tiles: list[Any] = [
             cv2.imdecode(np.frombuffer(self.fetch(start, end), np.uint8), REDUCED_DECODING[step])
             for start, end in self.spans[1:].tolist()
         ]

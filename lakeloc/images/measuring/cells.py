@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
 from lakeloc.images.measuring.nuclei import Dyes, Nuclei, find_nuclei, find_unstained_nuclei
-from lakeloc.images.measuring.stain import DAB, UNMIXING_WITHOUT_GREEN, carbon_mask, optical_density
+from lakeloc.images.measuring.stain import DAB, HAEMATOXYLIN, carbon_mask, optical_density
 
 NUCLEUS = "nucleus"
 COMPARTMENTS = (NUCLEUS, "cytoplasm", "membrane")
@@ -24,8 +25,8 @@ SMEARING = 2  # a pixel spreads a membrane over about twice its width
 START_OF_A_RAY = 0.6
 END_OF_A_RAY = np.array([2.5, 8])
 
-ONE_DAB = float(np.log(10) * DAB @ UNMIXING_WITHOUT_GREEN[:, 1])
-"""What `Dyes` gives for a DAB of optical density 1, in the decimal logarithms that QuPath uses."""
+DIFFUSE_DAB = 0.3  # an optical density. A darker cytoplasm is a strong membrane's stain that has run into it
+BLUEST_MIXTURE = 0.7  # the ratio of the densities in blue and in red under which a pixel has only haematoxylin
 
 
 class Cells(NamedTuple):
@@ -55,12 +56,23 @@ class Measurement(NamedTuple):
         return self.with_brown_nuclei if NUCLEUS in compartments else self.without_brown_nuclei
 
 
+def _dab_density(red: np.ndarray, blue: np.ndarray) -> np.ndarray:
+    """Returns the DAB in the decimal optical densities that QuPath uses.
+
+    Real haematoxylin is greyer than the standard one, so the DAB is faded out from grey pixels to blue ones.
+    """
+    of_red, of_blue = (np.linalg.inv([HAEMATOXYLIN[::2], DAB[::2]])[:, 1] / np.log(10)).tolist()
+    slope = (of_red + of_blue) / (1 - BLUEST_MIXTURE)
+    standard = cv2.addWeighted(red, of_red, blue, of_blue, 0)
+    return np.minimum(standard, cv2.addWeighted(red, -slope * BLUEST_MIXTURE, blue, slope, 0)).clip(0)
+
+
 def _along_rays(dab: np.ndarray, nuclei: Nuclei, distances: np.ndarray) -> np.ndarray:
     """Returns the DAB at some distances of steps × cells, as steps × cells × rays."""
     x, y, distances = (values.astype(np.float32)[..., None] for values in (nuclei.x, nuclei.y, distances))
     columns = (x + distances * np.cos(ANGLES)).astype(np.int32).clip(0, dab.shape[1] - 1)
     rows = (y + distances * np.sin(ANGLES)).astype(np.int32).clip(0, dab.shape[0] - 1)
-    return dab.take(rows * dab.shape[1] + columns) / ONE_DAB
+    return dab.take(rows * dab.shape[1] + columns)
 
 
 def _medians(rows: np.ndarray) -> np.ndarray:
@@ -81,7 +93,8 @@ def _dab_by_compartment(dab: np.ndarray, nuclei: Nuclei, mpp: float) -> np.ndarr
 
     nucleus = _medians(_along_rays(dab, nuclei, np.array(IN_THE_NUCLEUS / mpp)))
     cytoplasm = _medians(np.concatenate(around[: STEPS_ON_A_RAY // 2], axis=1))
-    membrane = SMEARING * (_medians(around.max(0)) - cytoplasm)
+    darkest = _medians(around.max(0))
+    membrane = np.maximum(SMEARING * (darkest - cytoplasm), darkest - DIFFUSE_DAB)
     return np.column_stack([nucleus, cytoplasm, membrane])
 
 
@@ -90,11 +103,12 @@ def measure_cells(pixels: np.ndarray, glass: np.ndarray, mpp: float, shrink: flo
     red, blue = (optical_density(pixels, glass, colour) for colour in (0, 2))
     dyes = Dyes.unmixed(red, blue)
     is_carbon = carbon_mask(red, blue)
-    for dye in dyes:
-        dye[is_carbon] = 0
+    dab = _dab_density(red, blue)
+    for amounts in (*dyes, dab):
+        amounts[is_carbon] = 0
 
     def cells_around(nuclei: Nuclei) -> Cells:
         x, y, radius = shrink * np.array(nuclei)
-        return Cells(x, y, radius, _dab_by_compartment(dyes.dab, nuclei, mpp))
+        return Cells(x, y, radius, _dab_by_compartment(dab, nuclei, mpp))
 
     return Measurement(cells_around(find_nuclei(dyes, mpp)), cells_around(find_unstained_nuclei(dyes, mpp)))

@@ -79,6 +79,11 @@ def test_a_files_clusters_are_not_split_by_its_samples(cli, exported, tmp_path):
     corrected = cli.table("cell_predictions").query("is_corrected")
     assert set(corrected["sample"]) == {"b1", "b2"} and len(corrected) == leiden.sum()
 
+    cells = cli.table("cell_predictions")
+    clustered = cells[["cell_id", "sample"]].assign(leiden=(cells["best_guess"] == "alpha").astype(int))
+    lakeloc.relabel("study", clustered, lake=cli.root)
+    assert sorted(lakeloc.review("study", model="pancreas", lake=cli.root)["leiden"]) == ["0", "1"]
+
 
 def test_a_finer_models_calls_on_the_t_cells_are_merged_and_outlive_changes(cli, data, tmp_path):
     adata = anndata.read_h5ad(data / "cells/pbmc_10x_3k.h5ad")[::8].copy()

@@ -89,7 +89,10 @@ class StudyMap:
         named = voted_by or next(filter(None, (match_column(name, columns) for name in CLUSTER_COLUMNS)), None)
         if not named:
             return None
-        keys = [*self._file_columns(), *self.dataset.columns(named, "--by")]
+        keys = self.dataset.columns(named, "--by")
+        # A table that `relabel` has laid over the whole study is one file too.
+        if not all(set(keys) <= set(part.amended) for part in self.dataset.manifest.parts):
+            keys = [*self._file_columns(), *keys]
         clusters = clusters_in_columns(self.dataset, list(dict.fromkeys(keys)), self.rows)
         return clusters if 0 < len(clusters.keys) <= MOST_CLUSTERS else None
 

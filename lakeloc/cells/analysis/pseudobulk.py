@@ -86,18 +86,20 @@ def _group_cells(
 
 def _sum_part(lake: Lake, positions: dict[str, np.ndarray], chosen: PartRows[CellPart]) -> pa.Table:
     """Returns the summed `count` of each `group` and `gene` in one part. Only these few sums change their columns."""
-    counts = store.read_cells(lake, chosen.part, chosen.rows).matrix
+    span = np.arange(chosen.rows[0], chosen.rows[-1] + 1)  # to leave cells out would copy all the others
+    counts = store.read_cells(lake, chosen.part, span).matrix
     if counts.dtype.kind == "f":
         whole = counts.data.astype(np.int64)
         if not np.array_equal(whole, counts.data):
             raise InputError(f"{chosen.part.source} holds fractions, and a pseudobulk needs whole counts. {REMEDY}")
         counts.data = whole
 
-    n_cells = len(chosen.codes)
-    membership = sparse.csr_matrix((np.ones(n_cells, np.int64), (chosen.codes, np.arange(n_cells))))
+    largest_sum = len(span) * int(counts.data.max(initial=1))
+    ones = np.ones(len(chosen.rows), np.min_scalar_type(largest_sum))  # scipy copies the counts into this type
+    membership = sparse.csr_matrix((ones, (chosen.codes, chosen.rows - span[0])))
     sums = (membership @ counts).tocoo()
     genes = positions[chosen.part.gene_list][sums.col]
-    return pa.table({"group": sums.row, "gene": genes, "count": sums.data}).filter(genes >= 0)
+    return pa.table({"group": sums.row, "gene": genes, "count": sums.data.astype(np.int64)}).filter(genes >= 0)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ MARGIN = 1.6
 def _name_genes(panel: Axes, genes: pd.DataFrame, side: int) -> None:
     """Lists the surest genes along the left or the right edge, each with a line to its point."""
     top = panel.get_ylim()[1]
-    named = genes.nlargest(GENES_NAMED, "height")
+    named = genes.nsmallest(GENES_NAMED, ["fdr", "p_value"]).sort_values("p_value")
     y = 1.0
     for number, row in enumerate(named.itertuples()):
         lowest = (len(named) - number) * LINE_HEIGHT
@@ -45,7 +45,7 @@ def volcano(effects: pd.DataFrame) -> Figure:
     """Draws one type's rows of `gene_comparisons`, with a panel for each condition."""
     first = effects.iloc[0]
     title = figures.shorten(first["label"]) + ("" if first["includes"] is None else " (all)")
-    heights = -np.log10(effects["fdr"].clip(np.finfo(float).tiny))
+    heights = -np.log10(effects["p_value"].clip(np.finfo(float).tiny))
     of_level = effects.assign(height=heights).groupby("level")
 
     figure, panels = figures.grid(len(of_level), 3, 3.4, 3)
@@ -58,8 +58,8 @@ def volcano(effects: pd.DataFrame) -> Figure:
 
         width = MARGIN * max(1, genes["effect"].abs().max())
         contrast = f"{figures.shorten(str(level), 18)} / {figures.shorten(first['reference_level'], 18)}"
-        panel.set(xlim=(-width, width), ylim=(0, 1.1 * max(3, genes["height"].max())))
-        panel.set(xlabel=f"log2({contrast})", ylabel="−log10 FDR")
+        panel.set(xlim=(-width, width), ylim=(0, 1.1 * max(5, genes["height"].max())))
+        panel.set(xlabel=f"log2({contrast})", ylabel="−log10 p")
         panel.set_title(f"{title}\n{len(down):,} down, {len(up):,} up", fontsize=9)
         _name_genes(panel, down, -1)
         _name_genes(panel, up, 1)

@@ -4,6 +4,7 @@ import base64
 import json
 import re
 import shutil
+import subprocess
 
 import anndata
 import numpy as np
@@ -82,6 +83,27 @@ def test_a_pseudobulk_has_the_sums_and_the_design(study, annotated, tmp_path):
     assert "condition" in sums.obs and "donor" not in sums.obs and sums.var["measured_in_all"].sum() == 2000
 
 
+IN_R = """
+rds <- readRDS("sums.rds")
+counts <- read.csv("sums.csv", row.names = 1, check.names = FALSE)
+samples <- read.csv("sums-samples.csv", row.names = 1, check.names = FALSE)
+stopifnot(identical(names(rds), c("counts", "samples", "genes")), is.integer(as.matrix(rds$counts)))
+stopifnot(identical(colnames(rds$counts), rownames(rds$samples)), identical(rownames(rds$counts), rownames(rds$genes)))
+stopifnot(identical(colnames(counts), rownames(samples)), all(counts == rds$counts), samples$age == rds$samples$age)
+cat(levels(rds$samples$condition), sort(unique(samples$condition), method = "radix"), colSums(counts), sep = "\\n")
+"""
+
+
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="it needs R")
+def test_r_reads_a_pseudobulk_as_edger_takes_it_and_a_spreadsheet_runs_none_of_it(study, tmp_path):
+    for name in ("sums.rds", "sums.csv"):
+        sums = lakeloc.pseudobulk("study", model="pancreas", by="condition,sample", lake=study.root, to=tmp_path / name)
+    printed = subprocess.check_output(["Rscript", "-e", IN_R], cwd=tmp_path, text=True).splitlines()
+    assert printed[:4] == ["=ill<b>", "healthy", "'=ill<b>", "healthy"]
+    assert list(map(float, printed[4:])) == sums.X.sum(axis=1).tolist()
+    assert (tmp_path / "sums.csv").read_text().startswith(",'=ill<b>_s4_")
+
+
 def test_a_pseudobulk_refuses_what_is_not_counts(cli, islets, exported, tmp_path):
     logged = islets[:100].copy()
     logged.X = logged.X.log1p()
@@ -89,6 +111,8 @@ def test_a_pseudobulk_refuses_what_is_not_counts(cli, islets, exported, tmp_path
     cli("annotate", tmp_path / "a.h5ad", "--model", exported)
     said = cli.refuses("pseudobulk", "a", "--model=pancreas", "--by=donor", "--to", tmp_path / "sums.h5ad")
     assert "log1p values, and a pseudobulk needs counts" in said and not (tmp_path / "sums.h5ad").exists()
+    of_genes = "compare", "a", "--model=pancreas", "--by=cell_type", "--sample=donor", "--measure=expression"
+    assert "log1p values, and a pseudobulk needs counts" in cli.refuses(*of_genes)
 
 
 def test_a_protein_that_moves_in_cancer_is_the_top_candidate_with_its_cores(cli, synthetic, tmp_path):

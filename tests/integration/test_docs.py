@@ -19,7 +19,7 @@ from lakeloc.lake.records.registry import all_tables
 from lakeloc.pipelines.jobfile import parse_yaml, shipped_names
 from lakeloc.pipelines.kinds import family_keys, job_kinds, parse_spec
 from tests.manual_study import awkward_study, composition, counts_of_composition
-from tests.support import ROOT, Cli, blocks, drawn
+from tests.support import ROOT, Cli, blocks, drawn, write_10x_h5
 
 
 @pytest.fixture
@@ -103,21 +103,37 @@ def typed(cli, block):
     return [cli(*shlex.split(line)[1:]) for line in block.splitlines()]
 
 
-def test_the_way_from_a_sample_sheet_to_the_figure(cli, baron, tmp_path, monkeypatch):
+@pytest.fixture
+def ten_pipeline_folders(baron, tmp_path, monkeypatch):
+    """Writes the files of the page on comparing. Diabetes costs most of the beta cells, and IAPP in the others."""
     monkeypatch.chdir(tmp_path)
     Path("samples.csv").write_text(blocks("docs/compare.md", "csv")[0])
-    for number in range(6):
-        own = baron[number::6]
-        own[(own.obs["cell_type"] != "beta") | (number < 3) | (np.arange(len(own)) % 3 == 0)].copy().write_h5ad(
-            f"s{number + 1}.h5ad"
-        )
-    _, compared, _ = typed(cli, blocks("docs/compare.md", "sh")[0])
+    for number, row in enumerate(pd.read_csv("samples.csv").itertuples()):
+        cells = baron[number::10].copy()
+        write_10x_h5(cells, Path(row.path), "raw_feature_bc_matrix.h5")
+        if row.condition == "diabetes":
+            is_beta = (cells.obs["cell_type"] == "beta").to_numpy()
+            is_lowered = np.repeat(is_beta, np.diff(cells.X.indptr)) & (cells.var_names == "IAPP")[cells.X.indices]
+            cells.X.data[is_lowered] //= 8
+            cells = cells[~is_beta | (np.arange(len(cells)) % 3 == 0)]
+        write_10x_h5(cells, Path(row.path), "filtered_feature_bc_matrix.h5")
+
+
+def test_the_way_from_pipeline_folders_to_the_figures(cli, ten_pipeline_folders):
+    _, of_shares, of_genes, _ = typed(cli, blocks("docs/compare.md", "sh")[0])
+    labelled = anndata.read_h5ad("labelled.h5ad").obs
+    assert labelled.groupby("condition", observed=True)["lakeloc_sample"].nunique().tolist() == [5, 5]
+
     first = cli.table("comparisons").iloc[0]
-    assert (
-        first["label"] == "type B pancreatic cell" in compared.out and first["effect_high"] < 0 and first["fdr"] < 0.01
-    )
-    assert 'id="comparison-points"' in Path("differences.html").read_text()
-    assert {"condition", "age"} <= set(anndata.read_h5ad("sums.h5ad").obs)
+    assert first["label"] == "type B pancreatic cell" in of_shares.out
+    assert first["effect_high"] < 0 and first["fdr"] < 0.01
+    changed = cli.table("gene_comparisons").query("fdr < 0.05 and includes.isna()")
+    assert changed[["label", "gene"]].to_numpy().tolist() == [["type B pancreatic cell", "IAPP"]]
+    assert changed["effect"].item() == pytest.approx(-3, abs=0.5) and "IAPP↓" in of_genes.out
+
+    page = Path("report.html").read_text()
+    assert 'id="comparison-points"' in page and 'id="volcano-type-b-pancreatic-cell"' in page
+    assert Path("figures.pdf").read_bytes().count(b"/Type /Page ") >= page.count('class="chart"')
 
 
 @pytest.fixture

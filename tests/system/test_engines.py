@@ -75,6 +75,17 @@ def test_both_engines_train_the_same_model_of_cells_and_give_the_same_labels(pan
     assert here["confidence"].nunique() > 100
 
 
+def test_both_engines_find_the_same_genes(cli, data):
+    cli("annotate", data / "cells/pbmc_kang_1267genes.h5ad", "--model=human-blood", "--engine=local")
+    design = "--by=condition", "--sample=sample", "--measure=expression", "--level=B cell,T cell", "--force"
+    tables = []
+    for engine in ENGINES:
+        cli("compare", "pbmc_kang_1267genes", "--model=human-blood", *design, "--engine", engine)
+        tables.append(cli.table("gene_comparisons").drop(columns="run"))
+    pd.testing.assert_frame_equal(*tables)
+    assert (tables[0]["fdr"] < 0.05).sum() > 50
+
+
 def test_both_engines_give_images_the_same_locations(synthetic, tmp_path):
     model, tables = StoredModel.open(synthetic.lake, "demo-synthetic").folder, []
     manifest = f"{synthetic.root}/raw/demo/synthetic/manifest.csv"

@@ -40,7 +40,8 @@ def save_pages(figures: Iterable[Figure], path: Path) -> None:
 
 
 def _data_urls(figure: Figure) -> dict[str, str]:
-    svg, pdf = io.BytesIO(), io.BytesIO()
+    svg = io.BytesIO()
+    pdf = io.BytesIO()
     save(figure, svg, "svg", FOR_PAGE)
     figure.set_layout_engine(None)  # the layout is found, and takes half of the time
     save(figure, pdf, "pdf", FOR_PAGE)

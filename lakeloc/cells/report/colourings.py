@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -94,7 +95,8 @@ def place_names(points: np.ndarray, groups: pd.Series) -> Labels:
         for height in [*on_it, top + 0.8 * LETTER[1], bottom - 0.8 * LETTER[1]]:
             centre = np.clip([x, height], size / 2 - MARGIN, 1 + MARGIN - size / 2)
             if not (np.abs(centres - centre) < (sizes + size) / 2).all(axis=1).any():
-                centres, sizes = np.vstack([centres, centre]), np.vstack([sizes, size])
+                centres = np.vstack([centres, centre])
+                sizes = np.vstack([sizes, size])
                 texts.append(text)
                 break
     return {"x": centres[:, 0].tolist(), "y": centres[:, 1].tolist(), "text": texts}
@@ -107,7 +109,7 @@ def dot_diameter(n_cells: int) -> float:
 
 def _draw(panel: Axes, points: np.ndarray, colouring: Colouring, scale: float) -> None:
     """Draws a colour at a time, which is fast, the rarest last. It does so in layers, so that none hides the others."""
-    style = {"markersize": scale * dot_diameter(len(points)), "markeredgewidth": 0, "rasterized": True}
+    style: Any = {"markersize": scale * dot_diameter(len(points)), "markeredgewidth": 0, "rasterized": True}
     n_layers = max(1, MOST_STROKES // len(colouring.colours))
     for layer in range(n_layers):
         codes = pd.Series(colouring.codes[layer::n_layers])

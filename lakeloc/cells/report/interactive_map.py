@@ -53,8 +53,10 @@ def interactive_map(points: np.ndarray, groups: Sequence[Colouring], genes: Sequ
             "legend": "" if colouring is groups[0] else str(legend_of(colouring)),
         }
 
-    choices = {"Cells": by_group, "Genes": by_gene}
-    options: Any = {heading: [(key, each.title) for key, each in kind.items()] for heading, kind in choices.items()}
+    options = {
+        "Cells": [(key, colouring.title) for key, colouring in by_group.items()],
+        "Genes": [(key, colouring.title) for key, colouring in by_gene.items()],
+    }
     parts: dict[str, Any] = {
         "cells": models.ColumnDataSource(columns, name="cells"),
         "labels": models.ColumnDataSource(groups[0].labels or {}, name="labels"),

@@ -51,7 +51,7 @@ def test_the_sheet_and_the_exports_share_a_map_that_places_every_cell(cli, expor
 
     shutil.rmtree(f"{cli.root}/datasets/study/cache")
     sheet.loc[0, "new_label"] = "epsilon"
-    lakeloc.relabel("study", sheet, lake=cli.root)
+    lakeloc.relabel("study", sheet.rename(columns=str.upper), lake=cli.root)
     corrected = lakeloc.export("study", **arguments).obs
     assert (corrected["lakeloc_final_type"] == "epsilon").tolist() == (truth == "new").tolist()
     assert corrected["lakeloc_cluster"].equals(clusters)

@@ -105,7 +105,7 @@ class Corrections:
 
     def _names_single_cells(self, keys: list[str]) -> bool:
         """Returns whether the key is a cell's id, as opposed to metadata such as a cluster."""
-        if len(keys) != 1 or keys == [AUTO_CLUSTER]:
+        if len(keys) != 1 or _is_automatic(keys):
             return False
         return bool(match_column(keys[0], ID_COLUMNS)) or not match_column(keys[0], self.known_columns)
 
@@ -126,7 +126,7 @@ class Corrections:
         dataset = self.dataset
         sample_column = dataset.manifest.sample_column
         row_keys = _join_keys(self.rows[keys])
-        if keys == [AUTO_CLUSTER]:
+        if _is_automatic(keys):
             cell_keys = automatic_clusters(dataset, row_keys, self.sheet.url, self.automatic_keys)
         elif is_by_cell:
             cell_keys = _join_keys(dataset.categories([CELL_ID, str(sample_column)][: len(keys)]).to_pandas())
@@ -202,11 +202,15 @@ class Corrections:
             given = self.rows[self.label_column]
             is_given = given.notna().to_numpy()
             labels = pa.array(map(clean_label, given.map(_unescape_formula)), pa.string())
-            models = pa.array(self.rows.get(MODEL_COLUMN, [None] * len(given)), pa.string())
+            models = pa.array(self.rows.get(self.sheet.find_column(MODEL_COLUMN), [None] * len(given)), pa.string())
             changes[CORRECTION] = pc.if_else(is_given, labels.fill_null(UNKNOWN), None)
             changes[REVIEWED_MODEL] = pc.if_else(is_given, models.fill_null(first_model(self.dataset) or ""), None)
             changes[CORRECTED_BY_NAME] = pc.if_else(is_given & self.is_by_cell, "true", None)
         return pa.table(changes)
+
+
+def _is_automatic(keys: list[str]) -> bool:
+    return len(keys) == 1 and bool(match_column(AUTO_CLUSTER, keys))
 
 
 def _unescape_formula(text: str | None) -> str | None:

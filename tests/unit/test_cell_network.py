@@ -11,7 +11,7 @@ from lakeloc.cells.model.in_numpy import NumpyNetwork
 from lakeloc.cells.model.network import ScTransSort
 from lakeloc.cells.model.objective import CellObjective
 from lakeloc.cells.model.optimiser import make_optimiser
-from lakeloc.cells.model.settings import PRESETS, CellSettings
+from lakeloc.cells.model.settings import NO_AUGMENTATION, PRESETS, CellSettings
 from lakeloc.cells.store.blocks import cell_columns
 from lakeloc.cells.store.parts import Cells
 from lakeloc.cells.training.pool import Pool
@@ -81,3 +81,13 @@ def test_the_noise_has_its_distribution_and_differs_from_draw_to_draw(rate):
     shares = np.bincount(noise.poisson(rates).ravel().long(), minlength=80) / rates.numel()
     assert np.allclose(shares, stats.poisson.pmf(np.arange(len(shares)), rate), atol=0.006)
     assert abs(np.corrcoef(noise.uniform(rates).ravel(), noise.uniform(rates).ravel())[0, 1]) < 0.02
+
+
+def test_a_cell_teaches_less_as_augmentation_hides_more_of_its_genes():
+    settings = CellSettings(**NO_AUGMENTATION | {"panel_share": 0.5})
+    objective = CellObjective(ScTransSort(256, 2, settings), torch.ones(2, 256), torch.zeros(256, dtype=bool))
+    cells = {"positions": torch.arange(64 * 256), "values": torch.ones(64 * 256), "labels": torch.zeros(64, dtype=int)}
+    batch = objective.augment(cells | {"measured": torch.ones(64, 256, dtype=bool)})
+    n_shown = (batch["x"] != 0).sum(1)
+    assert n_shown.min() < 128
+    torch.testing.assert_close(batch["weights"], n_shown / n_shown.sum())

@@ -52,6 +52,16 @@ def perturb(counts: Tensor, measured: Tensor, soup: Tensor, settings: CellSettin
     return counts * measured, measured
 
 
+def weights_by_genes_kept(counts: Tensor, perturbed: Tensor) -> Tensor:
+    """Returns the share of its genes that each cell still shows, scaled to a mean of 1.
+
+    The emptiest cells are the hardest, and would set the weights: with CD3 hidden, any granzyme means an NK cell.
+    """
+    shown = counts.sign()
+    kept = (shown * perturbed.sign()).sum(1) / shown.sum(1).clamp_min(1)
+    return kept / kept.mean().clamp_min(TINY)
+
+
 def random_panels(counts: Tensor, share_of_cells: float, smallest: float) -> Tensor:
     """Marks the genes that each cell keeps. That share of the cells keeps only some, down to the smallest share."""
     has_panel = uniform_per_cell(counts) < share_of_cells
@@ -177,8 +187,9 @@ class CellObjective(nn.Module):
             labels = F.pad(labels, (0, n_novel), value=len(self.specificity))
             weights = F.pad(weights, (0, n_novel), value=self.settings.novel_weight / n_novel)
 
-        x = self.network.inputs(*perturb(counts, measured, self.soup, self.settings))
-        return {"x": x, "labels": labels, "weights": weights}
+        perturbed, measured = perturb(counts, measured, self.soup, self.settings)
+        weights = weights * weights_by_genes_kept(counts, perturbed)
+        return {"x": self.network.inputs(perturbed, measured), "labels": labels, "weights": weights}
 
     def remember(self, old: ScTransSort, n_old_types: int, untaught: Tensor, replayed: Tensor) -> None:
         """Makes fine-tuning hold the old logits as they were, on cells of the types that the new data lacks.

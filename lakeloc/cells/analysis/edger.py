@@ -15,7 +15,7 @@ from lakeloc.errors import require_extra
 from lakeloc.evaluation.design import Design
 from lakeloc.lake.records.schemas import FLOAT, INTEGER, TEXT
 
-MOST_PRIOR_DF = 10
+MOST_PRIOR_DF = 4
 FEWEST_GENES = 10
 """Fewer can be neither normalised nor moderated by one another."""
 NUMBERS = ("mean_count", "mean", "reference_mean", "effect", "p_value", "cautious_p_value")

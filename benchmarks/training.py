@@ -1,10 +1,10 @@
 """Training for the benchmarks that compare many models."""
 
 import lakeloc
-from lakeloc.images.model.settings import FOR_ONE_LABORATORY
+from lakeloc.images.model.settings import FOR_ONE_LABORATORY, WITHOUT_S
 from lakeloc.lake.models.stored import SPLITS, StoredModel
 
-PLAIN_IMAGES = FOR_ONE_LABORATORY | {
+PLAIN_IMAGES = FOR_ONE_LABORATORY | WITHOUT_S | {
     "channels": 256, "training_patch_size": 128, "learning_rate": 1e-3, "rotation": 15, "zoom": 0.15, "d_weight": 0.25,
     "patch_size": 256, "patches": 10, "training_patches": 64,
 }  # fmt: skip

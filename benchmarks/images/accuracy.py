@@ -22,7 +22,7 @@ from sklearn.preprocessing import StandardScaler
 
 import lakeloc
 from benchmarks.common import data_folder, markdown, on_each_core, publish
-from benchmarks.images.other_labs import changed, images_of_other_labs, rescanned, restained
+from benchmarks.images.other_labs import HPA_MPP, changed, images_with_compartments, rescanned, restained
 from benchmarks.training import PLAIN_IMAGES
 from lakeloc.images.annotating.calls import BRANCHES, scored_branches
 from lakeloc.images.annotating.predictor import ImagePredictor
@@ -38,9 +38,9 @@ from lakeloc.tabular.sheets import read_map
 
 HELD_OUT = ("Ovary", "Seminal vesicle")
 SEEDS = (0, 1, 2)
-MPP = 0.5  # the files do not tell; the atlas scans at 20×
+TITLES = {"d": "D", "p": "P", "s": "S", "d+p": "all branches"}
 OTHER_LABS = {
-    NUCLEAR: "Ki-67 is called Nucleus",
+    NUCLEAR: "a nuclear protein is called Nucleus",
     CYTOPLASMIC: "a cytoplasmic protein gets one of the four organelles",
     MEMBRANOUS: "a membranous protein gets no location",
 }
@@ -48,7 +48,7 @@ OTHER_LABS = {
 
 def manifest():
     cores = pd.read_csv(data_folder() / "images/single_label.csv")
-    return cores.assign(path=[str(data_folder() / "images" / path) for path in cores["path"]], mpp=MPP)
+    return cores.assign(path=[str(data_folder() / "images" / path) for path in cores["path"]], mpp=HPA_MPP)
 
 
 def ingest(lake, name, cores):
@@ -130,8 +130,8 @@ def baselines(training, tests):
 def on_other_labs(model):
     """The true and the called compartment of other laboratories' images. None stands for no answer."""
     compartment_of = read_map(SHIPPED_MAPS["compartments"])
-    images = images_of_other_labs()
-    images = images[images["compartments"].map(len) == 1]
+    images = images_with_compartments()
+    images = images[(images["compartments"].map(len) == 1) & (images["laboratory"] != "hpa")]
     found = calls(model, records(images))["d+p"]
     return images.assign(truth=images["compartments"].map(min), call=[compartment_of.get(name) for name in found])
 
@@ -165,7 +165,7 @@ def real(folder):
     }
     found, other_labs, minutes = zip(*on_each_core(one_seed, [(folder, seed, tests) for seed in SEEDS]), strict=True)
     rows = [
-        [f"lakeloc, {branch.upper()}", *(spread([each[name][branch] for each in found]) for name in tests)]
+        [f"lakeloc, {TITLES[branch]}", *(spread([each[name][branch] for each in found]) for name in tests)]
         for branch in BRANCHES
     ]
     table = markdown([f"accuracy on {len(held)} cores", *tests], [*rows, *baselines(cores[~is_held], tests.values())])

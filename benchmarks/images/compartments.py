@@ -1,111 +1,126 @@
-"""Makes the ready-made model ihc-compartments, and scores it on proteins that it was not trained on.
+"""Makes the ready-made model ihc-compartments, and scores each laboratory's images with a model fitted without it.
 
-python -m benchmarks.images.compartments [FOLDER]
-
-FOLDER keeps the trained models for the next run.
+python -m benchmarks.images.compartments [FOLDER]    # an empty one, to keep the models
 """
 
 import shutil
 import sys
 import tempfile
-from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
-import numpy as np
 import pandas as pd
+import torch
+from safetensors.torch import save_file
 
-from benchmarks.cells.atlases import train_job
-from benchmarks.common import data_folder, markdown, on_each_core, publish
-from benchmarks.images.other_labs import images_of_other_labs
+import lakeloc
+from benchmarks.common import data_folder, markdown, publish
+from benchmarks.images.other_labs import images_with_compartments
 from lakeloc import families  # noqa: F401  # registers the formats
-from lakeloc.images.annotating.calls import call_columns
-from lakeloc.images.annotating.predictor import ImagePredictor
+from lakeloc.devices import on_device, train_step
 from lakeloc.images.family import COMPARTMENTS_MODEL, READY_MADE
-from lakeloc.images.ingest.fetching import fetch
-from lakeloc.images.model.settings import CYTOPLASMIC, CYTOPLASMIC_OR_MEMBRANOUS, MEMBRANOUS, NUCLEAR, ImageSettings
-from lakeloc.lake.models.stored import StoredModel
+from lakeloc.images.model.network import DeePSLoc
+from lakeloc.images.model.objective import StainObjective
+from lakeloc.images.model.settings import CYTOPLASMIC, MEMBRANOUS, NUCLEAR
+from lakeloc.images.training.stain_stage import StainStage, Tiles
+from lakeloc.images.training.task import ImageTask
+from lakeloc.lake.models.stored import CARD, WEIGHTS, StoredModel
 from lakeloc.lake.opening import open_lake
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.results.export import export_model
 
-SEEDS = (0, 1, 2)
-TRAINED_ON = ("MS4A1", "HBsAg (viral)", "CALB2")
-METHOD = """It was tested on only {n_proteins} proteins, in {n_images} images from other laboratories.
-Most of those proteins come from one slide, and their expected compartments are model-labelled.
-No protein was scored by a model that had trained on it. An answer is exact if it names just the expected compartments.
-Where the model cannot tell the cytoplasm from the membrane, it gives the coarser answer "Cytoplasmic or membranous".
-These images and their scores were in view while the model was designed, so expect less on yours.
-Each figure is a mean over the proteins. Training seeds: {n_seeds}."""
+METHOD = """It was tested on only {n_proteins} proteins, in {n_images} images from {n_labs} laboratories.
+Each image was scored by a model that had seen none of its laboratory's. Ki-67 and HER2 come from several laboratories.
+Most proteins come from one slide, and their expected compartments are model-labelled.
+An answer is exact if it names just the expected compartments. Each figure is a mean over the proteins.
+These images and their scores were in view while the model was designed, so expect less on yours."""
 
 
-def trained(folder, seed, with_crops):
-    """Returns the job's model, or without the crops one that has seen only the atlas's five proteins."""
-    job = read_job(f"train-{COMPARTMENTS_MODEL}") | {"seed": seed}
-    if not with_crops:
-        job |= {"references": job["references"][:1], "where": []}
-    lake = open_lake(folder / f"{seed}-{with_crops}")
-    if not Path(lake.root).exists():
-        Path(lake.root).mkdir(parents=True)
-        Path(lake.root, "raw").symlink_to(data_folder())
-        return train_job(lake, job)
-    return StoredModel.open(lake, COMPARTMENTS_MODEL)
+def trained(folder):
+    """Returns the job's model, and the stage that fitted it."""
+    (folder / "lake").mkdir(parents=True)
+    (folder / "lake/raw").symlink_to(data_folder())
+    job = read_job(f"train-{COMPARTMENTS_MODEL}") | {"engine": "local", "device": "cpu"}
+    with (
+        patch.object(ImageTask, "finish", autospec=True, side_effect=ImageTask.finish) as finish,
+        patch("lakeloc.pipelines.train.annotate"),
+    ):
+        lakeloc.run(job, lake=folder / "lake")
+    return StoredModel.open(open_lake(folder / "lake"), COMPARTMENTS_MODEL), finish.call_args.args[1]
 
 
-def calls_of_left_out(folder, seed, with_crops):
-    predictor = ImagePredictor(trained(folder, seed, with_crops), None, None, "cpu")
-    images = images_of_other_labs()
-    images = images[images["protein"].isin(TRAINED_ON) != with_crops]
-    records = [fetch(image.path, image.mpp) for image in images.itertuples()]
-    calls = pd.concat([predictor.calls([record], with_nuclei=False).to_pandas() for record in records])
-    return images.assign(
-        seed=seed, **{name: calls[name].to_numpy() for name in ("locations", "scores", "unknown_reason")}
-    )
+def fitted_without(laboratory, model, stage, folder):
+    """Fits the model anew on the job's tiles, less the real and virtual ones of a laboratory. Returns its folder."""
+    network = DeePSLoc(len(model.card.labels), model.card.settings, stage.objective.branch.sets.numpy())
+    again = StainStage(StainObjective(network.s), stage.images, is_fresh=True)
+    is_kept = (stage.tiles.origins["study"] != laboratory).to_numpy()
+    again.tiles = Tiles(*(each[is_kept] for each in stage.tiles))
+    optimiser = again.optimiser()
+    for step, batch in zip(range(again.steps), on_device(again.batches(0), torch.device("cpu")), strict=False):
+        optimiser.param_groups[0]["lr"] = again.learning_rate(step)
+        train_step(again.objective, optimiser, batch)
+
+    (folder := folder / f"without-{laboratory}").mkdir()
+    save_file(network.state_dict(), folder / WEIGHTS)
+    card = model.card.model_copy(update={"checksums": {}, "weights_sha256": None, "tables": []})
+    (folder / CARD).write_bytes(card.encoded())
+    return folder
 
 
-def verdict(locations, expected):
-    if not len(locations):
-        return "none"
-    if set(locations) == expected:
-        return "exact"
-    coarser = {CYTOPLASMIC_OR_MEMBRANOUS if name in (CYTOPLASMIC, MEMBRANOUS) else name for name in expected}
-    return "coarser" if set(locations) == coarser else "wrong"
-
-
-def best_guess(scores):
-    """The call that the scores would give if the model never answered more coarsely."""
-    if not len(scores):
-        return set()
-    labels, values = zip(*scores, strict=True)
-    return set(call_columns(np.array(values), labels, ImageSettings(multi_label=True, clear_lead=1))["locations"])
+def with_calls(images, model_folder):
+    manifest = model_folder.with_suffix(".csv")
+    images[["path", "mpp"]].to_csv(manifest, index=False)
+    calls = lakeloc.load_model(model_folder).predict(manifest, progress=False)
+    return images.assign(locations=calls["locations"].to_numpy())
 
 
 def table_of(calls):
-    verdicts = pd.Series(map(verdict, calls["locations"], calls["compartments"]))
-    shares = pd.DataFrame({name: verdicts == name for name in ("exact", "coarser", "none", "wrong")})
-    shares["exact if made to choose"] = calls["scores"].map(best_guess) == calls["compartments"]
-    by_protein = shares.groupby(calls["protein"]).mean()
-    expected = calls.groupby("protein")["compartments"].first()
+    called = calls["locations"].map(set)
+    pairs = list(zip(calls["locations"], calls["compartments"], strict=True))
+    shares = pd.DataFrame({
+        "exact": called == calls["compartments"],
+        "best is right": [len(found) > 0 and found[0] in expected for found, expected in pairs],
+        "no answer": called == set(),
+    })  # fmt: skip
+    kinds = calls["compartments"].map(lambda expected: min(expected) if len(expected) == 1 else "Two compartments")
+    print(shares.groupby([kinds, calls["protein"], calls["laboratory"]]).mean().round(2).to_string())
 
-    def row(title, proteins):
-        return [title, *(f"{share:.2f}" for share in by_protein.loc[proteins].mean())]
+    def row(title, is_chosen):
+        by_protein = shares[is_chosen].groupby(calls["protein"]).mean()
+        return [title, str(len(by_protein)), *(f"{share:.2f}" for share in by_protein.mean())]
 
-    rows = [row(f"**All {len(expected)} proteins**", expected.index)]
-    for compartment in (NUCLEAR, CYTOPLASMIC, MEMBRANOUS):
-        proteins = [protein for protein, each in expected.items() if compartment in each]
-        rows.append(row(f"{compartment}: {', '.join(proteins)}", proteins))
-    print(by_protein.round(2))
-    return markdown(["", *by_protein.columns], rows)
+    rows = [row(kind, kinds == kind) for kind in (NUCLEAR, CYTOPLASMIC, MEMBRANOUS, "Two compartments")]
+    return markdown(["", "proteins", *shares], [row("**All**", kinds.notna()), *rows])
+
+
+def move_of_beta_catenin(images, model_folder):
+    """Compares the slide's three crops of tumour with its three of acini."""
+    manifest = model_folder.with_name("beta-catenin.csv")
+    crops = images.query("protein == 'CTNNB1'")
+    crops.assign(crop=range(len(crops)))[["path", "protein", "tissue", "crop"]].to_csv(manifest, index=False)
+    lake = model_folder.with_name("lake")
+    names = {"dataset": "beta-catenin", "model": str(model_folder)}
+    lakeloc.run({"kind": "annotate", **names, "ingest": {"sources": [str(manifest)]}}, lake=lake)
+    lakeloc.run({"kind": "compare", **names, "by": "tissue", "sample": "crop"}, lake=lake)
+    effects = lakeloc.read_table("comparisons", lake=lake)
+    changes = (f"{row.label} {row.effect:+.2f} (FDR {row.fdr:.1g})" for row in effects.itertuples())
+    return f"From β-catenin's acini to its tumour, `compare` finds {', '.join(changes)}."
 
 
 def main(folder):
-    results = on_each_core(calls_of_left_out, list(product([folder], SEEDS, (True, False))))
-    calls = pd.concat(results, ignore_index=True)
-    table = table_of(calls)
-    publish("compartments", table)
+    model, stage = trained(folder)
+    images = images_with_compartments()
+    studies = stage.tiles.origins["study"].unique()
+    models = {study: fitted_without(study, model, stage, folder) for study in [*studies, "none"]}
+    left_out = images["laboratory"].where(images["laboratory"].isin(studies), "none")
+    calls = pd.concat([with_calls(group, models[study]) for study, group in images.groupby(left_out)])
 
-    method = METHOD.format(n_proteins=calls["protein"].nunique(), n_images=calls["path"].nunique(), n_seeds=len(SEEDS))
+    table = table_of(calls)
+    counts = {"n_proteins": calls["protein"].nunique(), "n_labs": calls["laboratory"].nunique()}
+    method = METHOD.format(n_images=len(calls), **counts)
     shutil.rmtree(READY_MADE / COMPARTMENTS_MODEL, ignore_errors=True)
-    export_model(trained(folder, SEEDS[0], True), str(READY_MADE / COMPARTMENTS_MODEL), f"{method}\n\n{table}")
+    export_model(model, str(READY_MADE / COMPARTMENTS_MODEL), f"{method}\n\n{table}")
+    publish("compartments", f"{table}\n\n{move_of_beta_catenin(images, models['pbpath'])}")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,16 @@ from lakeloc.images.measuring import stain
 from lakeloc.tabular.sheets import read_map
 
 STAIN_SHIFT = 0.5  # stronger than training's
+HPA_MPP = 0.5  # the files do not tell; the atlas scans at 20×
+MANIFESTS = ["images/single_label.csv"] + [
+    f"images-{name}/manifest.csv" for name in ("new-proteins", "more-proteins", "other-labs")
+]
+LABORATORIES = {
+    "ENSG": "hpa", "hpa_": "hpa", "pathologyatlas": "pathology-atlas", "pbpath": "pbpath", "bozek": "bozek",
+    "scikit-image": "scikit-image", "immunopy": "immunopy", "openslide": "openslide", "kather": "kather",
+    "kobayashi": "kobayashi", "her2_": "ezeher", "bcdata": "bcdata", "shidc": "shidc", "mist": "mist",
+}  # fmt: skip
+"""Each laboratory by a part of its images' paths, under the name that the ready-made model's job gives it."""
 
 
 def restained(image, rng):
@@ -40,15 +50,18 @@ def changed(cores, change, folder):
     return cores.assign(path=paths, mpp=cores["mpp"] / (2 if change is enlarged else 1))
 
 
-def images_of_other_labs():
-    """The stained images of other laboratories, with each one's `compartments` as a set."""
+def images_with_compartments():
+    """Every stained image, with its `laboratory` and with its `compartments` as a set."""
     compartment_of = read_map(SHIPPED_MAPS["compartments"])
     frames = []
-    for folder in (data_folder() / "images-new-proteins", data_folder() / "images-other-labs"):
-        images = (
-            pd.read_csv(folder / "manifest.csv").rename(columns={"location": "locations"}).dropna(subset="locations")
-        )
-        compartments = [{compartment_of[name] for name in names.split(";")} for names in images["locations"]]
-        frames.append(images.assign(path=[str(folder / path) for path in images["path"]], compartments=compartments))
-    images = pd.concat(frames, ignore_index=True)[["path", "protein", "mpp", "compartments"]]
+    for manifest in (data_folder() / name for name in MANIFESTS):
+        images = pd.read_csv(manifest)
+        column = "compartment" if "compartment" in images else "locations"
+        images = images.dropna(subset=column)
+        found = [{compartment_of.get(name, name.title()) for name in names.split(";")} for names in images[column]]
+        sources = images["path"].str.extract(f"({'|'.join(LABORATORIES)})")[0].map(LABORATORIES)
+        paths = [str(manifest.parent / path) for path in images["path"]]
+        frames.append(images.assign(path=paths, compartments=found, laboratory=sources))
+    images = pd.concat(frames, ignore_index=True)[["path", "protein", "tissue", "mpp", "compartments", "laboratory"]]
+    images.loc[images["laboratory"] == "hpa", "mpp"] = HPA_MPP
     return images.astype(object).where(images.notna(), None)

@@ -12,8 +12,8 @@ from PIL import Image
 
 import lakeloc
 from benchmarks.common import markdown, publish
-from benchmarks.images.accuracy import HELD_OUT, MPP, calls, manifest, records
-from benchmarks.images.other_labs import changed, enlarged
+from benchmarks.images.accuracy import HELD_OUT, calls, manifest, records
+from benchmarks.images.other_labs import HPA_MPP, changed, enlarged
 from benchmarks.measuring import LAKELOC, measure
 from lakeloc.lake.models.stored import StoredModel
 from tests.slide_files import write_slide
@@ -26,7 +26,7 @@ def the_array(model, folder):
     cores, across = manifest(), SIDE // PITCH
     cores = cores[[Image.open(path).size == (3000, 3000) for path in cores["path"]]][: across**2]
     corners = [(1024 + PITCH * (n % across), 1024 + PITCH * (n // across)) for n in range(len(cores))]
-    write_slide(folder / "array.svs", (SIDE, SIDE), dict(zip(corners, cores["path"], strict=True)), MPP)
+    write_slide(folder / "array.svs", (SIDE, SIDE), dict(zip(corners, cores["path"], strict=True)), HPA_MPP)
     run = measure(LAKELOC, "annotate", folder / "array.svs", "--model", model.folder, "--lake", folder / "lake")
     regions = lakeloc.read_table("image_predictions", lake=folder / "lake")
     centres = np.array([(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2) for box in regions["region"]])

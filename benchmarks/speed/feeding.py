@@ -14,6 +14,7 @@ from benchmarks.common import data_folder, hardware, markdown, publish
 from lakeloc.engine import loop
 from lakeloc.images.annotating.predictor import ImagePredictor
 from lakeloc.images.model.network import Branch, BranchOutput
+from lakeloc.images.model.stain_branch import WIDTH
 from lakeloc.images.store.parts import StoredImage
 
 STEPS = {"d": 40, "p": 160}
@@ -24,6 +25,10 @@ def no_network(branch, pixels):
     side = pixels.shape[1] // PIXELS_OF_A_FEATURE
     logits = torch.full((len(pixels), branch.classifier.out_features), 3.0)
     return BranchOutput(torch.zeros(len(pixels), 1, side, side), logits, logits)
+
+
+def no_backbone(tiles, bf16):
+    return torch.nn.functional.pad(tiles["measurements"], (WIDTH, 0))
 
 
 def clocks():
@@ -77,6 +82,8 @@ def main():
     with (
         tempfile.TemporaryDirectory() as lake,
         patch.object(Branch, "forward", no_network),
+        patch("lakeloc.images.annotating.locating.tile_features", no_backbone),
+        patch("lakeloc.images.training.stain_stage.tile_features", no_backbone),
         patch.object(StoredImage, "_fetch", autospec=True, side_effect=StoredImage._fetch),
     ):
         manifest = str(data_folder() / "images/single_label.csv")

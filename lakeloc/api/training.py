@@ -37,7 +37,7 @@ def train(
     where: str | Sequence[str] = (),
     split_by: str | None = None,
     test_fraction: float = 0.2,
-    preset: Literal["default", "transformer", "atlas", "paper", "tiny"] | None = None,
+    preset: Literal["default", "transformer", "atlas", "frozen", "paper", "tiny"] | None = None,
     settings: Mapping[str, Any] | None = None,
     seed: int = 0,
     from_model: ModelArgument | None = None,
@@ -67,7 +67,8 @@ def train(
         split_by: A column, such as the donor. All rows with one of its values are either trained on or tested on.
         test_fraction: The share of the rows that is held out for the score.
         preset: The settings to start from: "default", "transformer" (for cells: it adds a small one), "atlas" (for
-            cells of many studies), "paper" (the published network, for a GPU) or "tiny".
+            cells of many studies), "frozen" (for images: regressions alone), "paper" (the published network, for a
+            GPU) or "tiny".
         settings: Changes to the preset, such as {"steps": 2000}.
         seed: Decides the split and the first weights.
         from_model: A model to fine-tune: its name, an exported one's path, or what `load_model` has returned.

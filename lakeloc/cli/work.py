@@ -91,7 +91,7 @@ def train(
     data: options.DatasetOrPaths = None,
     model: Annotated[str, option("NAME", "The new model's name.")],
     to: options.To = None,
-    preset: Annotated[str | None, option("NAME", "default, transformer, atlas, paper or tiny.")] = None,
+    preset: Annotated[str | None, option("NAME", "default, transformer, atlas, frozen, paper or tiny.")] = None,
     seed: Annotated[int | None, option("N", "For the split and the weights. [default: 0]")] = None,
     split_by: Annotated[str | None, option("COL", "Keep each value of this column on one side.")] = None,
     test_fraction: Annotated[float | None, option("F", "The share held out. [default: 0.2]")] = None,

@@ -12,7 +12,7 @@ from lakeloc.evaluation.splits import TRAIN
 from lakeloc.family import AnnotationInputs, Demo, Family, ModelSettings
 from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.ingest.options import IngestImages
-from lakeloc.images.model.settings import PRESETS, SHAPE, ImageSettings
+from lakeloc.images.model.settings import PRESETS, SHAPE, TILES_READ, ImageSettings
 from lakeloc.images.store.records import (
     BLANK,
     CELLS,
@@ -45,6 +45,7 @@ CITATION = (
     "Liu, Wang and Du (2022). Multi-marginal contrastive learning for multi-label subcellular protein localization. "
     "CVPR."
 )
+DINOV2_CITATION = "Oquab et al. (2023). DINOv2: learning robust visual features without supervision. arXiv:2304.07193."
 
 
 def _write_geojson(predictions: Predictions[ImageManifest], path: Path, options: ExportOptions) -> None:
@@ -143,14 +144,17 @@ class Images(Family[IngestImages, ImageManifest, ImageCard]):
         from lakeloc.results.methods import MethodsText
 
         settings = model.card.settings
-        if settings.branch_d:
-            use = f"Each image was read whole and in {settings.patches} patches, by two {settings.backbone} networks."
-        else:
-            use = f"Each image was read in {settings.patches} patches, by a {settings.backbone} network."
+        uses = {
+            "d": f"Each image was read whole by a {settings.backbone} network.",
+            "p": f"Each image was read in {settings.patches} patches, by a {settings.backbone} network.",
+            "s": f"The {TILES_READ} tiles of each image with the most detail in their DAB were classified by logistic "
+            "regressions on frozen features of DINOv2 (Oquab et al. 2023) and on measurements of the stain.",
+        }
+        citations = {"p": CITATION, "s": DINOV2_CITATION}
         return MethodsText(
-            method="DeePSLoc (Liu et al. 2022)",
-            sentences=[use],
-            citations=[CITATION],
+            method="DeePSLoc (Liu et al. 2022)" if "p" in settings.branches else "logistic regression",
+            sentences=[uses[name] for name in settings.branches],
+            citations=[citations[name] for name in settings.branches if name in citations],
             describe_test=lambda _: "a linear model of the mean scores, within tissues",
         )
 

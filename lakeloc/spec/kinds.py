@@ -95,7 +95,7 @@ class Train(OnDataset):
     """Several studies to train on. `dataset` is then the name under which they are joined."""
     terms: Annotated[str | None, PathMark("table", is_path)] = None
     about: AboutKeys = Field(default_factory=AboutKeys)
-    preset: Literal["default", "transformer", "atlas", "paper", "tiny"] | None = None
+    preset: Literal["default", "transformer", "atlas", "frozen", "paper", "tiny"] | None = None
     settings: dict[str, Any] = {}
     seed: int = Field(default=0, ge=0, lt=2**31)
     where: Texts = []

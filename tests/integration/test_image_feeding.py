@@ -5,6 +5,7 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -59,7 +60,7 @@ def test_training_fetches_a_record_once_for_many_patches_and_resumes_with_the_sa
     dataset = Dataset.open(synthetic.lake, "demo-synthetic")
     rows = np.arange(10)
     images = stored_images(dataset.lake, rows_by_part(dataset.manifest.parts, dataset.codes(rows))[0])
-    data = stage.LabelledImages(images, rows % 2, np.eye(2, dtype=np.float32), rows, rows[:0], 0, None)
+    data = stage.LabelledImages(images, rows % 2, np.eye(2, dtype=np.float32), rows, rows[:0], 0, None, pd.DataFrame())
     settings = replace(TINY, p_steps=6)
     worker = Worker(0, 1, torch.device("cpu"), 1, map)
     surveyed = stage.WorkerImages(data, settings, worker)

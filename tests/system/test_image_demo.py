@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from lakeloc.images.annotating.predictor import ImagePredictor
+from lakeloc.images.annotating.preparing import model_input
 from lakeloc.images.ingest.fetching import record_as_stored
 from lakeloc.images.ingest.synthetic import draw_core
-from lakeloc.images.store.standard import StandardImage
 from lakeloc.lake.models.stored import StoredModel
 from tests.support import Cli
 
@@ -32,7 +32,7 @@ def test_a_planted_stain_draws_the_patches(demo, tissue_mask):
             draw_core(locations, 384, 2, np.random.default_rng(1)) for locations in ([], ["Nucleus", "Vesicles"])
         )
         image.paste(stained.crop(box), box)
-        for patch in predictor.locator.find([StandardImage.of(record_as_stored(image).open(), settings)])[0].patches:
+        for patch in predictor.locator.run([model_input(record_as_stored(image).open(), settings)])[0].patches:
             assert (
                 box[0] - 10 < patch.x + patch.size / 2 < box[2] + 10
                 and box[1] - 10 < patch.y + patch.size / 2 < box[3] + 10

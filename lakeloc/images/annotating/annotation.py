@@ -185,7 +185,7 @@ class ImageAnnotation(Annotation):
         self.n_rows += 1
         self.n_unknown += row["is_unknown"]
 
-        scores = np.array([row[branch] for branch in self.branches]) if row["p"] else None
+        scores = np.array([row[branch] for branch in self.branches]) if row["d+p"] else None
         truth = row["true_locations"] or []
         if scores is None:
             self.refused_by_reason[row["unknown_reason"]].append(row[IMAGE_ID])

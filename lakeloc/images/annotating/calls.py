@@ -6,13 +6,13 @@ import numpy as np
 
 from lakeloc.images.model.settings import CYTOPLASMIC, CYTOPLASMIC_OR_MEMBRANOUS, MEMBRANOUS, ImageSettings
 
-BRANCHES = ("d", "p", "d+p")
+BRANCHES = ("d", "p", "s", "d+p")
 BOTH_CLEAR = 0.75
 
 
 def scored_branches(settings: ImageSettings) -> tuple[str, ...]:
     """Returns the names under which a model has scores. The last is its final answer."""
-    return BRANCHES if settings.branch_d else BRANCHES[1:]
+    return *settings.branches, BRANCHES[-1]
 
 
 def called_mask(scores: np.ndarray, multi_label: bool) -> np.ndarray:

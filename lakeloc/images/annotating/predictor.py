@@ -16,6 +16,7 @@ from lakeloc.images.annotating.int8 import Int8Logits
 from lakeloc.images.annotating.locating import Finding, Locator
 from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.annotating.preparing import PreparedImage, network_input, prepare, unpacked
+from lakeloc.images.annotating.scoring import indicator_matrix
 from lakeloc.images.model.network import DeePSLoc
 from lakeloc.images.store.parts import EncodedImage
 from lakeloc.images.store.records import CELL, GRADES, NUCLEI, PREDICTIONS, ImageCard
@@ -46,18 +47,20 @@ class ImagePredictor:
         self.settings = model.card.settings
         self.unknown_below = unknown_below or 0
 
-        network = DeePSLoc(len(self.card.labels), self.settings)
+        location_sets = indicator_matrix(self.card.location_sets, self.card.labels)
+        network = DeePSLoc(len(self.card.labels), self.settings, location_sets)
         weights = {name: weight for name, weight in model.weights().items() if not name.startswith("pairs.")}
         network.load_state_dict(weights)  # only training needs the pair makers
         for branch in network.branches().values():
             branch.fuse()
         accelerate(network.eval(), torch.device(device))
-        self.locator = Locator(network.d, network.p, batch_size)
+        self.locator = Locator(self.settings, network.d, network.p, network.s, batch_size)
 
     def use_int8(self, examples: Sequence[EncodedImage]) -> None:
         """Quantises branch P to eight bits. The examples calibrate it, and should be like the images to come."""
-        sampler = Locator(self.locator.d, self.locator.p)
-        sampler.settings = replace(self.settings, patches=PATCHES_FOR_CALIBRATION)
+        if self.locator.p is None:
+            return
+        sampler = Locator(replace(self.settings, patches=PATCHES_FOR_CALIBRATION), self.locator.d, self.locator.p)
         images = [StandardImage.of(record.open(), self.settings) for record in examples]
         cutouts, _ = sampler.run_branch_d([network_input(image, sampler.settings) for image in images])
 

@@ -8,16 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from lakeloc.contracts import Arrays
 from lakeloc.images.annotating import refusing
 from lakeloc.images.annotating.grading import measure
 from lakeloc.images.annotating.patches import Patch, guiding_map, place_patches, stained_squares
 from lakeloc.images.measuring.cells import Measurement
-from lakeloc.images.model.settings import ImageSettings
+from lakeloc.images.measuring.patterns import measure_patterns
+from lakeloc.images.measuring.stain import BACKGROUND_DAB, dye_amounts
+from lakeloc.images.model.settings import TILE_MPP, ImageSettings
 from lakeloc.images.store.parts import EncodedImage
 from lakeloc.images.store.scale import mpp_of
 from lakeloc.images.store.standard import StandardImage
+from lakeloc.images.store.tiles import TiledImage
 
 MAP_SHAPE_WITHOUT_D = 16, 16
+POOLED_DAB = 1e-4, 1  # optical densities. A tile with no DAB is pooled evenly, and a black spot does not take over
 
 
 class Cutout(NamedTuple):
@@ -30,30 +35,47 @@ class Cutout(NamedTuple):
 
 
 class NetworkInput(NamedTuple):
-    """What both branches read of one image."""
+    """What the branches D and P read of one image."""
 
     view: np.ndarray
     cutout: Cutout | StandardImage
     """The image itself, if its patches cannot be cut before branch D has placed them."""
 
 
+class StainInput(NamedTuple):
+    """What branch S reads of one image: the tiles with the most detail in their DAB."""
+
+    patches: list[Patch]
+    """The places among which the tiles were chosen."""
+    tiles: Arrays
+    shares: np.ndarray
+    """Each tile's say."""
+
+
+class ModelInput(NamedTuple):
+    """What a model reads of one image, with None for the branches that it lacks."""
+
+    of_networks: NetworkInput | None
+    of_s: StainInput | None
+
+
 class PreparedImage(NamedTuple):
     """An image's row before the model has seen it, and the model's input. A refused image has only the row."""
 
     row: dict[str, Any]
-    input: NetworkInput | None
+    input: ModelInput | None
     measurement: Measurement | None
 
 
 def waits_for_branch_d(settings: ImageSettings) -> bool:
     """Returns whether an image's patches, or their scores, depend on branch D's output."""
-    return settings.branch_d and settings.placement != "stain"
+    return "d" in settings.branches and settings.placement != "stain"
 
 
 @cache
 def map_shape(settings: ImageSettings) -> tuple[int, ...]:
     """Returns the cells down and across the map that places the patches. With branch D, they are its features'."""
-    if not settings.branch_d:
+    if "d" not in settings.branches:
         return MAP_SHAPE_WITHOUT_D
 
     import torch
@@ -81,6 +103,27 @@ def network_input(image: StandardImage, settings: ImageSettings) -> NetworkInput
     return NetworkInput(view, cut_out(image, view, np.zeros(map_shape(settings)), settings))
 
 
+def read_tiles(pictures: np.ndarray) -> Arrays:
+    """Returns what branch S reads of some tiles in the standard colours."""
+    dab = (dye_amounts(pictures)[..., 1] - BACKGROUND_DAB).clip(*POOLED_DAB)
+    return {"pixels": pictures, "dab": dab, "measurements": measure_patterns(pictures, TILE_MPP)}
+
+
+def stain_input(source: TiledImage, settings: ImageSettings) -> StainInput:
+    """Chooses an image's tiles, and measures them."""
+    settings = settings.for_tiles()
+    image = StandardImage.of(source, settings)
+    patches, pictures, detail = cut_out(image, image.view(settings), np.zeros(map_shape(settings)), settings)
+    assert detail is not None
+    return StainInput(patches, read_tiles(pictures), detail**2 / np.sum(detail**2))
+
+
+def model_input(image: TiledImage, settings: ImageSettings) -> ModelInput:
+    """Returns what the model's branches read of an image."""
+    of_networks = network_input(StandardImage.of(image, settings), settings) if "p" in settings.branches else None
+    return ModelInput(of_networks, stain_input(image, settings) if "s" in settings.branches else None)
+
+
 def prepare(record: EncodedImage, settings: ImageSettings, *, with_nuclei: bool) -> PreparedImage:
     """Decodes an image, judges its colours, focus and scale, measures its cells, and cuts the model's input from it."""
     image = record.open()
@@ -92,8 +135,7 @@ def prepare(record: EncodedImage, settings: ImageSettings, *, with_nuclei: bool)
 
     no_call: dict[str, Any] = {"locations": [], "scores": [], "patches": []}
     row = no_call | {"stained_fraction": record.stained_fraction, "unknown_reason": reason}
-    model_input = None if reason else network_input(StandardImage.of(image, settings), settings)
-    return PreparedImage(row, model_input, measurement)
+    return PreparedImage(row, None if reason else model_input(image, settings), measurement)
 
 
 def packed(objects: Iterable[object]) -> pa.Array:

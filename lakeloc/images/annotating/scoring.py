@@ -1,4 +1,4 @@
-"""Images into proteins, and the metrics of both levels and all three branches."""
+"""Images into proteins, and the metrics of both levels and all branches."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from lakeloc.evaluation import metrics
-from lakeloc.images.annotating.calls import BRANCHES, call_columns, called_mask
+from lakeloc.images.annotating.calls import call_columns, called_mask
 from lakeloc.images.annotating.grading import stain_columns
 from lakeloc.images.model.settings import ImageSettings
 from lakeloc.images.store.records import SEPARATOR
@@ -72,7 +72,7 @@ class Scorer:
     """Counts calls against true locations for each split, level and branch, and makes the tables of metrics."""
 
     def __init__(
-        self, labels: Sequence[str], multi_label: bool, label_map: Mapping[str, str], branches: Sequence[str] = BRANCHES
+        self, labels: Sequence[str], multi_label: bool, label_map: Mapping[str, str], branches: Sequence[str]
     ) -> None:
         self.branches = branches
         self.label_map = label_map

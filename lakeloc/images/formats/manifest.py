@@ -78,11 +78,13 @@ def metadata_columns(sheet: Sheet, path_column: str, locations_column: str | Non
     return metadata
 
 
-def read_manifest(url: str) -> list[Entry]:
+def read_manifest(url: str, label_column: str | None = None) -> list[Entry]:
     """Returns an entry for each row of a manifest. Relative paths start at the manifest's folder."""
     sheet = read_sheet(url, expect="path")
     paths = sheet.required_column(sheet.find_column(*PATH_HEADERS) or "path")
-    locations_column = sheet.find_column("locations", "location")
+    locations_column = sheet.find_column(label_column) if label_column else sheet.find_column("locations", "location")
+    if label_column and not locations_column:
+        raise InputError(f"{url} has no column {label_column!r}. Give label_column one of: {', '.join(sheet.rows)}.")
     mpp_column = sheet.find_column(*MPP_HEADERS)
     metadata = metadata_columns(sheet, paths.name, locations_column)
 

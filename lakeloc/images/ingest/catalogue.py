@@ -149,7 +149,7 @@ def _source_entries(
     if image_urls:
         entries = manifest.folder_entries(source, image_urls)
     elif urls == [source]:
-        entries = manifest.read_manifest(source)
+        entries = manifest.read_manifest(source, spec.label_column)
     else:
         remedy = spec.if_missing or "Give a manifest, or a folder of images."
         raise InputError(f"{source} holds no JPEG, PNG or TIFF image and no XML. {remedy}")

@@ -19,6 +19,8 @@ class IngestImages(Ingest):
 
     kind: Literal["ingest-images"] = "ingest-images"
     sources: SourcePaths = Field(min_length=1)
+    label_column: str | None = None
+    """The column of a manifest that has the locations, if it is not called that."""
     skip_bad: bool = False
     tissues: Commas = Field(default=[])
     intensity: Commas = Field(default=[])

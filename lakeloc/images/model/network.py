@@ -1,4 +1,7 @@
-"""DeePSLoc (Liu, Wang and Du 2022): two branches of one shape. D sees the whole core, and P patches of it."""
+"""DeePSLoc (Liu, Wang and Du 2022): two branches of one shape. D sees the whole core, and P patches of it.
+
+lakeloc adds a third, S, which reads the stain with frozen features.
+"""
 
 from contextlib import suppress
 from functools import partial
@@ -7,10 +10,12 @@ from typing import Any, NamedTuple, Self
 
 import timm
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from lakeloc.devices import mixed_precision
 from lakeloc.images.model.settings import ImageSettings
+from lakeloc.images.model.stain_branch import StainBranch
 
 DILATIONS = (2, 4)
 PROBE_SIZE = 64
@@ -143,16 +148,17 @@ class Branch(nn.Module):
 
 
 class DeePSLoc(nn.Module):
-    """The whole model: branch D for the downsampled image, and branch P for patches of it."""
+    """The whole model: branch D for the downsampled image, branch P for patches of it, and branch S."""
 
-    def __init__(self, n_labels: int, settings: ImageSettings) -> None:
+    def __init__(self, n_labels: int, settings: ImageSettings, location_sets: ArrayLike = ()) -> None:
         super().__init__()
-        self.d = Branch(n_labels, settings) if settings.branch_d else None
-        self.p = Branch(n_labels, settings)
+        self.d = Branch(n_labels, settings) if "d" in settings.branches else None
+        self.p = Branch(n_labels, settings) if "p" in settings.branches else None
+        self.s = StainBranch(torch.tensor(location_sets), settings) if "s" in settings.branches else None
 
     def branches(self) -> dict[str, Branch]:
-        """Returns the branches that the model has, by name, D first."""
-        return {"p": self.p} if self.d is None else {"d": self.d, "p": self.p}
+        """Returns those of the branches D and P that the model has, by name, D first."""
+        return {name: branch for name, branch in (("d", self.d), ("p", self.p)) if branch is not None}
 
 
 def branch_scores(

@@ -1,4 +1,4 @@
-"""The multi-marginal contrastive loss: attention blends, for each anchor, pairs of six difficulties."""
+"""The losses. In the multi-marginal contrastive one, attention blends pairs of six difficulties for each anchor."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from lakeloc.contracts import Batch
 from lakeloc.images.model.network import Branch
+from lakeloc.images.model.stain_branch import PENALTIES, StainBranch
 
 MARGINS = (-1, -0.6, -0.2, 0.2, 0.6, 1)
 PROJECTED_WIDTH = 256
@@ -78,6 +79,34 @@ def contrastive_losses(
     return _masked_mean(triplet, usable), _masked_mean(attention, usable)
 
 
+def _cross_entropies_of_any(logits: Tensor, is_possible: Tensor) -> Tensor:
+    """Returns each row's loss if any of its possible classes is right. With none, the right one has a logit of 0."""
+    is_right = torch.cat([is_possible, ~is_possible.any(1, keepdim=True)], 1)
+    with_novel_logit = F.pad(logits, (0, 1))
+    return with_novel_logit.logsumexp(1) - with_novel_logit.masked_fill(~is_right, -torch.inf).logsumexp(1)
+
+
+class StainObjective(nn.Module):
+    """Branch S's training loss: each regression's own, over weighted tiles, with a ridge penalty."""
+
+    def __init__(self, branch: StainBranch) -> None:
+        super().__init__()
+        self.branch = branch
+
+    def forward(self, batch: Batch) -> Tensor:
+        targets = batch["targets"]
+        sets = self.branch.sets
+        n_contradictions = (targets == 0).float() @ sets.T + (targets == 1).float() @ (1 - sets).T
+
+        regressions = self.branch.with_their_features(batch["features"])
+        losses = []
+        for (regression, features), penalty in zip(regressions, PENALTIES, strict=True):
+            of_tiles = _cross_entropies_of_any(regression(features), n_contradictions == 0)
+            ridge = (regression.weight - regression.prior).square().sum() / 2
+            losses.append(of_tiles @ batch["weights"] + penalty * ridge)
+        return torch.stack(losses).sum()
+
+
 class BranchObjective(nn.Module):
     """One branch's training loss: classification, the triplet loss, and the loss of the attention that makes pairs."""
 
@@ -110,10 +139,7 @@ class BranchObjective(nn.Module):
             return F.binary_cross_entropy_with_logits(logits, targets, (targets != POSSIBLE_TARGET).float())
         if not self.branch.settings.virtual_stains:
             return F.cross_entropy(logits, targets)
-
-        is_right = torch.cat([targets > 0, ~targets.any(1, keepdim=True)], 1)
-        with_novel_logit = F.pad(logits, (0, 1))
-        return (with_novel_logit.logsumexp(1) - with_novel_logit.masked_fill(~is_right, -torch.inf).logsumexp(1)).mean()
+        return _cross_entropies_of_any(logits, targets > 0).mean()
 
     def forward(self, batch: Batch) -> Tensor:
         main, attention = self.losses(batch)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import pyarrow as pa
 
 from lakeloc.errors import short_list
-from lakeloc.images.model.settings import AS_PUBLISHED, FOR_ONE_LABORATORY, ImageSettings
+from lakeloc.images.model.settings import AS_PUBLISHED, FOR_ONE_LABORATORY, WITHOUT_S, ImageSettings
 from lakeloc.lake.records.cards import ModelCard
 from lakeloc.lake.records.manifests import DatasetManifest, Part
 from lakeloc.lake.records.schemas import BOOLEAN, FLOAT, INTEGER, TEXT, TEXT_MAP, TEXTS, result_table
@@ -103,14 +103,21 @@ def _switch_off_later_settings(fields: dict[str, Any]) -> dict[str, Any]:
     return fields | {"settings": FOR_ONE_LABORATORY | fields["settings"]}
 
 
+def _leave_out_branch_s(fields: dict[str, Any]) -> dict[str, Any]:
+    """Upgrades a card of format 3, whose model has no branch S."""
+    return fields | {"settings": WITHOUT_S | fields["settings"]}
+
+
 class ImageCard(ModelCard):
     """The record of a trained model of images."""
 
-    UPGRADES = (_add_published_settings, _switch_off_later_settings)
+    UPGRADES = (_add_published_settings, _switch_off_later_settings, _leave_out_branch_s)
 
     settings: ImageSettings
     temperature: float = 1
     """The divisor of the logits that calibrates the scores."""
+    location_sets: list[list[str]] = []
+    """The classes of branch S."""
     n_proteins: dict[str, int] = {}
     """How many proteins each location was learned from, if the images name theirs."""
 

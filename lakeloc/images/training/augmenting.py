@@ -8,6 +8,8 @@ from PIL import Image, ImageFilter
 from lakeloc.images.measuring import stain
 from lakeloc.images.model.settings import ImageSettings
 
+COARSE_SHARE = 0.2  # of the pictures that are scanned anew
+
 
 def augment(pixels: np.ndarray, settings: ImageSettings, rng: np.random.Generator) -> np.ndarray:
     """Returns the picture randomly rotated, flipped, shifted in its stain, and perhaps scanned anew."""
@@ -39,12 +41,17 @@ def _with_other_contrast(pixels: np.ndarray, rng: np.random.Generator) -> np.nda
 
 
 def _with_other_optics(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Blurs or sharpens the picture, and compresses it."""
+    """Blurs or sharpens the picture, and compresses it. Some pictures are scanned at a lower magnification."""
     picture = Image.fromarray(pixels)
-    if rng.random() < 0.5:
+    size = picture.size
+    is_coarse = rng.random() < COARSE_SHARE
+    if is_coarse:
+        side = round(picture.width / rng.uniform(1.5, 3.5))
+        picture = picture.resize((side, side), Image.Resampling.BICUBIC)
+    elif rng.random() < 0.5:
         picture = picture.filter(ImageFilter.GaussianBlur(rng.uniform(0, 0.9)))
     else:
         picture = picture.filter(ImageFilter.UnsharpMask(rng.uniform(0.7, 2), int(rng.integers(100)), 0))
     file = io.BytesIO()
     picture.save(file, "JPEG", quality=int(rng.integers(45, 98)), subsampling=int(rng.choice([0, 2])))
-    return np.asarray(Image.open(file))
+    return np.asarray(Image.open(file).resize(size, Image.Resampling.LANCZOS))

@@ -1,4 +1,4 @@
-"""The steps that train one branch of DeePSLoc."""
+"""The steps that train branch D or P, and the images that all branches learn from."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
+import pandas as pd
 import torch
 
 from lakeloc.contracts import Arrays, Batch, Worker
@@ -18,7 +19,7 @@ from lakeloc.images.annotating.patches import stained_squares
 from lakeloc.images.annotating.preparing import map_shape, unpacked, waits_for_branch_d
 from lakeloc.images.model.network import Branch, branch_scores
 from lakeloc.images.model.objective import BranchObjective
-from lakeloc.images.model.settings import OPERATIONS_PER_PIXEL, ImageSettings
+from lakeloc.images.model.settings import OPERATIONS_PER_PIXEL, OPERATIONS_PER_TILE, ImageSettings
 from lakeloc.images.store.parts import RECORDS_IN_A_FILE, StoredImage
 from lakeloc.images.training.batches import (
     BatchPlan,
@@ -36,6 +37,8 @@ from lakeloc.images.training.virtual.stains import Pattern
 FEWEST_STEPS = {"d": 80, "p": 400}
 PASSES = {"d": 15, "p": 40}
 MOST_STEPS = 50_000
+TILES_PER_IMAGE = 32
+MOST_TILES = 40_000
 READS_PLANNED_AT_ONCE = 100
 PIXELS_PER_READ = 8_000_000
 IMAGES_IN_A_POOL = 128
@@ -59,10 +62,18 @@ class LabelledImages:
     validation_rows: np.ndarray
     seed: int
     virtual: VirtualStainSampler | None
+    origins: pd.DataFrame
+    """Each image's study and protein; empty where it has none."""
 
     def targets_of(self, rows: np.ndarray) -> np.ndarray:
         """Returns the targets of the images at these rows, as images × labels."""
         return self.targets[self.label_sets[rows]]
+
+    def validation_metrics(self, scores: np.ndarray, multi_label: bool) -> dict[str, float]:
+        """Returns the fraction of validation images whose scores call exactly the true locations."""
+        is_right = called_mask(scores, multi_label) == self.targets_of(self.validation_rows)
+        metric = "subset_accuracy" if multi_label else "accuracy"
+        return {metric: float(is_right.all(1).mean())}
 
 
 def _chunks(items: list[Item], size: int) -> list[list[Item]]:
@@ -85,15 +96,23 @@ def _count_steps(branch_name: str, settings: ImageSettings, n_images: int, world
     return min(MOST_STEPS, max(FEWEST_STEPS[branch_name], steps))
 
 
+def count_tiles(settings: ImageSettings, n_images: int) -> int:
+    """Returns how many tiles branch S learns from: as that is set, or else by the number of images."""
+    return settings.s_tiles or min(MOST_TILES, TILES_PER_IMAGE * n_images)
+
+
 def training_operations(settings: ImageSettings, n_images: int) -> float:
     """Returns about how many floating-point operations a training takes. With gradients, a pixel costs three times."""
     of_d = _count_steps("d", settings, n_images, 1) * settings.view_size**2
     of_p = _count_steps("p", settings, n_images, 1) * settings.patch_size * settings.training_patch_size
-    return 3 * OPERATIONS_PER_PIXEL * settings.batch_size * (settings.branch_d * of_d + of_p)
+    of_batches = 3 * OPERATIONS_PER_PIXEL * settings.batch_size
+    of_s = OPERATIONS_PER_TILE * count_tiles(settings, n_images)
+    of_branch = {"d": of_batches * of_d, "p": of_batches * of_p, "s": of_s}
+    return sum(of_branch[name] for name in settings.branches)
 
 
 class WorkerImages:
-    """One worker's shard of the training images, and those that validate, surveyed once for all stages."""
+    """One worker's shard of the training images, and those that validate, surveyed once for several stages."""
 
     def __init__(self, data: LabelledImages, settings: ImageSettings, worker: Worker) -> None:
         self.data = data
@@ -151,7 +170,7 @@ class ImageStage:
             return images
 
         assert self.guide is not None
-        locator = Locator(self.guide.eval(), self.objective.branch)
+        locator = Locator(self.settings, self.guide.eval(), self.objective.branch)
         groups = _chunks(images, self.settings.batch_size)
         placed = []
         for group, block in zip(groups, self.worker.map(partial(read_views, self.settings), groups), strict=True):
@@ -223,8 +242,7 @@ class ImageStage:
     @torch.no_grad()
     def validate(self) -> dict[str, float]:
         """Returns the fraction of validation images for which this branch calls exactly the true locations."""
-        rows = self.data.validation_rows
-        if not len(rows):
+        if not len(self.data.validation_rows):
             return {}
 
         pictures_by_image = (torch.from_numpy(pixels).to(self.worker.device) for pixels in self._validation_pixels)
@@ -233,7 +251,4 @@ class ImageStage:
         # The scores of "p" are the mean over an image's pictures, which also suits branch D's single view.
         multi_label = self.objective.multi_label
         scores = branch_scores(None, logits, multi_label)["p"].cpu().numpy()
-        is_right = called_mask(scores, multi_label) == self.data.targets_of(rows)
-
-        metric = "subset_accuracy" if multi_label else "accuracy"
-        return {metric: float(is_right.all(1).mean())}
+        return self.data.validation_metrics(scores, multi_label)

@@ -19,6 +19,7 @@ WIDEST_LYMPHOCYTE = 11
 WIDEST_CELL = 28
 SECTION_THICKNESS = 4
 LYMPHOCYTE_SHARE = 0.4  # of the membranous stains
+PUNCTATE_SHARE = 0.4  # of the cytoplasmic stains
 FAINTEST = 0.7
 STRONGEST = 3.2
 STRONGEST_OF_TWO = 1.5  # a cell that is dark all over passes for a nucleus
@@ -31,12 +32,14 @@ def paint(pixels: np.ndarray, pattern: Pattern, mpp: float, rng: np.random.Gener
     haematoxylin, real_dab = np.moveaxis(stain.dye_amounts(pixels).clip(0), -1, 0)
     haematoxylin = (haematoxylin - STANDARD_GLASS).clip(0) / (1 + real_dab)  # strong DAB passes for some of it
 
-    cells = _cells_for(pattern, haematoxylin, canvas)
+    is_punctate = pattern == (CYTOPLASMIC,) and canvas.chance(PUNCTATE_SHARE)
+    rim = THINNEST_CYTOPLASM if CYTOPLASMIC in pattern and not is_punctate else THINNEST_RIM
+    cells = _cells_for(pattern, rim, haematoxylin, canvas)
 
     specific = np.zeros_like(haematoxylin)
     for compartment in pattern:
         is_lesser = compartment == CYTOPLASMIC and len(pattern) > 1  # or it would hide the other
-        painted = PAINTERS[compartment](cells, canvas)
+        painted = (_organelles if is_punctate else PAINTERS[compartment])(cells, canvas)
         share = canvas.between(0.35, 0.85) if is_lesser else 1
         specific = specific + painted * share
     strength = canvas.log_uniform(FAINTEST, STRONGEST_OF_TWO if len(pattern) > 1 else STRONGEST)
@@ -47,9 +50,8 @@ def paint(pixels: np.ndarray, pattern: Pattern, mpp: float, rng: np.random.Gener
     return stain.as_pixels(amounts @ stain.STAINS[:2] + STANDARD_GLASS + 0.012 * canvas.noise(0.2)[..., None])
 
 
-def _cells_for(pattern: Pattern, haematoxylin: np.ndarray, canvas: Canvas) -> Cells:
-    """Returns cells on which the pattern can be told."""
-    rim = THINNEST_CYTOPLASM if CYTOPLASMIC in pattern else THINNEST_RIM
+def _cells_for(pattern: Pattern, rim: float, haematoxylin: np.ndarray, canvas: Canvas) -> Cells:
+    """Returns cells on which the pattern can be told, with at least such a rim around their nuclei."""
     are_lymphocytes = pattern == (MEMBRANOUS,) and canvas.chance(LYMPHOCYTE_SHARE)
     widest = WIDEST_LYMPHOCYTE if are_lymphocytes else WIDEST_CELL
     cells = grown_cells(haematoxylin, rim, widest, canvas) if canvas.chance(GROWN_SHARE) else None
@@ -103,6 +105,12 @@ def _cytoplasmic(cells: Cells, canvas: Canvas) -> np.ndarray:
     sides = canvas.grain(canvas.between(2, 5), canvas.between(0.05, 0.6))
     body = canvas.inside((cells.depth - canvas.between(-1.5, 0.7)) / canvas.between(1, 3))
     return body * granules * sides * (1 - canvas.between(0.75, 1) * cells.nucleus)
+
+
+def _organelles(cells: Cells, canvas: Canvas) -> np.ndarray:
+    """Paints dots in the cytoplasm, as of mitochondria or the Golgi apparatus. They tell even a thin one."""
+    dots = (canvas.noise(canvas.between(0.4, 1.2)) - canvas.between(0, 1.1)).clip(0, 1)
+    return _cytoplasmic(cells, canvas) * (canvas.between(0, 0.5) + 1.5 * dots)
 
 
 def _membranous(cells: Cells, canvas: Canvas) -> np.ndarray:

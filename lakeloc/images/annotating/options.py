@@ -25,7 +25,7 @@ class ImageAnnotateOptions(FamilyOptions):
     nuclei: bool = True
     cells: bool = False
     compartment: Literal["nucleus", "cytoplasm", "membrane"] | None = None
-    intensity_limits: Limits = [0.15, 0.3, 0.6]
+    intensity_limits: Limits = [0.2, 0.4, 0.6]  # as in QuPath
 
     @model_validator(mode="after")
     def _check_cells(self) -> Self:

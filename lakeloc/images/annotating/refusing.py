@@ -49,7 +49,7 @@ LEAST_SHARPNESS = 0.19
 LEAST_GRAIN = 0.065
 DARKEST_COUNTERSTAIN = 1.2  # an optical density, which only DAB exceeds
 PURE_STAIN = 1.5  # the ratio of the optical densities in blue and in red
-COARSEST_MPP = 2.3  # a nucleus is then three pixels wide
+COARSEST_MPP = 2.2  # a nucleus is then three pixels wide
 FINEST_ESTIMATE = 0.4  # blur makes nuclei look larger, and so passes for a higher magnification
 
 # Where a dye's density in green lies, from 0 at its weaker colour to 1 at its stronger. Real DAB has 0.3 to 0.9.

@@ -71,7 +71,8 @@ class Survey:
         sums = np.vstack([sum_by_group(counts, groups), of_reference])
         expected = fit_as_normal(sums, genome)
         reference = ArmChanges.of(sums[-1:], expected[-1:], genome)
-        sums, expected = sums[:-1], expected[:-1]
+        sums = sums[:-1]
+        expected = expected[:-1]
 
         sizes = np.bincount(groups)
         alone = ArmChanges.of(sums, expected, genome).beyond(reference)

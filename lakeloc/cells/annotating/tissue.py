@@ -17,6 +17,7 @@ SHARE_OF_THE_LINEAGE = 0.3  # a model names a few cells of any epithelium after 
 SHARE_OF_ALL_VOTES = 0.75
 AS_GOOD_AS_THE_BEST = 0.9
 ODDS_OF_A_FOREIGN_TYPE = 0.05
+ODDS_OF_AN_OWN_TYPE = 10  # an atlas learns from the whole body, in which an organ's own types are rare
 TIE_BREAK = 1e-12
 
 
@@ -65,6 +66,7 @@ class TissueFilter:
         self.odds = np.ones(len(tree.types), np.float32)
         if tree.is_atlas:  # a narrower model may lack the right type, and must not be pushed elsewhere
             self.odds[[tissues.rules_out(occurrence) for occurrence in occurrences]] = ODDS_OF_A_FOREIGN_TYPE
+            self.odds[self.is_allowed & [bool(occurrence.tissues) for occurrence in occurrences]] = ODDS_OF_AN_OWN_TYPE
         roots, self.lineages = np.unique(tree.lineages, return_inverse=True)
         self.members = self.lineages[:, None] == np.arange(len(roots))
 

@@ -190,8 +190,9 @@ about:
       The subtypes also rest on profiles of Sikkema et al. 2023, Guo et al. 2023, Natri et al. 2024, Zhang et al. 2024
       and Ferchen et al. 2025, through altanalyze3 (Apache-2.0); of Cao et al. 2020, through the CellProfileLibrary (CC
       BY 4.0); of Tasic, Zeisel, Vanlandewijk, He and Wang et al. 2018, Haber and Habib et al. 2017, La Manno et al. 2016
-      and the Allen Institute, as means by Watanabe et al. 2019 (GPL-3); and of Rodda et al. 2018, through clustifyrdata
-      (MIT).
+      and the Allen Institute, as means by Watanabe et al. 2019 (GPL-3); of Rodda et al. 2018, through clustifyrdata
+      (MIT); and of Guo et al. 2024, through DeMixSC (AGPL-3). Their genes were chosen with the markers of HuBMAP's ASCT+B
+      (CC BY 4.0) and of ScMayoMap (MIT).
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:
     - >-
@@ -199,5 +200,5 @@ about:
     - States of a type, such as activated or cycling, and the types of the embryo.
     - >-
       Counting a subtype without a look at its markers. The subtypes are learned from mean profiles, some of one study
-      alone, and few have been tested on real cells.
+      that curated markers confirm, and few have been tested on real cells.
     - Diagnosis, or any other clinical use.

@@ -2,13 +2,13 @@
 
 subtypes.csv, which is model-labelled, gives the term of each mean profile that is learned from. `is_no_finer_type`
 marks those that are none of their term's subtypes. The others of a broad term only teach the splits above it.
+A subtype that one study alone attests is kept if curated markers confirm it.
 
-python scripts/add_subtypes.py PUBLIC_DATA lakeloc/cells/ready/human-atlas
+python scripts/add_subtypes.py PUBLIC_DATA lakeloc/cells/ready/human-atlas [LEFT_OUT ...]
 """
 
 import io
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import anndata
@@ -16,19 +16,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from fit_splits import Family, fit_split
 from safetensors.numpy import save
 from scipy import sparse
-from sklearn.linear_model import LogisticRegression
+from scipy.stats import binom, rankdata
 
 import lakeloc.api  # noqa: F401  (it registers the family whose card is read)
 from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.model.second_stage import SPLITS
-from lakeloc.cells.model.settings import INPUT_LENGTH, TINY
+from lakeloc.cells.model.settings import TINY
 from lakeloc.cells.store.parts import Cells
 from lakeloc.cells.store.stages import first_stage, with_subtypes
 from lakeloc.cells.taxonomy import cell_types, ontology
+from lakeloc.cells.taxonomy.lineages import is_kind_of
 from lakeloc.cells.training.atlas.reading import linear_profiles
-from lakeloc.cells.training.profiles import PROFILES, round_robin_genes
+from lakeloc.cells.training.profiles import PROFILES
 from lakeloc.lake.models.stored import CARD, README, WEIGHTS, StoredModel, sha256
 from lakeloc.lake.records.cards import About
 from lakeloc.pipelines.jobfile import read_job
@@ -44,22 +46,26 @@ LOG_BASES = {
 ONLY_HUMAN = ("CD141-positive", "CD1c-positive", "CD16-", "BEST4")
 """The starts of the terms that are defined by a marker which the mouse's cells lack."""
 
-LOG_SCALE = 2e4
-STUDY_PENALTY = 0.2
-TYPE_PENALTY = 0.1
-ROUNDS_OF_FILLING = 12
-VARIANCE_FLOOR = 0.05
-GENES_OF_AN_OUTCOME = 100
-MOST_GENES = 800
-CELLS_OF_AN_OUTCOME = 500
-FEWEST_CELLS = 2500
-DEPTHS = (150, 6000)
-MOST_AMBIENT = 0.2
-JITTER = (0.4, 1.0)
-PANEL_SHARE = 0.3
-SMALLEST_PANEL = 0.05
-LOWEST_PEAK = 2e-5
-INVERSE_PENALTY = 0.01
+EPITHELIAL_CELL = "CL:0000066"
+"""Its split names no type that tells an organ. What the first stage leaves with it is often a carcinoma."""
+
+MAY_SHIP = ("asctb", "scmayomap")
+"""The tables of curated markers whose licences let them choose genes. The others only check the subtypes."""
+TERM_OF_CURATED_TYPE = {
+    "(?i)follicular cells?$": "thyroid follicular cell",
+    "Sensory neuron$": "sensory neuron of dorsal root ganglion",
+    "Hormone sensing": "luminal hormone-sensing cell of mammary gland",
+    "Papillary fibroblast": "fibroblast of papillary layer of dermis",
+    "Peribronchial fibroblasts": "bronchus fibroblast of lung",
+    ".*spiny neuron": "medium spiny neuron",
+    "Reticular [fF]ibroblast": "fibroblast of the reticular layer of dermis",
+    "Ovarian stromal cell": "ovarian fibroblast",
+    "Fibro-adipogenic": "skeletal muscle fibroblast",
+    "CD8 Central Memory": "central memory CD8-positive, alpha-beta T cell",
+}
+"""Model-labelled patterns, for the names that match no term."""
+HIGH_AMONG_GENES = 0.05
+CONFIRMED_BELOW = 0.05
 MARKERS_OF_A_TYPE = 20
 
 
@@ -72,9 +78,10 @@ def first_stage_shares(model):
     return counts / counts.sum(1, keepdims=True)
 
 
-def read_profiles(data, card):
+def read_profiles(data, card, left_out):
     """Returns a table of the labelled profiles, and their linear values on the model's genes. NaN is not measured."""
     labelled = pd.read_csv(Path(__file__).with_name("subtypes.csv"), keep_default_na=False)
+    labelled = labelled[~labelled[["file", "dataset"]].isin(left_out).any(axis=1)]
     tables = []
     blocks = []
     for file, of_file in labelled.groupby("file"):
@@ -89,13 +96,24 @@ def read_profiles(data, card):
             values = Cells(matrix, base).onto(positions, len(card.genes)).toarray()
             values /= np.maximum(values.sum(1, keepdims=True), TINY)
             values[:, ~values.any(0)] = np.nan
-            blocks += [values[study.obs["cell_type"] == label].mean(0) for label in rows["label"]]
+            labels = study.obs.filter(["cell_type", "cell_type_original"]).astype(str)
+            blocks += [values[labels.eq(label).any(axis=1)].mean(0) for label in rows["label"]]
             tables.append(rows.assign(study=file + dataset))
     table = pd.concat(tables, ignore_index=True)
     paths = ([*reversed(cell_types.broader_terms(term)), term] for term in table["term_id"])
     is_kept = [card.species == "human" or not name.startswith(ONLY_HUMAN) for name in table["term"]]
     table["path"] = [path if kept else path[:-1] for path, kept in zip(paths, is_kept, strict=True)]
     return table, np.stack(blocks)
+
+
+def with_consensus(card, shares, table, values):
+    """Adds the first stage's profile of each of its finest types, so that no split lacks one of its outcomes."""
+    finest = np.flatnonzero(card.tree.covers.sum(1) == 1)
+    terms = [card.label_ids[card.labels[position]] for position in finest]
+    paths = [[*reversed(cell_types.broader_terms(term)), term] for term in terms]
+    consensus = pd.DataFrame({"study": "first stage", "path": paths, "is_no_finer_type": "", "is_consensus": True})
+    table = pd.concat([table.assign(is_consensus=False), consensus], ignore_index=True)
+    return table, np.vstack([values, shares[finest]])
 
 
 def outcome_of(row, broad_term):
@@ -108,124 +126,86 @@ def outcome_of(row, broad_term):
     return broad_term if row.is_no_finer_type else None
 
 
-@dataclass(frozen=True)
-class Family:
-    """The profiles under one broad type, as logarithms from which each study's own bias has been taken."""
+def read_curated(data, card):
+    """Returns the curated markers: each one's table, term, and position among the model's genes."""
+    paths = sorted(Path(data, "markers").glob("*.csv.gz"))
+    table = pd.concat([pd.read_csv(path).assign(table=path.name.split(".")[0]) for path in paths], ignore_index=True)
+    table = table.dropna(subset=["cell_type", "gene"])
+    by_name = table["cell_type"].map({name: ontology.match(name)[0] for name in table["cell_type"].unique()})
+    table["term"] = table["cell_type_id"].where(table["cell_type_id"].isin(ontology.terms()), by_name)
+    for pattern, name in TERM_OF_CURATED_TYPE.items():
+        table.loc[table["cell_type"].str.match(pattern), "term"] = ontology.match(name)[0]
 
-    logs: np.ndarray
-    biases: np.ndarray
-    """Studies × genes."""
-    is_measured: np.ndarray
-
-    @classmethod
-    def of(cls, rows, values, usual_shares):
-        """Explains each profile's departure from the first stage's as that of its study, and those of its terms.
-
-        A study's bias thus comes from all its types, and a gene that it lacks is filled in from the other studies.
-        """
-        is_measured = ~np.isnan(values)
-        scales = (usual_shares * is_measured).sum(1, keepdims=True)
-        usual = np.log1p(LOG_SCALE * usual_shares)
-        departures = np.log1p(LOG_SCALE * scales * np.nan_to_num(values)) - usual
-
-        of_studies = pd.get_dummies(rows["study"]).to_numpy(np.float32)
-        of_terms = rows["path"].str.join("|").str.get_dummies().to_numpy(np.float32)
-        design = np.hstack([of_studies, of_terms])
-        penalties = np.repeat([STUDY_PENALTY, TYPE_PENALTY], [of_studies.shape[1], of_terms.shape[1]])
-        solver = np.linalg.solve(design.T @ design + np.diag(penalties), design.T).astype(np.float32)
-        departures *= is_measured
-        for _ in range(ROUNDS_OF_FILLING):
-            effects = solver @ departures
-            departures = np.where(is_measured, departures, of_terms @ effects[of_studies.shape[1] :])
-        biases = effects[: of_studies.shape[1]]
-        return cls((usual + departures - is_measured * (of_studies @ biases)).clip(0), biases, is_measured)
-
-    def marker_scores(self, members):
-        """Returns outcomes × genes: how far a gene stands above the other outcomes, against its spread within each."""
-        means = members @ self.logs
-        spread = np.sqrt((members @ self.logs**2 - means**2).mean(0) + VARIANCE_FLOOR)
-        others = (means.sum(0) - means) / (len(means) - 1)
-        n_measured = (members > 0).astype(np.float32) @ self.is_measured
-        return (means - others) / spread * (n_measured + 0.5) / (n_measured + 1.5)
+    codes, symbols = table["gene"].str.upper().factorize()
+    table["position"] = card.positions_of(Genes(list(symbols), list(symbols)), "human")[codes]
+    return table.query("position >= 0").dropna(subset="term")
 
 
-def simulate(shares, biases, ambient, rng):
-    """Returns a cell's counts for each row of shares, as another study might have them, and the genes it measured."""
-
-    def per_cell(low=0, high=1):
-        return rng.uniform(low, high, (len(shares), 1)).astype(np.float32)
-
-    def rows_of(table):
-        return table[rng.integers(len(table), size=len(shares))]
-
-    rates = shares + per_cell(0, MOST_AMBIENT) * rows_of(ambient)
-    logs = per_cell(*JITTER) * rng.standard_normal(shares.shape, np.float32) + per_cell() * rows_of(biases)
-    panel_sizes = np.where(per_cell() < PANEL_SHARE, SMALLEST_PANEL ** per_cell(), 1)
-    measured = rng.random(shares.shape, np.float32) < panel_sizes
-    depths = np.exp(per_cell(*np.log(DEPTHS))) / np.sqrt(panel_sizes)
-    return rng.poisson(depths * rates * np.exp(logs) * measured).astype(np.float32), measured
+def markers_of(curated, terms, n_genes):
+    """Returns a table of terms × genes, which marks what is listed for each term or for one under it."""
+    is_listed = np.zeros((len(terms), n_genes), bool)
+    for listed, positions in curated.groupby("term")["position"]:
+        is_listed[np.ix_([is_kind_of(listed, term) for term in terms], positions)] = True
+    return pd.DataFrame(is_listed, terms)
 
 
-def unit_rows(matrix):
-    return matrix / np.linalg.norm(matrix, axis=1, keepdims=True).clip(TINY)
+def profiles_under(table, term):
+    """Returns the rows of the profiles that a type's split learns from, each with its outcome."""
+    outcomes = [outcome_of(row, term) for row in table.itertuples()]
+    rows = table.assign(outcome=outcomes).dropna(subset="outcome")
+    # The profiles that are of no subtype have nothing in common, so a trial cannot learn one from the others.
+    return rows.assign(is_tested=(rows["outcome"] != term) & ~rows["is_consensus"])
 
 
-def fit_split(family, members, genes, ambient, rng):
-    """Returns the weights of a logistic regression on simulated cells, of which each outcome has as many."""
-    shares = np.expm1(family.logs[:, genes]) / LOG_SCALE
-    means = members @ shares
-    gene_weights = (means.max(0) + LOWEST_PEAK) ** -0.25
-    gene_weights /= gene_weights.mean()
-    centre = np.sqrt(means).mean(0) * gene_weights
-
-    n_cells = max(CELLS_OF_AN_OUTCOME, FEWEST_CELLS // len(members))
-    rows = np.concatenate([rng.choice(len(shares), n_cells, p=chances) for chances in members])
-    counts, measured = simulate(shares[rows], family.biases[:, genes], ambient[:, genes], rng)
-    roots = np.sqrt(counts) * gene_weights
-    common = unit_rows(centre * measured)
-    inputs = INPUT_LENGTH * unit_rows(roots - (roots * common).sum(1, keepdims=True) * common)
-
-    regression = LogisticRegression(C=INVERSE_PENALTY, tol=1e-3, max_iter=200)
-    regression.fit(inputs.astype(np.float32), np.repeat(np.arange(len(members)), n_cells))
-    weight = regression.coef_
-    bias = regression.intercept_
-    if len(members) == 2:  # the regression then has the second outcome's row alone
-        weight = np.vstack([0 * weight, weight])
-        bias = np.append(0, bias)
-    weights = {"linear.weight": weight, "linear.bias": bias, "centre": centre, "gene_weights": gene_weights}
-    return {name: array.astype(np.float32).ravel() for name, array in weights.items()}
+def unconfirmed(family, is_listed):
+    """Yields the outcomes that one study alone attests, unless their curated markers stand out in its profiles."""
+    for outcome, scores in zip(family.outcomes, family.marker_scores, strict=True):
+        is_own = family.rows["outcome"] == outcome
+        if family.rows["study"][is_own].nunique() > 1 or family.rows["is_consensus"][is_own].any():
+            continue
+        ranks = rankdata(-scores)[is_listed.loc[outcome] & family.is_measured[is_own].any(0)]
+        n_high = np.sum(ranks <= HIGH_AMONG_GENES * len(scores))
+        if binom.sf(n_high - 1, len(ranks), HIGH_AMONG_GENES) > CONFIRMED_BELOW:
+            print(f"{ontology.name_of(outcome)} is not confirmed: {n_high} of {len(ranks)} curated markers are high.")
+            yield outcome
 
 
-def fit_second_stage(model, table, values):
+def fit_second_stage(model, table, values, curated):
     """Returns the table of splits, and that of the markers of the types which they add."""
     card = model.card
     shares = first_stage_shares(model)
     position_of_term = {card.label_ids[name]: position for position, name in enumerate(card.labels)}
+    table, values = with_consensus(card, shares, table, values)
     nearest = table["path"].explode().map(position_of_term).groupby(level=0).last()
     usual_shares = shares[nearest.astype(int)]
-    terms = {term for path in table["path"] for term in path}
+    terms = sorted({term for path in table["path"] for term in path})
+    is_listed = markers_of(curated, terms, len(card.genes))
+    is_preferred = markers_of(curated[curated["table"].isin(MAY_SHIP)], terms, len(card.genes))
+    occurrence = cell_types.TissueTable.read().occurrence
 
     splits = []
     markers = []
-    for term in sorted(terms, key=lambda term: (len(cell_types.broader_terms(term)), term)):
-        outcomes = pd.Series([outcome_of(row, term) for row in table.itertuples()]).dropna()
-        if outcomes.nunique() < 2:
+    for term in sorted(terms, key=lambda term: len(cell_types.broader_terms(term))):
+        rows = profiles_under(table, term)
+        if rows["outcome"].nunique() < 2:
             continue
-        rows = table.loc[outcomes.index]
-        family = Family.of(rows, values[rows.index], usual_shares[rows.index])
-        is_member = pd.get_dummies(outcomes).T
-        n_alike = rows.groupby(["study", outcomes])["label"].transform("size").to_numpy()
-        members = is_member.to_numpy() / np.sqrt(n_alike)  # a study counts little more for having many profiles
-        members /= members.sum(1, keepdims=True)
+        doubted = set(unconfirmed(Family.of(rows, values[rows.index], usual_shares[rows.index]), is_listed))
+        # Their cells are of none of the other subtypes, and so keep the broad name.
+        for row in rows.index[rows["outcome"].isin(doubted)]:
+            table.at[row, "path"] = [*reversed(cell_types.broader_terms(term)), term]
+            table.at[row, "is_no_finer_type"] = "yes"
+        rows = profiles_under(table, term)
+        if rows["outcome"].nunique() < 2:
+            continue
 
-        scores = family.marker_scores(members)
-        genes = np.sort(round_robin_genes(scores)[: min(MOST_GENES, GENES_OF_AN_OUTCOME * len(members))])
-        weights = fit_split(family, members, genes, shares, np.random.default_rng(0))
-        splits.append({"term_id": term, "outcomes": list(is_member.index), "genes": genes.astype(np.int32)} | weights)
-        for outcome, of_outcome in zip(is_member.index, scores, strict=True):
-            if outcome not in position_of_term and outcome != term:
-                for rank, gene in enumerate(np.argsort(-of_outcome)[:MARKERS_OF_A_TYPE], start=1):
-                    marker = {"gene": card.genes[gene], "rank": rank, "score": float(of_outcome[gene])}
+        family, split = fit_split(rows, values[rows.index], usual_shares[rows.index], is_preferred, shares)
+        if term == EPITHELIAL_CELL:
+            split["outcomes"] = [term if occurrence(other).tells_tissue else other for other in family.outcomes]
+        splits.append({"term_id": term} | split)
+        for outcome, scores in zip(family.outcomes, family.marker_scores, strict=True):
+            if outcome in split["outcomes"] and outcome not in position_of_term and outcome != term:
+                for rank, gene in enumerate(np.argsort(-scores)[:MARKERS_OF_A_TYPE], start=1):
+                    marker = {"gene": card.genes[gene], "rank": rank, "score": float(scores[gene])}
                     markers.append({"label": ontology.name_of(outcome)} | marker)
     return pa.Table.from_pylist(splits), markers
 
@@ -236,10 +216,11 @@ def as_parquet(table):
     return buffer.getvalue()
 
 
-def add_subtypes(data, folder):
-    """Rewrites the model in a folder."""
+def add_subtypes(data, folder, *left_out):
+    """Rewrites the model in a folder. `left_out` names files or datasets of profiles that it must not learn from."""
     model = first_stage(StoredModel.at(str(folder)))
-    splits, new_markers = fit_second_stage(model, *read_profiles(data, model.card))
+    profiles = read_profiles(data, model.card, left_out)
+    splits, new_markers = fit_second_stage(model, *profiles, read_curated(data, model.card))
     markers = model.table("markers")
     old_markers = [row for row in markers.to_pylist() if row["label"] in model.card.labels]
     files = {

@@ -17,6 +17,12 @@ SPLITS = "subtypes"
 """The model's table with a row for each split, the broadest first."""
 WEIGHTS = ("linear.weight", "linear.bias", "centre", "gene_weights")
 WORTH_SHARING = 0.01
+SMALLEST_SHARE_OF_GENES = 0.1
+
+
+def split_logits(weights: Mapping[str, np.ndarray], values: sparse.csr_matrix, measured: np.ndarray) -> np.ndarray:
+    """Returns cells × outcomes. A cell has one length on any genes, so logits shrink with the root of their share."""
+    return linear_logits(weights, values, measured) / max(float(measured.mean()), SMALLEST_SHARE_OF_GENES) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -25,7 +31,7 @@ class Split:
 
     broad_type: int
     outcomes: list[int]
-    """Its subtypes; and the type itself, if a cell can be none of them."""
+    """Its subtypes; and the type itself, for each kind of cell that is to keep that name."""
     genes: np.ndarray
     weights: Mapping[str, np.ndarray]
 
@@ -56,8 +62,9 @@ class SecondStage:
             cells = np.flatnonzero(probabilities[:, split.broad_type] > WORTH_SHARING)
             own_values = values[cells][:, split.genes]
             has_evidence = np.diff(own_values.indptr) > 0
-            shares = softmax(linear_logits(split.weights, own_values, measured[split.genes]))
+            shares = softmax(split_logits(split.weights, own_values, measured[split.genes]))
             shared = probabilities[cells, split.broad_type] * has_evidence
             probabilities[cells, split.broad_type] -= shared
-            probabilities[cells[:, None], split.outcomes] += shared[:, None] * shares
+            for outcome, share in zip(split.outcomes, shares.T, strict=True):
+                probabilities[cells, outcome] += shared * share
         return probabilities

@@ -1,15 +1,20 @@
 """What the benchmarks of the whole-body models share: training without some studies, and scoring by lineage."""
 
+import json
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import anndata
 import numpy as np
 import pandas as pd
 
 import lakeloc
 from benchmarks.cells.lineages import USABLE, WRONG, lineage_of, true_term, verdict
-from benchmarks.common import data_folder
+from benchmarks.cells.studies import linear_values
+from benchmarks.common import actinn_command, data_folder
+from lakeloc.cells.biology import gene_tables
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.opening import open_lake
 from lakeloc.pipelines.jobfile import read_job
@@ -46,6 +51,24 @@ def train_without(lake, name, studies, **settings):
 def called_terms(frame):
     """Returns the term of each cell's call, or None for a flagged cell."""
     return np.where(frame["is_unknown"], None, frame["best_guess_id"].astype(object))
+
+
+def actinn_calls(studies, folder):
+    """Returns the terms that actinn-jax's human reference gives each named AnnData's cells. The folder keeps them."""
+    id_of_key = {gene_tables.key_of(symbol): gene_id for gene_id, symbol in gene_tables.symbols_by_id("human").items()}
+    queries = {name: folder / f"{Path(name).name}.h5ad" for name in studies}
+    new = {name: path for name, path in queries.items() if not path.with_suffix(".json").exists()}
+    for name, path in new.items():
+        adata = studies[name]
+        symbols = adata.var.get("feature_name", adata.var_names)
+        keys = (gene_tables.current_key(gene_tables.key_of(symbol), "human") for symbol in symbols)
+        ids = pd.Index([id_of_key.get(key, "") for key in keys])
+        is_kept = (ids != "") & ~ids.duplicated()
+        values = linear_values(adata)[:, is_kept]
+        anndata.AnnData(values, adata.obs[[]], pd.DataFrame(index=ids[is_kept])).write_h5ad(path)
+    if new:
+        subprocess.run(actinn_command(*new.values()), check=True)
+    return {name: json.loads(path.with_suffix(".json").read_text()) for name, path in queries.items()}
 
 
 def is_scored(label):

@@ -3,7 +3,6 @@
 python -m benchmarks.cells.tissues
 """
 
-import json
 import subprocess
 import tempfile
 from collections import defaultdict
@@ -15,10 +14,16 @@ import numpy as np
 import pandas as pd
 
 import lakeloc
-from benchmarks.cells.atlases import called_terms, lake_with_public_data, percentages, train_without, usable_and_wrong
-from benchmarks.cells.studies import for_peers, linear_values
-from benchmarks.common import actinn_command, celltypist_command, data_folder, markdown, publish
-from lakeloc.cells.biology import gene_tables
+from benchmarks.cells.atlases import (
+    actinn_calls,
+    called_terms,
+    lake_with_public_data,
+    percentages,
+    train_without,
+    usable_and_wrong,
+)
+from benchmarks.cells.studies import for_peers
+from benchmarks.common import celltypist_command, data_folder, markdown, publish
 from lakeloc.cells.store.records import TISSUE_NOTE
 from lakeloc.results.predictions import Predictions
 
@@ -84,16 +89,8 @@ def singler_scores(atlas, study, adata):
 
 
 def actinn_scores(study, adata):
-    """Scores actinn-jax's bundled human reference, which takes Ensembl ids and refuses panels."""
-    id_of_key = {gene_tables.key_of(symbol): gene_id for gene_id, symbol in gene_tables.symbols_by_id("human").items()}
-    keys = (gene_tables.current_key(gene_tables.key_of(name), "human") for name in adata.var_names)
-    ids = pd.Index([id_of_key.get(key, "") for key in keys])
-    is_kept = (ids != "") & ~ids.duplicated()
-    query = anndata.AnnData(linear_values(adata)[:, is_kept], adata.obs[[]], pd.DataFrame(index=ids[is_kept]))
     with tempfile.TemporaryDirectory() as folder:
-        query.write_h5ad(f"{folder}/query.h5ad")
-        subprocess.run(actinn_command(f"{folder}/query.h5ad", f"{folder}/terms.json"), check=True, capture_output=True)
-        terms = json.loads(Path(folder, "terms.json").read_text())
+        terms = actinn_calls({study.file: adata}, Path(folder))[study.file]
     return usable_and_wrong(adata.obs["cell_type"], terms, study.tissue)
 
 

@@ -1,6 +1,6 @@
 """actinn-jax with its bundled distillation of Pan-human Azimuth, in its own environment.
 
-QUERY.h5ad TERMS.json    # from counts on Ensembl ids to each cell's term, or null where it abstains
+QUERY.h5ad ...    # from counts on Ensembl ids to QUERY.json, with each cell's term, or null where it abstains
 """
 
 import json
@@ -13,10 +13,12 @@ import anndata
 LOWEST_PROBABILITY = 0.5
 
 
-def main(query, terms):
+def main(*queries):
     model = actinn_jax.bundled_reference("panhuman_distill_v1")
-    labelled = actinn_jax.annotate(anndata.read_h5ad(query), model, min_prob=LOWEST_PROBABILITY)
-    Path(terms).write_text(json.dumps([model.class_to_cl.get(name) for name in labelled.obs["celltype"]]))
+    for query in map(Path, queries):
+        labelled = actinn_jax.annotate(anndata.read_h5ad(query), model, min_prob=LOWEST_PROBABILITY)
+        terms = [model.class_to_cl.get(name) for name in labelled.obs["celltype"]]
+        query.with_suffix(".json").write_text(json.dumps(terms))
 
 
 if __name__ == "__main__":

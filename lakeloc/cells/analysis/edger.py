@@ -53,7 +53,8 @@ def _cautious_p_values(fit: Any, test: pd.DataFrame) -> np.ndarray:
 def gene_effects(task: TypeCounts) -> pa.Table:
     """Tests one type's genes. Returns a row for each condition and each gene that has enough counts."""
     edger = library()
-    counts, design = task.counts.toarray(), task.design
+    counts = task.counts.toarray()
+    design = task.design
     reference, *levels = design.levels
     conditions = design.conditions
     with _ONE_AT_A_TIME, warnings.catch_warnings(action="ignore"):

@@ -35,7 +35,7 @@ SET_ASIDE = (
     "fine-types/mouse_lung_steuerman",
     "fine-types/spatial_merfish_lung_cancer",
 )
-"""No ready-made model has learned from these ten, and no setting was chosen on the last five."""
+"""No ready-made model has learned from these ten. The docs say how far the last five were looked at."""
 LEFT_OUT = {
     "cells/pbmc_10x_3k": ["pbmc-3k-cells"],
     "cells/pbmc_zheng_sorted": ["zheng-cells"],

@@ -1,11 +1,12 @@
 """The branches at work on some images: where D sends P, and what all then say."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
+from lakeloc.contracts import Arrays
 from lakeloc.devices import on_device
 from lakeloc.images.annotating.patches import Patch, guiding_map
 from lakeloc.images.annotating.preparing import Cutout, ModelInput, NetworkInput, StainInput, cut_out, map_shape
@@ -40,15 +41,11 @@ class Finding:
         return chance_of_any_label(self.p_logits, bool(settings.multi_label)).numpy()
 
     def fit(self, settings: ImageSettings) -> float:
-        """Returns the share of the stain whose pattern is one of the model's."""
-        if not settings.virtual_stains:
-            return 1
-        fits = []
+        """Returns the share of the stain whose pattern is one of the model's. P tells that better than S does."""
         if self.p_logits is not None:
-            fits.append(np.average(self._chances_of_known_pattern(settings), weights=self.stain_weights))
-        if self.s_logits is not None:
-            fits.append(chance_of_any_label(self.s_logits, multi_label=False).numpy())
-        return float(_blended(fits, settings))
+            return float(np.average(self._chances_of_known_pattern(settings), weights=self.stain_weights))
+        assert self.s_logits is not None
+        return float(chance_of_any_label(self.s_logits, multi_label=False)) if settings.virtual_stains else 1
 
     def fits(self, settings: ImageSettings) -> bool:
         """Returns whether enough of the stain has one of the model's patterns for a call."""
@@ -72,13 +69,14 @@ class Finding:
         scores = self._scores_of_networks(settings, temperature)
         if self.s_logits is not None and self.s_sets is not None:
             scores["s"] = ((self.s_logits / temperature).softmax(-1) @ self.s_sets).numpy()
-            scores["d+p"] = _blended([scores[name] for name in ("d+p", "s") if name in scores], settings)
+            scores["d+p"] = settings.s_weight * scores["s"] + (1 - settings.s_weight) * scores.get("d+p", 0)
         return scores
 
 
-def _blended(answers: Sequence[np.ndarray], settings: ImageSettings) -> np.ndarray:
-    """Returns the weighted mean of the answer of D and P and that of S; or the only one."""
-    return (1 - settings.s_weight) * answers[0] + settings.s_weight * answers[-1]
+def _in_batches(arrays: Arrays, size: int) -> Iterator[Arrays]:
+    """Yields so many pictures at a time, each with its rows of the other arrays."""
+    for start in range(0, len(arrays["pixels"]), size):
+        yield {name: values[start : start + size] for name, values in arrays.items()}
 
 
 class Locator:
@@ -105,8 +103,7 @@ class Locator:
         device = branch.mean.device
         pixels_per_picture = pixels[0, ..., 0].size
         size = self.batch_size or max(1, PIXELS_AT_ONCE[device.type] // pixels_per_picture)
-        arrays = ({"pixels": pixels[start : start + size]} for start in range(0, len(pixels), size))
-        return [branch(batch["pixels"]) for batch in on_device(arrays, device)]
+        return [branch(batch["pixels"]) for batch in on_device(_in_batches({"pixels": pixels}, size), device)]
 
     def _unquantised_p_logits(self, patches: np.ndarray) -> torch.Tensor:
         assert self.p is not None
@@ -157,9 +154,8 @@ class Locator:
         shares = np.array([each.shares for each in inputs], np.float32)
         tiles = {name: np.concatenate([each.tiles[name] for each in inputs]) for name in inputs[0].tiles}
         size = self.batch_size or PIXELS_AT_ONCE[device.type] // tiles["dab"][0].size
-        starts = range(0, shares.size, size)
-        arrays = ({name: values[start : start + size] for name, values in tiles.items()} for start in starts)
-        features = torch.cat([tile_features(batch, bf16=self.settings.bf16) for batch in on_device(arrays, device)])
+        batches = on_device(_in_batches(tiles, size), device)
+        features = torch.cat([tile_features(batch, bf16=self.settings.bf16) for batch in batches])
         return (features.unflatten(0, shares.shape) * features.new_tensor(shares)[..., None]).sum(1)
 
     @torch.no_grad()

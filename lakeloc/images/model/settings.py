@@ -32,7 +32,7 @@ class ImageSettings:
     channels: int = 64
     branch_d: bool = True
     """Whether the model has branch D, beside P."""
-    s_weight: float = 0.6
+    s_weight: float = 0.8
     """Branch S's share of the final answer. With 0 the model has no branch S, and with 1 it has no other."""
     measured_share: float = 0.3
     """The share of S's answer that comes from the measurements of the stain. The frozen features give the rest."""
@@ -138,7 +138,7 @@ class ImageSettings:
 
 AS_PUBLISHED = {"normalise_stain": False, "placement": "activation", "zoom": 0, "d_weight": 0.5}
 FOR_ONE_LABORATORY = {"estimate_scale": False, "weigh_by_stain": False, "rescanning": 0, "virtual_stains": 0}
-WITHOUT_S = {"s_weight": 0}
+WITHOUT_S = {"s_weight": 0, "measured_share": 0}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "tiny": {

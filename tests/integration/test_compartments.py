@@ -87,7 +87,6 @@ def test_a_users_model_learns_virtual_stains_and_names_its_single_proteins(cli, 
     keys = {"test_fraction": 0, "validation_fraction": 0}
     model, _ = trained(cli.lake, "cores", settings=small | {"virtual_locations": ["Membranous"]}, **keys)
     assert model.card.labels == ["Microtubules", "Nucleus", "Membranous"] and 0.2 < model.card.settings.mpp < 0.8
-    assert set(cli.table("metrics")["branch"]) == {"d", "p", "s", "d+p"}
     assert "single protein for Microtubules, Nucleus" in cli("annotate", "cores", "--model=trial", "--force").err
 
     tuned, _ = trained(cli.lake, "cores", settings={"beta": 0}, **keys, **{"from": "trial"})
@@ -96,6 +95,7 @@ def test_a_users_model_learns_virtual_stains_and_names_its_single_proteins(cli, 
     manifest.write_text(manifest.read_text().replace("Microtubules", "pattern B"))
     cli("ingest", "images", manifest, "--name=cores")
     assert trained(cli.lake, "cores", settings=small, **keys)[0].card.settings.virtual_stains == 0
+    assert set(cli.table("metrics")["branch"]) == {"d", "p", "s", "d+p"}
 
 
 def test_the_ready_made_model_is_scored_and_tuned_with_branch_s_alone(cli, tmp_path):

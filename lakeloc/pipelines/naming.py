@@ -33,7 +33,7 @@ def name_for(
 ) -> str:
     """Returns the name of the dataset that is made from these sources: their sample's. `claim` keeps it for them.
 
-    If other sources have the name, it gains an item's folders in the inbox, and at last a hash. A dataset that a user
+    If other sources have the name, it gains more of the path, and at last a hash. A dataset that a user
     named is shared only if it has these sources and `is_same` accepts it.
     """
     path = sources[0].removeprefix(f"{lake.resolve(inbox)}/")
@@ -44,6 +44,8 @@ def name_for(
     names = [_name_from(sample, sources)]
     if path != sources[0]:
         names += [_name_from("/".join([*folders[-n:], sample]), sources) for n in range(1, len(folders) + 1)]
+    else:
+        names.append(_name_from(_from_the_sample_on(path), sources))
     names.append(with_hash_suffix(names[0], digest(relative(lake, sources))))
 
     for name in names:
@@ -78,6 +80,11 @@ def _up_to_the_sample(path: str) -> list[str]:
     return [FILE_SUFFIXES.sub("", part) for part in parts]
 
 
+def _from_the_sample_on(path: str) -> str:
+    parts = path.split("/")
+    return FILE_SUFFIXES.sub("", "/".join(parts[_last_distinctive(parts) :]))
+
+
 def _last_distinctive(parts: list[str]) -> int:
     """Returns the position of a path's last part that can tell one sample from another."""
     is_generic = [GENERIC_NAME.fullmatch(FILE_SUFFIXES.sub("", part)) for part in parts]
@@ -89,9 +96,7 @@ def _name_after_the_path(lake: Lake, sources: Sequence[str], path: str) -> str |
 
     `path` is the first source's within the inbox, or else its whole address.
     """
-    parts = path.split("/")
-    start = _last_distinctive(parts) if path == sources[0] else 0
-    stem = FILE_SUFFIXES.sub("", "/".join(parts[start:]))
+    stem = _from_the_sample_on(path) if path == sources[0] else FILE_SUFFIXES.sub("", path)
     addresses = path if len(sources) == 1 else list(sources)
     in_ascii = unicodedata.normalize("NFKD", stem).encode("ascii", "ignore").decode()
 

@@ -220,7 +220,7 @@ def test_no_delivery_holds_or_replaces_what_is_anothers(cli, delivering, inbox, 
         ("out/report.html", "Put {name} in it"),
         ("out/{sample}/{name}.html", "only {name} and {folder}"),
         ("s3://{folder}/{name}.html", "cannot choose the bucket"),
-        ("out/{name}.pdf", "ends in one of"),
+        ("out/{name}.docx", "ends in one of"),
         ("inbox/{folder}/{name}.csv", "lies in the inbox"),
     ],
 )

@@ -59,8 +59,15 @@ def test_old_models_give_the_labels_that_they_gave_then(old_lake):
     assert again[same].equals(cells[same])
     assert np.allclose(again["confidence"], cells["confidence"], atol=1e-5)
     again = old_lake.table("image_predictions")
-    assert list(map(list, again["locations"])) == list(map(list, images["locations"]))
-    assert np.allclose(pd.DataFrame(list(again["scores"])), pd.DataFrame(list(images["scores"])), atol=1e-4)
+    changes = (pd.DataFrame(list(again["scores"])) - pd.DataFrame(list(images["scores"]))).abs().max(axis=1)
+    # Tissue is now told against each image's own glass, which moves some of the first release's patches.
+    places_then, places_now = (
+        table["patches"].map(lambda patches: [(patch["x"], patch["y"]) for patch in patches])
+        for table in (images, again)
+    )
+    is_same = places_then == places_now
+    assert is_same.sum() >= 4 and changes[is_same].max() < 1e-4 and changes.max() < 0.01
+    assert list(map(list, again["locations"][is_same])) == list(map(list, images["locations"][is_same]))
 
 
 def test_an_old_lake_takes_new_work_and_remembers_the_old(old_lake):

@@ -97,7 +97,9 @@ def plan_annotation(
     return annotation, annotation.warnings + warnings
 
 
-def _annotate(lake: Lake, spec: Annotate, parent: Attempt | None, basis: Predictions[Any] | None, as_current: bool) -> RunRow:
+def _annotate(
+    lake: Lake, spec: Annotate, parent: Attempt | None, basis: Predictions[Any] | None, as_current: bool
+) -> RunRow:
     """Computes a result or finds it finished, and makes it the current one unless that is better."""
     names = {"dataset": spec.dataset.partition("@")[0], "model": spec.model.partition("@")[0]}
     with Attempt(lake, spec.kind, spec.as_json(), parent, **names) as attempt:

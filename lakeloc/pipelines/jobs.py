@@ -5,7 +5,6 @@ from lakeloc.family import FamilyJob, Outcome
 from lakeloc.lake.commits.runs import RunRow
 from lakeloc.lake.root import Lake
 from lakeloc.lake.upkeep import compaction
-from lakeloc.pipelines.annotate import annotate
 from lakeloc.pipelines.annotate_new import annotate_new
 from lakeloc.pipelines.compare import compare
 from lakeloc.pipelines.exporting import check_target, export_result

@@ -111,7 +111,9 @@ def model_in_conditions(spec: Annotate, dataset: Dataset[Any], own_name: str = "
     if spec.into or not conditions:
         return spec.into
     results = [result for result in current_results(dataset) if result.publication.model != own_name]
-    names = [each.publication.model for each in results if not on_results(each.options().get("where", []), each.dataset)]
+    names = [
+        each.publication.model for each in results if not on_results(each.options().get("where", []), each.dataset)
+    ]
     if not names:
         remedy = f"Annotate all of {dataset.name} first, or name a column of its metadata."
         raise InputError(f"--where {conditions[0]!r} is on a result, and {dataset} has none. {remedy}")

@@ -39,7 +39,8 @@ def on_broad_type(predictions: Predictions[CellManifest], condition: Condition) 
         return condition, column
 
     terms = TypeCounter(predictions).terms
-    of_types = pa.array(terms.values(), pa.string()).take(pc.index_in(calls["final_type"], pa.array(terms, pa.string())))
+    positions = pc.index_in(calls["final_type"], pa.array(terms, pa.string()))
+    of_types = pa.array(terms.values(), pa.string()).take(positions)
     is_flagged = pc.and_not(pc.equal(calls["final_type"], UNKNOWN), calls["is_corrected"].fill_null(False))
     term_ids = pc.if_else(is_flagged, calls["resolved_type_id"], of_types)
 

@@ -214,7 +214,10 @@ class TypeCounter:
             n_of_sample[sample] += n
             n_of_quality[quality] += n
         kinds = ", ".join(f"{n_of_quality[name]:,} {name}" for name in QUALITIES if n_of_quality[name])
-        sentence = f"{self.left_out.total():,} barcodes were left out for their quality ({kinds})"
+        n_left_out = self.left_out.total()
+        sentence = f"{n_left_out:,} barcodes were left out for their quality ({kinds})"
+        if n_left_out == 1:
+            sentence = f"One barcode was left out for its quality ({kinds})"
         if len(self.samples) == 1:
             return f"{sentence}."
         of_samples = (f"{n:,} in {sample or 'no sample'}" for sample, n in n_of_sample.most_common())

@@ -197,7 +197,7 @@ about:
   not_for:
     - >-
       Naming kinds of tumour. A malignant cell that is not marked gets the name of its nearest normal type, or of that type's lineage.
-    - States of a type, such as activated or cycling, and the types of the embryo.
+    - States of a type, such as activated or cycling, most types of the embryo, and cell lines. Before eight cells, an embryo is taken for germ cells.
     - >-
       Counting a subtype without a look at its markers. The subtypes are learned from mean profiles, some of one study
       that curated markers confirm, and few have been tested on real cells.

@@ -49,6 +49,15 @@ ONLY_HUMAN = ("CD141-positive", "CD1c-positive", "CD16-", "BEST4")
 EPITHELIAL_CELL = "CL:0000066"
 """Its split names no type that tells an organ. What the first stage leaves with it is often a carcinoma."""
 
+LOOK_ALIKES = {
+    "CL:0000523": ("CL:0002248", "CL:0011020"),  # cytotrophoblast: pluripotent stem cell, neural progenitor
+    "CL:0000023": ("CL:0000007",),  # oocyte: early embryonic cell
+    "CL:0000020": ("CL:0000007",),  # spermatogonium: the same
+}
+"""The types of other lineages that the first stage lacks, by the type that it takes them for."""
+ODDS_OF_A_LOOK_ALIKE = 0.05
+"""Few samples have any, and a dividing carcinoma cell is a little like them."""
+
 MAY_SHIP = ("asctb", "scmayomap")
 """The tables of curated markers whose licences let them choose genes. The others only check the subtypes."""
 TERM_OF_CURATED_TYPE = {
@@ -117,7 +126,11 @@ def with_consensus(card, shares, table, values):
 
 
 def outcome_of(row, broad_term):
-    """Returns the subtype of a broad type under which a profile lies, or that type if it is none of them, or None."""
+    """Returns the class of a profile in a broad type's split: a subtype, a look-alike, the type itself, or None."""
+    if broad_term in LOOK_ALIKES:
+        # The rest of the lineage is learned too, since the first stage also takes carcinomas for trophoblast.
+        outcomes = (*LOOK_ALIKES[broad_term], broad_term, *cell_types.broader_terms(broad_term))
+        return next((term for term in outcomes if term in row.path), None)
     if broad_term not in row.path:
         return None
     below = row.path[row.path.index(broad_term) + 1 :]
@@ -177,14 +190,15 @@ def fit_second_stage(model, table, values, curated):
     position_of_term = {card.label_ids[name]: position for position, name in enumerate(card.labels)}
     table, values = with_consensus(card, shares, table, values)
     nearest = table["path"].explode().map(position_of_term).groupby(level=0).last()
-    usual_shares = shares[nearest.astype(int)]
+    of_no_type = np.median(shares, axis=0)
+    usual_shares = np.vstack([shares, of_no_type / of_no_type.sum()])[nearest.fillna(-1).astype(int)]
     terms = sorted({term for path in table["path"] for term in path})
     is_listed = markers_of(curated, terms, len(card.genes))
     is_preferred = markers_of(curated[curated["table"].isin(MAY_SHIP)], terms, len(card.genes))
     occurrence = cell_types.TissueTable.read().occurrence
 
     splits = []
-    markers = []
+    markers = {}
     for term in sorted(terms, key=lambda term: len(cell_types.broader_terms(term))):
         rows = profiles_under(table, term)
         if rows["outcome"].nunique() < 2:
@@ -201,13 +215,17 @@ def fit_second_stage(model, table, values, curated):
         family, split = fit_split(rows, values[rows.index], usual_shares[rows.index], is_preferred, shares)
         if term == EPITHELIAL_CELL:
             split["outcomes"] = [term if occurrence(other).tells_tissue else other for other in family.outcomes]
+        if term in LOOK_ALIKES:
+            is_look_alike = np.isin(family.outcomes, LOOK_ALIKES[term])
+            split["outcomes"] = np.where(is_look_alike, family.outcomes, term).tolist()
+            split["linear.bias"][is_look_alike] += np.log(ODDS_OF_A_LOOK_ALIKE)
         splits.append({"term_id": term} | split)
         for outcome, scores in zip(family.outcomes, family.marker_scores, strict=True):
             if outcome in split["outcomes"] and outcome not in position_of_term and outcome != term:
                 for rank, gene in enumerate(np.argsort(-scores)[:MARKERS_OF_A_TYPE], start=1):
                     marker = {"gene": card.genes[gene], "rank": rank, "score": float(scores[gene])}
-                    markers.append({"label": ontology.name_of(outcome)} | marker)
-    return pa.Table.from_pylist(splits), markers
+                    markers[outcome, rank] = {"label": ontology.name_of(outcome)} | marker
+    return pa.Table.from_pylist(splits), list(markers.values())
 
 
 def as_parquet(table):

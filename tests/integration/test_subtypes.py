@@ -61,17 +61,34 @@ def test_subtypes_are_named_from_a_part_of_the_genes(data):
         assert (named[interneurons.obs["cell_type"] == label] == f"{label.lower()} GABAergic interneuron").mean() > 0.7
 
 
-def test_the_second_stage_moves_probability_only_within_a_lineage(atlas, tumour):
+def test_the_second_stage_moves_probability_only_within_a_lineage_or_to_a_look_alike(atlas, tumour):
     card = atlas.card
     values, measured = on_genes_of(card, tumour[::8])
     before = NumpyNetwork(atlas.arrays(), card.settings).probabilities(values, measured, 1)
     after = second_stage(atlas)(before, values, measured)
 
-    roots = np.unique(card.tree.lineages)
     assert after.shape[1] >= 250 and after.min() >= 0 and after[:, before.shape[1] :].sum() > 10
-    assert np.allclose(
-        card.tree.summed(after)[:, roots], first_stage(atlas).card.tree.summed(before)[:, roots], atol=1e-5
-    )
+
+    sums = pd.DataFrame(card.tree.summed(after), columns=card.labels)
+    sums["epithelial cell"] += sums["pluripotent stem cell"] + sums["neural progenitor cell"]
+    sums["germ cell"] += sums["early embryonic cell (metazoa)"]
+    first_tree = first_stage(atlas).card.tree
+    roots = np.unique(first_tree.lineages)
+    assert np.allclose(sums.iloc[:, roots], first_tree.summed(before)[:, roots], atol=1e-5)
+
+
+def test_stem_cells_and_embryos_are_told_from_the_adult_types_that_they_are_like(data, tumour):
+    cultures = anndata.read_h5ad(data / "fine-types/lines_pollen.h5ad")
+    named = calls(cultures)["cell_type"].groupby(cultures.obs["cell_type"], observed=True).agg(set)
+    assert named["iPS"] - {"unknown"} == {"pluripotent stem cell"}
+    assert named["NPC"] - {"unknown"} == {"neural progenitor cell"}
+    assert named["2338"] == {"epithelial cell"}
+
+    embryos = anndata.read_h5ad(data / "fine-types/embryo_human_yan.h5ad")
+    morulae = calls(embryos)["cell_type"][embryos.obs["cell_type"] == "16cell"]
+    assert morulae.str.startswith("early embryonic cell").mean() > 0.7
+
+    assert not calls(tumour)["best_guess"].str.contains("pluripotent|neural progenitor|embryonic").any()
 
 
 def test_an_endocrine_cell_gets_its_kind_but_an_epithelial_one_does_not_come_to_tell_an_organ(data, atlas):

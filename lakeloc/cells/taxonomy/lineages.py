@@ -27,8 +27,11 @@ LINEAGE_OF_ROOT = {
     "CL:0002319": "neural",
     "CL:0000540": "neural",  # neuron
     "CL:0000125": "neural",  # glial cell
+    "CL:0011020": "neural",  # neural progenitor cell
     "CL:0000148": "melanocytic",
     "CL:0000586": "germ",
+    "CL:0000007": "embryonic",  # early embryonic cell
+    "CL:0002248": "embryonic",  # pluripotent stem cell, which the ontology calls somatic
 }
 """An atlas gives a cell with fewer counts a broader name, up to one of these roots and never past it."""
 GROUPS_OF_TYPES = {

@@ -10,11 +10,11 @@ from torch._subclasses import FakeTensorMode
 
 from lakeloc.images.annotating.locating import Finding
 from lakeloc.images.annotating.preparing import read_tiles
-from lakeloc.images.measuring.patterns import N_MEASUREMENTS, measure_patterns
+from lakeloc.images.measuring.patterns import measure_patterns
 from lakeloc.images.measuring.stain import STAINS, as_pixels
 from lakeloc.images.model import stain_branch
 from lakeloc.images.model.objective import StainObjective
-from lakeloc.images.model.settings import TILE_MPP, TILE_SIDE, ImageSettings
+from lakeloc.images.model.settings import N_MEASUREMENTS, TILE_MPP, TILE_SIDE, ImageSettings
 from lakeloc.images.model.stain_branch import BACKBONE_FILE, WIDTH, StainBranch, tile_features, untrained_backbone
 from lakeloc.images.training.stain_stage import Tiles, as_batch
 

@@ -16,7 +16,6 @@ THICKNESSES = (1.5, 3, 5, 8)
 RINGS = np.array([[0.2, 0.6], [1.2, 1.6], [2, 2.5]])
 """The circles on which a nucleus and two rings around it are read, in radii of the nucleus."""
 DIRECTIONS = np.exp(2j * np.pi * np.arange(12) / 12)
-N_MEASUREMENTS = 61
 TINY = 1e-3
 
 

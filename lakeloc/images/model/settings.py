@@ -17,6 +17,7 @@ TILE_MPP = 0.55
 TILE_SIDE = 126
 TILES_TRIED = 24
 TILES_READ = 6
+N_MEASUREMENTS = 61  # of each tile, as `measure_patterns` returns them
 
 
 @dataclass(frozen=True)

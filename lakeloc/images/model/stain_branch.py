@@ -15,8 +15,7 @@ from torch.nn import functional as F
 
 from lakeloc.contracts import Batch
 from lakeloc.devices import mixed_precision
-from lakeloc.images.measuring.patterns import N_MEASUREMENTS
-from lakeloc.images.model.settings import TILE_SIDE, ImageSettings
+from lakeloc.images.model.settings import N_MEASUREMENTS, TILE_SIDE, ImageSettings
 
 BACKBONE_FILE = Path(__file__).with_name("dinov2") / "weights.safetensors"
 """Every model's regressions rest on these weights, so they must never change."""

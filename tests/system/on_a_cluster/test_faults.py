@@ -119,10 +119,8 @@ def test_two_runs_of_annotate_new_at_once_among_more_than_a_thousand_objects(clu
     with ThreadPoolExecutor(2) as threads:
         list(threads.map(finished, [cluster.start(staged, "submit", tmp_path / "job.yaml") for _ in range(2)]))
     check_table(staged, undisturbed)
-    assert (
-        staged.lake.children("datasets/islets") == ["data", "log", "v1.json"]
-        and len(staged.lake.files("datasets")) > 1000
-    )
+    assert staged.lake.children("datasets/islets") == ["cache", "data", "log", "v1.json"]
+    assert len(staged.lake.files("datasets")) > 1000
     staged("rm", "islets", "--yes")
     assert staged.lake.files("datasets/islets/data") == []
 

@@ -125,7 +125,8 @@ def test_scores_and_levels_compare_terms_and_sql_can_ask_for_a_lineage(cli, expo
     relabelled(query := simulated_islets(300, seed=2), names).write_h5ad(tmp_path / "a.h5ad")
     said = cli("annotate", tmp_path / "a.h5ad", "--model", exported)
     assert "on 300 labelled cells" in said.out and cli.metric("macro_f1", "all") > 0.95
-    [found] = cli.sql("SELECT count(*) AS n FROM cell_predictions WHERE list_contains(lineage, 'endocrine cell')")
+    is_endocrine = "list_contains(lineage, 'endocrine cell') AND final_type != 'unknown'"
+    [found] = cli.sql(f"SELECT count(*) AS n FROM cell_predictions WHERE {is_endocrine}")
     assert found["n"] == pytest.approx((query.obs["cell_type"] != "ductal").sum(), rel=0.1)
     counted = cli("composition", "a", "--model", exported, "--level", "beta,endocrine cell", "--format=csv").out
     counts = {row["cell_type"]: int(row["n"]) for row in csv.DictReader(counted.splitlines())}

@@ -72,7 +72,7 @@ def stream(model, counts, labels, cells_per_chunk, n_cells=None):
 
 
 def quality(counts, cells_of_a_sample, n_samples):
-    """Prints the seconds that the last of a file's first samples took. The first pays for compiling."""
+    """Prints the seconds that the last of a file's first samples took. The first pays for imports."""
     size = int(cells_of_a_sample)
     with h5py.File(counts) as file:
         matrix = anndata.io.sparse_dataset(file["X"])
@@ -81,7 +81,7 @@ def quality(counts, cells_of_a_sample, n_samples):
             started = time.perf_counter()
             adata.var["mt"] = adata.var_names.str.startswith("MT-")
             scanpy.pp.calculate_qc_metrics(adata, qc_vars=["mt"], percent_top=None, inplace=True)
-            scanpy.pp.scrublet(adata)
+            scanpy.pp.scrublet(adata, use_approx_neighbors=False)  # it cannot read what pynndescent 0.6 returns
     print(time.perf_counter() - started)
 
 

@@ -81,7 +81,7 @@ def quality(counts, cells_of_a_sample, n_samples):
             started = time.perf_counter()
             adata.var["mt"] = adata.var_names.str.startswith("MT-")
             scanpy.pp.calculate_qc_metrics(adata, qc_vars=["mt"], percent_top=None, inplace=True)
-            scanpy.pp.scrublet(adata, use_approx_neighbors=False)  # it cannot read what pynndescent 0.6 returns
+            scanpy.pp.scrublet(adata, use_approx_neighbors=False)  # the approximate search fails in scanpy 1.11
     print(time.perf_counter() - started)
 
 

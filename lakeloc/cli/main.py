@@ -17,7 +17,7 @@ from lakeloc.cli.help import Command, Group
 from lakeloc.version import __version__
 
 NEW_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-MALLOC_SETTINGS = {-1: 1 << 30, -4: 0, -8: 1}
+MALLOC_SETTINGS = {-1: 1 << 26, -4: 0, -8: 1}
 """For glibc's `mallopt`: M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX."""
 PLAIN: dict[str, Any] = {
     "cls": Group,

@@ -77,7 +77,10 @@ class Condition:
         absent = [value.strip() for value in self.absent_values(present)]
         if not absent:
             return []
-        meant = [value for value in sorted(present) if any(_is_slip(text, value) for text in absent)]
+        meant = []
+        for value in sorted(present):
+            if any(_is_slip(text, value) for text in absent):
+                meant.append(value)
         nearest_first = dict.fromkeys([*meant, *_similar(absent[0], present), *sorted(present - {""})])
         cause = f"{self.column} is never {short_list(absent)} in {source}; it has {short_list(nearest_first)}."
         if meant or is_whole:

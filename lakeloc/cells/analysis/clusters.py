@@ -55,9 +55,9 @@ class Clusters:
     def of_rows(self, rows: np.ndarray) -> pd.Categorical:
         """Returns the name of the cluster of each of some rows of the dataset, where it has one."""
         positions = pd.Index(self.rows).get_indexer(rows)
-        return pd.Categorical(self.names, pd.unique(pd.Series(self.names, dtype=object))).take(
-            np.append(self.numbers, -1)[positions], allow_fill=True
-        )
+        numbers = np.append(self.numbers, -1)[positions]  # a row in no cluster takes the last
+        distinct_names = pd.unique(pd.Series(self.names, dtype=object))
+        return pd.Categorical(self.names, distinct_names).take(numbers, allow_fill=True)
 
 
 def clusters_in_columns(dataset: Dataset[CellManifest], columns: list[str], rows: np.ndarray) -> Clusters:

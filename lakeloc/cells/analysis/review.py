@@ -34,8 +34,9 @@ def review_sheet(predictions: Predictions[CellManifest], by: str | None) -> pa.T
     keys = clusters.keys.to_dict("records")
     sheet = []
     for summary in summaries:
-        name = {"lakeloc_cluster": summary["name"]} if AUTO_CLUSTER in clusters.keys else {}
-        sheet.append(keys[summary["number"]] | name | {f"lakeloc_{name}": summary[name] for name in shown})
+        name_in_report = {"lakeloc_cluster": summary["name"]} if AUTO_CLUSTER in clusters.keys else {}
+        facts = {f"lakeloc_{column}": summary[column] for column in shown}
+        sheet.append(keys[summary["number"]] | name_in_report | facts)
     table = pa.Table.from_pylist(sheet)
     table = table.append_column(MODEL_COLUMN, pa.repeat(predictions.publication.model, table.num_rows))
     return table.append_column("new_label", pa.nulls(table.num_rows, pa.string()))

@@ -110,8 +110,12 @@ def _objection(
         return f"{model} shares too few genes with them"
 
     own_terms = model.card.label_ids.values()
+
+    def has_a_relative(term: str | None) -> bool:
+        return any(are_kin(term, own) for own in own_terms)
+
     terms = map(atlas.label_ids.get, atlas.labels)
-    is_lacking = np.array([not any(are_kin(term, own) for own in own_terms) for term in terms])
+    is_lacking = np.array([not has_a_relative(term) for term in terms])
     lacking = atlas_calls.best[is_lacking[atlas_calls.best] & ~atlas_calls.is_unknown]
     share_lacking = len(lacking) / len(atlas_calls.best)
     if share_lacking > MOST_CELLS_LACKING:

@@ -152,7 +152,9 @@ class Locator:
         assert self.s is not None
         device = self.s.pooled.mean.device
         shares = np.array([each.shares for each in inputs], np.float32)
-        tiles = {name: np.concatenate([each.tiles[name] for each in inputs]) for name in inputs[0].tiles}
+        tiles = {}
+        for name in inputs[0].tiles:
+            tiles[name] = np.concatenate([each.tiles[name] for each in inputs])
         size = self.batch_size or PIXELS_AT_ONCE[device.type] // tiles["dab"][0].size
         batches = on_device(_in_batches(tiles, size), device)
         features = torch.cat([tile_features(batch, bf16=self.settings.bf16) for batch in batches])

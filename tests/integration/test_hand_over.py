@@ -106,6 +106,7 @@ def test_a_finer_models_calls_on_the_t_cells_are_merged_and_outlive_changes(cli,
     assert set(merged["model"]) == {"human-blood"}
     assert merged["final_type"][others].tolist() == before["final_type"][others].tolist()
     assert merged["final_type"].str.contains("naive").sum() > 20
+    assert merged["final_type_id"].equals(merged["cell_type_id"])
     assert "human-blood-fine" in lakeloc.methods("study", **arguments)
     cli(*finer, "--into=human-blood")
     assert set(cli.table("cell_predictions")["run"]) == set(merged["run"])

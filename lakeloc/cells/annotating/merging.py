@@ -38,6 +38,7 @@ def merged_rows(study: Predictions[CellManifest], finer: Predictions[CellManifes
         is_final = pc.and_not(is_taken, rows["is_corrected"])
         lineages = map_distinct(broad_type, pa.string(), new["cell_type"], new["cell_type_id"])
         changes["final_type"] = pc.if_else(is_final, new["cell_type"], rows["final_type"])
+        changes["final_type_id"] = pc.if_else(is_final, new["cell_type_id"], rows["final_type_id"])
         changes["broad_type"] = pc.if_else(is_final, lineages, rows["broad_type"])
         yield with_columns(rows, changes)
 

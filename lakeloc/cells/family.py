@@ -193,12 +193,14 @@ class Cells(Family[IngestCells, CellManifest, CellCard]):
         return CellSections(model)
 
     def compare(self, predictions: Predictions[CellManifest], study: "StudyColumns", spec: Compare) -> "Comparison":
-        from lakeloc.cells.analysis.comparing import compare
-        from lakeloc.cells.analysis.expression import compare_genes
-
         options = spec.options(CellCompareOptions)
         if spec.measure == EXPRESSION:
+            from lakeloc.cells.analysis.expression import compare_genes
+
             return compare_genes(predictions, study, options, spec.where, partial(map_on_cpus, spec))
+
+        from lakeloc.cells.analysis.comparing import compare
+
         return compare(predictions, study, options, spec.where)
 
     def methods(self, predictions: Predictions[CellManifest], model: StoredModel[CellCard]) -> "MethodsText":

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections import defaultdict
-from functools import wraps
+from functools import partial, wraps
 from unittest.mock import patch
 
 import numpy as np
@@ -13,6 +13,7 @@ import lakeloc
 from benchmarks.common import data_folder, hardware, markdown, publish
 from lakeloc.engine import loop
 from lakeloc.images.annotating.predictor import ImagePredictor
+from lakeloc.images.annotating.preparing import prepare
 from lakeloc.images.model.network import Branch, BranchOutput
 from lakeloc.images.model.stain_branch import WIDTH
 from lakeloc.images.store.parts import StoredImage
@@ -84,6 +85,7 @@ def main():
         patch.object(Branch, "forward", no_network),
         patch("lakeloc.images.annotating.locating.tile_features", no_backbone),
         patch("lakeloc.images.training.stain_stage.tile_features", no_backbone),
+        patch("lakeloc.images.annotating.annotation.prepare", partial(prepare, for_gpu=True)),
         patch.object(StoredImage, "_fetch", autospec=True, side_effect=StoredImage._fetch),
     ):
         manifest = str(data_folder() / "images/single_label.csv")

@@ -58,11 +58,11 @@ def predict_parts(lake: Lake, folder: str, annotation: Annotation, job: Job) -> 
         console.say(f"Resuming: {len(finished):,} of {len(parts):,} parts are finished")
     pending = [(path, row_range) for path, row_range in parts.items() if path not in finished]
 
-    read = partial(_read_with_path, annotation.read)
     load_writer = partial(_load_part_writer, lake, annotation.load, annotation.tally)
     share_left = len(pending) / max(1, len(parts))
     executor = executor_for(on_cpus_if_small(job, share_left * annotation.operations))
-    results = executor.map(read, pending, most_tasks=job.workers, load_predictor=load_writer)
+    read = (executor.placement.gpu and annotation.read_for_gpu) or annotation.read
+    results = executor.map(partial(_read_with_path, read), pending, most_tasks=job.workers, load_predictor=load_writer)
 
     with closing(results):
         encoded_sums = (value.as_py() for block in results for value in block["sums"])

@@ -57,6 +57,8 @@ class Annotation(Protocol):
     """The units of work. Each becomes one Parquet part."""
     read: Callable[[Any], pa.Table]
     """The function that reads one range as a block of data, in a task."""
+    read_for_gpu: Callable[[Any], pa.Table] | None = None
+    """One to use in its place if a GPU predicts, which does more so that the GPU's thread need not."""
     load: LoadPredictor
     operations: float = 0
     """About how many floating-point operations of the work a GPU would speed up."""

@@ -28,17 +28,18 @@ TINY = ImageSettings(**PRESETS["tiny"])
 
 @contextmanager
 def no_decoding():
-    with patch.object(Image, "open", side_effect=AssertionError("an image was decoded outside a task")):
+    failure = AssertionError("an image was decoded outside a task")
+    with patch.object(Image, "open", side_effect=failure), patch("cv2.imdecode", side_effect=failure):
         yield
 
 
 @pytest.mark.parametrize("name", ["demo-synthetic", "ihc-compartments"])
-def test_a_predictor_decodes_nothing_and_calls_what_a_notebook_does(synthetic, name):
+def test_the_predictor_of_a_gpu_decodes_nothing_and_calls_what_a_notebook_does(synthetic, name):
     dataset = Dataset.open(synthetic.lake, "demo-synthetic")
     splits = dataset.codes(np.arange(2))
     job = Annotate(dataset="demo-synthetic", model=name)
     annotation = ImageAnnotation(dataset, StoredModel.open(synthetic.lake, name), job, splits)
-    block = annotation.read(annotation.ranges[0])
+    block = annotation.read_for_gpu(annotation.ranges[0])
     predictor = annotation.load("cpu")
     with no_decoding():
         rows = predictor(block)

@@ -42,6 +42,10 @@ def test_without_the_extra_it_is_named(cli, annotate, monkeypatch):
     assert ".[int8]" in cli.refuses(*annotate, "--set=int8=true")
 
 
+def test_a_model_without_branch_p_refuses_it(cli, annotate):
+    assert "does not have" in cli.refuses(*annotate[:-1], "ihc-compartments", "--set=int8=true")
+
+
 def test_cells_refuse_it(cli, exported, islets, tmp_path):
     islets[:20].copy().write_h5ad(tmp_path / "a.h5ad")
     assert "int8 is for images" in cli.refuses("annotate", tmp_path / "a.h5ad", "--model", exported, "--set=int8=true")

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageFilter
 
 from lakeloc.images.annotating import refusing
-from lakeloc.images.annotating.grading import measure, measured_columns
+from lakeloc.images.annotating.grading import Measurement, measured_columns
 from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.annotating.scoring import Scorer
 from lakeloc.images.ingest.fetching import fetch, record_as_stored
@@ -33,7 +33,7 @@ def section(n_positive, radius=7, seed=0):
 def test_nuclei_are_counted_at_any_scale_whether_or_not_it_is_known(radius):
     for mpp in (None, 3.5 / radius):
         image = record_as_stored(section(30, radius), mpp).open()
-        is_positive = measure(image, mpp_of(image)).with_brown_nuclei.grades(["nucleus"], [0.15])
+        is_positive = Measurement(image, mpp_of(image)).cells(["nucleus"]).grades(["nucleus"], [0.15])
         assert (len(is_positive), is_positive.sum()) == (100, 30)
     assert estimated_mpp(image) == pytest.approx(2.5 / radius, rel=0.25)
 
@@ -76,7 +76,7 @@ def test_the_index_is_published_outlined_and_compared(cli, synthetic, tmp_path):
 
 def columns_of(record, locations):
     image = record.open()
-    return measured_columns(measure(image, mpp_of(image)), locations, ImageAnnotateOptions())
+    return measured_columns(Measurement(image, mpp_of(image)), locations, ImageAnnotateOptions())
 
 
 @pytest.mark.parametrize("location", ["Nucleus", "Plasma membrane"])

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.engine.tasks import Annotation, Summary
-from lakeloc.errors import short_list
+from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.splits import NAMES
 from lakeloc.images.annotating.calls import BRANCHES, call_columns, scored_branches
 from lakeloc.images.annotating.options import ImageAnnotateOptions
@@ -141,6 +141,8 @@ class ImageAnnotation(Annotation):
         self, dataset: Dataset[ImageManifest], model: StoredModel[ImageCard], spec: Annotate, splits: np.ndarray
     ) -> None:
         options = spec.options(ImageAnnotateOptions)
+        if options.int8 and "p" not in model.card.settings.branches:
+            raise InputError(f"int8 speeds up branch P, which {model} does not have. Leave it out.")
         lake = dataset.lake
         self.model = model
         self.labels = model.card.labels
@@ -158,6 +160,7 @@ class ImageAnnotation(Annotation):
         int8_examples = _calibration_images(lake, self.ranges) if options.int8 else []
         prepare_image = partial(prepare, settings=self.settings, with_nuclei=options.nuclei)
         self.read = partial(_read_block, lake, meta_columns, prepare_image)
+        self.read_for_gpu = partial(_read_block, lake, meta_columns, partial(prepare_image, for_gpu=True))
         self.load = partial(_load_predictor, model, spec, int8_examples)
         n_images = 0 if options.int8 else np.count_nonzero(splits >= 0)  # int8 is for CPUs
         self.operations = n_images * self.settings.operations_per_image

@@ -1,6 +1,7 @@
 """How strongly an image's cells are stained in the compartment that was called, as pathologists report it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,8 @@ import pyarrow as pa
 
 from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.ingest.options import SHIPPED_MAPS
-from lakeloc.images.measuring.cells import COMPARTMENTS, WORKING_MPP, Cells, Measurement, measure_cells
+from lakeloc.images.measuring.cells import COMPARTMENTS, NUCLEUS, WORKING_MPP, Cells, Finder, measure_cells
+from lakeloc.images.measuring.nuclei import find_nuclei, find_unstained_nuclei
 from lakeloc.images.store.records import CELL
 from lakeloc.images.store.tiles import TiledImage
 from lakeloc.tabular.sheets import read_map
@@ -18,10 +20,27 @@ COMPARTMENT_OF_ANSWER = dict(zip(("nuclear", "cytoplasmic", "membranous"), COMPA
 LEAST_POSITIVE_FRACTION = 0.01  # under which an image's intensity is 0
 
 
-def measure(image: TiledImage, mpp: float) -> Measurement:
-    """Finds and measures the cells of an image that has so many microns a pixel."""
-    shrink = max(1, WORKING_MPP / mpp)
-    return measure_cells(image.shrunk(shrink), image.glass, mpp * shrink, shrink)
+class Measurement:
+    """The cells of an image with so many microns a pixel. Whether a brown spot is a nucleus follows only from the call.
+
+    So they are found once that is known. With `ahead` they are found now, in both ways, and the image is let go.
+    """
+
+    def __init__(self, image: TiledImage, mpp: float, *, ahead: bool = False) -> None:
+        self.mpp = mpp
+        self.glass = image.glass
+        self.image = None if ahead else replace(image)  # without its decoded overview, since it is pickled
+        self.found = self._find(image, find_nuclei, find_unstained_nuclei) if ahead else {}
+
+    def _find(self, image: TiledImage, *finders: Finder) -> dict[Finder, Cells]:
+        shrink = max(1, WORKING_MPP / self.mpp)
+        return measure_cells(image.shrunk(shrink), self.glass, self.mpp * shrink, shrink, finders)
+
+    def cells(self, compartments: Collection[str]) -> Cells:
+        """Returns the cells, if the protein lies in these compartments."""
+        finder = find_nuclei if NUCLEUS in compartments else find_unstained_nuclei
+        found = self._find(self.image, finder) if self.image else self.found
+        return found[finder]
 
 
 @cache

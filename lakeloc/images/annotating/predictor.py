@@ -58,8 +58,7 @@ class ImagePredictor:
 
     def use_int8(self, examples: Sequence[EncodedImage]) -> None:
         """Quantises branch P to eight bits. The examples calibrate it, and should be like the images to come."""
-        if self.locator.p is None:
-            return
+        assert self.locator.p is not None
         sampler = Locator(replace(self.settings, patches=PATCHES_FOR_CALIBRATION), self.locator.d, self.locator.p)
         images = [StandardImage.of(record.open(), self.settings) for record in examples]
         cutouts, _ = sampler.run_branch_d([network_input(image, sampler.settings) for image in images])

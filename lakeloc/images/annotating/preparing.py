@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from lakeloc.contracts import Arrays
 from lakeloc.images.annotating import refusing
-from lakeloc.images.annotating.grading import measure
+from lakeloc.images.annotating.grading import Measurement
 from lakeloc.images.annotating.patches import Patch, guiding_map, place_patches, stained_squares
-from lakeloc.images.measuring.cells import Measurement
 from lakeloc.images.measuring.patterns import measure_patterns
 from lakeloc.images.measuring.stain import BACKGROUND_DAB, dye_amounts
 from lakeloc.images.model.settings import TILE_MPP, ImageSettings
@@ -124,12 +123,14 @@ def model_input(image: TiledImage, settings: ImageSettings) -> ModelInput:
     return ModelInput(of_networks, stain_input(image, settings) if "s" in settings.branches else None)
 
 
-def prepare(record: EncodedImage, settings: ImageSettings, *, with_nuclei: bool) -> PreparedImage:
-    """Decodes an image, judges its colours, focus and scale, measures its cells, and cuts the model's input from it."""
+def prepare(
+    record: EncodedImage, settings: ImageSettings, *, with_nuclei: bool, for_gpu: bool = False
+) -> PreparedImage:
+    """Decodes an image, judges its colours, focus and scale, and cuts the model's input from it."""
     image = record.open()
     reason = refusing.reason_from_colours(image.overview) or refusing.reason_from_detail(image, settings)
     mpp = mpp_of(image) if with_nuclei and not reason else None
-    measurement = measure(image, mpp) if mpp and mpp <= refusing.COARSEST_MPP else None
+    measurement = Measurement(image, mpp, ahead=for_gpu) if mpp and mpp <= refusing.COARSEST_MPP else None
     if record.is_blank and reason in (None, refusing.BLURRED, refusing.LOW_MAGNIFICATION):
         reason = refusing.NO_STAIN
 

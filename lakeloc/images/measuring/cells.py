@@ -1,13 +1,13 @@
 """The DAB in each cell's nucleus, cytoplasm and membrane, read along rays from the middle of its nucleus."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 from scipy.spatial import KDTree
 
-from lakeloc.images.measuring.nuclei import Dyes, Nuclei, find_nuclei, find_unstained_nuclei
+from lakeloc.images.measuring.nuclei import Dyes, Nuclei
 from lakeloc.images.measuring.stain import DAB, HAEMATOXYLIN, carbon_mask, optical_density
 
 NUCLEUS = "nucleus"
@@ -28,6 +28,8 @@ END_OF_A_RAY = np.array([2.5, 8])
 DIFFUSE_DAB = 0.3  # an optical density. A darker cytoplasm is a strong membrane's stain that has run into it
 BLUEST_MIXTURE = 0.7  # the ratio of the densities in blue and in red under which a pixel has only haematoxylin
 
+Finder = Callable[[Dyes, float], Nuclei]
+
 
 class Cells(NamedTuple):
     """The cells of an image, in its own pixels."""
@@ -43,17 +45,6 @@ class Cells(NamedTuple):
         """Returns each cell's intensity: how many of the limits its DAB exceeds, in the most stained compartment."""
         columns = [COMPARTMENTS.index(name) for name in compartments]
         return np.searchsorted(limits, self.dab[:, columns].max(1))
-
-
-class Measurement(NamedTuple):
-    """An image's cells, found in two ways. Whether a brown spot is a nucleus follows only from the model's call."""
-
-    with_brown_nuclei: Cells
-    without_brown_nuclei: Cells
-
-    def cells(self, compartments: Collection[str]) -> Cells:
-        """Returns the cells of an image whose protein lies in these compartments."""
-        return self.with_brown_nuclei if NUCLEUS in compartments else self.without_brown_nuclei
 
 
 def _dab_density(red: np.ndarray, blue: np.ndarray) -> np.ndarray:
@@ -98,7 +89,9 @@ def _dab_by_compartment(dab: np.ndarray, nuclei: Nuclei, mpp: float) -> np.ndarr
     return np.column_stack([nucleus, cytoplasm, membrane])
 
 
-def measure_cells(pixels: np.ndarray, glass: np.ndarray, mpp: float, shrink: float) -> Measurement:
+def measure_cells(
+    pixels: np.ndarray, glass: np.ndarray, mpp: float, shrink: float, finders: Iterable[Finder]
+) -> dict[Finder, Cells]:
     """Measures the cells of a picture with so many microns a pixel, which is `shrink` times smaller than its image."""
     red, blue = (optical_density(pixels, glass, colour) for colour in (0, 2))
     dyes = Dyes.unmixed(red, blue)
@@ -111,4 +104,4 @@ def measure_cells(pixels: np.ndarray, glass: np.ndarray, mpp: float, shrink: flo
         x, y, radius = shrink * np.array(nuclei)
         return Cells(x, y, radius, _dab_by_compartment(dab, nuclei, mpp))
 
-    return Measurement(cells_around(find_nuclei(dyes, mpp)), cells_around(find_unstained_nuclei(dyes, mpp)))
+    return {find: cells_around(find(dyes, mpp)) for find in finders}

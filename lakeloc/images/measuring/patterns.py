@@ -3,6 +3,8 @@
 They are ratios, so they depend little on how strong the stain is. Lengths are in microns.
 """
 
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import cv2
@@ -17,6 +19,9 @@ RINGS = np.array([[0.2, 0.6], [1.2, 1.6], [2, 2.5]])
 """The circles on which a nucleus and two rings around it are read, in radii of the nucleus."""
 DIRECTIONS = np.exp(2j * np.pi * np.arange(12) / 12)
 TINY = 1e-3
+
+Blurs = Callable[[float], np.ndarray]
+"""A dye under a Gaussian of so many pixels."""
 
 
 def _specific(dab: np.ndarray) -> np.ndarray:
@@ -52,9 +57,9 @@ def _about_nuclei(nuclei: Nuclei, dab: np.ndarray, haematoxylin: np.ndarray) -> 
     return np.array(of_cells) @ weights / (weights.sum() + TINY)
 
 
-def _shapes(dab: np.ndarray, sigma: float) -> list[float]:
+def _shapes(dab: Blurs, sigma: float) -> list[float]:
     """Returns how much of the DAB forms ridges, blobs, holes, gaps and edges of one size, by its curvatures."""
-    smooth = blurred(dab, sigma)
+    smooth = dab(sigma)
     xx, yy, xy = (cv2.Sobel(smooth, -1, *order, scale=sigma**2 / 4) for order in ((2, 0), (0, 2), (1, 1)))
     spread = cv2.magnitude((xx - yy) / 2, xy)
     lower = (xx + yy) / 2 - spread
@@ -79,10 +84,10 @@ def _thickness(dab: np.ndarray, mpp: float) -> list[float]:
     return shares
 
 
-def _beside_counterstain(dab: np.ndarray, haematoxylin: np.ndarray, sigma: float) -> list[float]:
+def _beside_counterstain(dab: Blurs, haematoxylin: Blurs, sigma: float) -> list[float]:
     """Returns how the two dyes' details of one size go together, and how skewed the DAB's are."""
-    brown, blue = (blurred(dye, sigma / 2) - blurred(dye, 2 * sigma) for dye in (dab, haematoxylin))
-    weights = blurred(dab, sigma) + TINY
+    brown, blue = (dye(sigma / 2) - dye(2 * sigma) for dye in (dab, haematoxylin))
+    weights = dab(sigma) + TINY
     weights /= weights.sum()
     brown_spread, blue_spread = (np.vdot(dye * dye, weights) ** 0.5 + TINY for dye in (brown, blue))
     correlation = np.vdot(brown * blue, weights) / brown_spread / blue_spread
@@ -94,11 +99,12 @@ def _measure(pixels: np.ndarray, mpp: float) -> np.ndarray:
     haematoxylin, amount = (blurred(dye, 0.35 / mpp).clip(0) for dye in cv2.split(dye_amounts(pixels)))
     dab = _specific(amount)
     bare_counterstain = (haematoxylin - amount / 2).clip(0)  # strong DAB passes for some of it
+    brown, blue = (cache(partial(blurred, dye)) for dye in (dab, haematoxylin))  # the scales share their Gaussians
     measurements: list[Any] = [
         _about_nuclei(find_nuclei(Dyes(haematoxylin, dab), mpp), dab, bare_counterstain),
         _about_nuclei(find_unstained_nuclei(Dyes(haematoxylin, amount), mpp), dab, bare_counterstain),
-        *(_shapes(dab, scale / mpp) for scale in SCALES),
-        *(_beside_counterstain(dab, haematoxylin, scale / mpp) for scale in SCALES),
+        *(_shapes(brown, scale / mpp) for scale in SCALES),
+        *(_beside_counterstain(brown, blue, scale / mpp) for scale in SCALES),
         _thickness(dab, mpp),
         np.histogram(dab, [0.05, 0.15, 0.3, 0.45, 0.6, 0.75, 0.9, 2], weights=dab)[0] / (dab.sum() + TINY),
     ]

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from lakeloc.errors import InputError
-from lakeloc.images.annotating.grading import graded_cells, measure
+from lakeloc.images.annotating.grading import Measurement, graded_cells
 from lakeloc.images.annotating.options import ImageAnnotateOptions
 from lakeloc.images.annotating.patches import Patch
 from lakeloc.images.annotating.predictor import ImagePredictor
@@ -72,7 +72,7 @@ def dataset_section(predictions: Predictions[ImageManifest], model: StoredModel[
         heatmap = _heatmap_of(image, predictor) if patches else None
         core["picture"] = _core_with_heatmap(image, heatmap, patches, predictor.settings.view_share)
         if core["n_nuclei"] and (mpp := mpp_of(image)):
-            cells, grades = graded_cells(measure(image, mpp), core["locations"], options)
+            cells, grades = graded_cells(Measurement(image, mpp), core["locations"], options)
             core["nuclei"] = _outlined_nuclei(image, cells, grades) if len(grades) else None
 
     slides = []

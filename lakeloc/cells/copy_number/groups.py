@@ -5,18 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from lakeloc.cells.quality.embedding import Embedding, nearest_centre, select
+from lakeloc.cells.quality.embedding import Embedding, k_means, nearest_centre, select
 
 GENES = 300
 CELLS_THAT_FIND_AXES = 500
-K_MEANS_STEPS = 10
 CELLS_IN_A_GROUP = 20
 MOST_GROUPS = 24
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """The centres of k-means on principal components. It spares a sample the second that scikit-learn takes to load."""
+    """The centres of k-means on principal components."""
 
     embedding: Embedding
     centres: np.ndarray
@@ -26,13 +25,8 @@ class Grouping:
         """Groups cells by their most variable genes. Returns the group of each too."""
         embedding, _ = Embedding.of(counts[:: counts.shape[0] // CELLS_THAT_FIND_AXES + 1], GENES)
         points = embedding.place(select(counts, embedding.genes))
-        centres = _spread_out(points, min(MOST_GROUPS, len(points) // CELLS_IN_A_GROUP + 1))
-        for _ in range(K_MEANS_STEPS):
-            groups = nearest_centre(points, centres)
-            members = np.unique(groups)[:, None] == groups
-            centres = members @ points / members.sum(1, keepdims=True, dtype=np.float32)
-        filled, groups = np.unique(nearest_centre(points, centres), return_inverse=True)
-        return cls(embedding, centres[filled]), groups
+        groups, centres = k_means(points, min(MOST_GROUPS, len(points) // CELLS_IN_A_GROUP + 1))
+        return cls(embedding, centres), groups
 
     def __call__(self, counts: sparse.csr_matrix) -> np.ndarray:
         """Returns each cell's group."""
@@ -50,14 +44,3 @@ def sum_by_group(counts: sparse.csr_matrix, groups: np.ndarray) -> np.ndarray:
     """Returns groups × genes."""
     entries = counts.data, (np.repeat(groups.astype(np.int32), np.diff(counts.indptr)), counts.indices)
     return sparse.coo_matrix(entries, (groups.max() + 1, counts.shape[1])).toarray()
-
-
-def _spread_out(points: np.ndarray, n_centres: int) -> np.ndarray:
-    """Draws the first centres as k-means++ does, so that a small clone is likely to get one."""
-    random = np.random.default_rng(0)
-    centres = [points[0]]
-    distances = np.full(len(points), np.inf)
-    for _ in range(n_centres - 1):
-        distances = np.minimum(distances, ((points - centres[-1]) ** 2).sum(1) + 1e-12)
-        centres.append(random.choice(points, p=distances / distances.sum()))
-    return np.array(centres)

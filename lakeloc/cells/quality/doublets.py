@@ -24,7 +24,8 @@ SHARES_OF_COUNTS_KEPT = (0.45, 1.45)  # from a doublet's two cells; half of the 
 WEIGHT_OF_DEPTH = 0.4
 WEIGHT_OF_NEIGHBOURS = 3
 PENALTY = 40
-NEWTON_STEPS = 6
+MOST_NEWTON_STEPS = 8
+LAST_GAIN = 5  # in log-likelihood. The step after so small a gain would hardly move a score
 SURELY_A_DOUBLET = 0.7
 LEAST_RATE = 0.005
 CELLS_OF_THE_PRIOR = 500  # without a doublet, since few cells seldom share a droplet
@@ -109,8 +110,7 @@ class DoubletFinder:
 
         shares = rng.uniform(*SHARES_OF_COUNTS_KEPT, len(self.pairs))
         summed = counts[self.pairs[:, 0]] + counts[self.pairs[:, 1]]
-        thinned = np.nonzero((summed > 0) & (shares < 1)[:, None])
-        summed[thinned] = rng.binomial(summed[thinned].astype(int), shares[thinned[0]])
+        summed[shares < 1] = _thinned(summed[shares < 1], shares[shares < 1, None].astype(np.float32), rng)
 
         self.points = np.concatenate([self.place(counts), self.place(summed)])
         self.is_simulated = np.arange(len(self.points)) >= self.n_real
@@ -148,13 +148,13 @@ class DoubletFinder:
         is_another = neighbours != np.arange(len(neighbours))[:, None]
         features = self._features(self.points, self._odds(neighbours, is_another))
         importance = np.where(self.is_simulated, self.n_real / self.n_drawn, 1)
-        first_weights = _logistic_regression(features, self.is_simulated, importance)
+        first_weights = _logistic_regression(features, self.is_simulated, importance, np.zeros_like(features[0]))
 
         is_suspect = special.expit(features[: self.n_real] @ first_weights) >= SURELY_A_DOUBLET
         self.is_trusted[self.n_real :] = ~is_suspect[self.pairs].any(1)
         features[:, -1] = self._odds(neighbours, is_another)
         importance[: self.n_real] = ~is_suspect
-        self.weights = _logistic_regression(features, self.is_simulated, importance * self.is_trusted)
+        self.weights = _logistic_regression(features, self.is_simulated, importance * self.is_trusted, first_weights)
 
         # A run that was cleaned already has few clear doublets, and its doubtful cells are then single.
         of_real, of_simulated = np.split(features @ self.weights, [self.n_real])
@@ -173,14 +173,29 @@ class DoubletFinder:
         return self.pairs[nearest(points, self.points[self.n_real :], PAIRS_KEPT)]
 
 
-def _logistic_regression(features: np.ndarray, labels: np.ndarray, importance: np.ndarray) -> np.ndarray:
+def _thinned(counts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Keeps a share of the counts, with a binomial draw's mean and about its variance, in a tenth of its time.
+
+    Rounding at random gives the variance of the first count, and uniform noise that of the others.
+    """
+    noise, rounding = rng.random((2, *counts.shape), np.float32)
+    widths = np.sqrt(np.maximum(counts - 1, 0) * (12 * shares * (1 - shares)))
+    return np.floor(counts * shares + widths * (noise - 0.5) + rounding).clip(0)
+
+
+def _logistic_regression(
+    features: np.ndarray, labels: np.ndarray, importance: np.ndarray, first_weights: np.ndarray
+) -> np.ndarray:
     """Fits by Newton's method. Importing scikit-learn would take longer than the whole search."""
-    weights = np.zeros(features.shape[1], np.float32)
+    weights = first_weights.copy()
     importance = importance.astype(np.float32)
-    for _ in range(NEWTON_STEPS):
+    for _ in range(MOST_NEWTON_STEPS):
         fitted = special.expit(features @ weights)
         scaled = features * np.sqrt(importance * fitted * (1 - fitted))[:, None]
         curvature = scaled.T @ scaled + PENALTY * np.eye(len(weights))
         slope = features.T @ (importance * (labels - fitted)) - PENALTY * weights
-        weights += np.linalg.solve(curvature, slope)
+        step = np.linalg.solve(curvature, slope)
+        weights += step
+        if slope @ step / 2 < LAST_GAIN:
+            break
     return weights

@@ -1,6 +1,5 @@
 """The space in which a sample's cells are compared with simulated doublets."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,8 +10,11 @@ from lakeloc.cells.store.columns import look_up
 
 GENES = 800
 COMPONENTS = 15
-POINTS_AT_ONCE = 128
-POINTS_IN_A_GROUP = 16
+K_MEANS_STEPS = 10
+TINY = 1e-12
+RUNNING_SUMS = 8
+POINTS_IN_A_REGION = 64
+CANDIDATES_PER_DIMENSION = 32
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,14 @@ class Embedding:
         cls, counts: sparse.csr_matrix, n_genes: int = GENES, n_components: int = COMPONENTS
     ) -> tuple["Embedding", np.ndarray]:
         """Chooses the genes of some cells and finds their principal components. Returns their selected counts too."""
-        shares = counts.data / np.repeat(counts.sum(1).A1, np.diff(counts.indptr))
-        squares, means = (
-            sparse.csc_matrix((values, counts.indices, counts.indptr), counts.shape[::-1]).mean(1).A1
-            for values in (shares, np.sqrt(shares))
-        )
+        shares = 1 / np.maximum(counts.sum(1).A1, TINY)  # of one count in each cell
+        roots = sparse.csr_matrix((np.sqrt(counts.data), counts.indices, counts.indptr), counts.shape)
+        squares = shares @ counts / len(shares)
+        means = np.sqrt(shares) @ roots / len(shares)
         genes = np.sort(np.argsort(means**2 - squares)[:n_genes])
 
         selected = select(counts, genes)
-        centred = _roots(selected)
+        centred = np.sqrt(selected[:, :-1]) * _scales(selected)
         mean = centred.mean(0)
         centred -= mean
         largest = max(0, len(genes) - n_components), len(genes) - 1
@@ -44,47 +45,87 @@ class Embedding:
 
     def place(self, selected: np.ndarray) -> np.ndarray:
         """Returns the coordinates of cells, from their counts as `select` gives them."""
-        return _roots(selected) @ self.axes - self.mean @ self.axes
+        return np.sqrt(selected[:, :-1]) @ self.axes * _scales(selected) - self.mean @ self.axes
 
 
 def select(counts: sparse.csr_matrix, genes: np.ndarray) -> np.ndarray:
     """Returns the counts of some genes, and in a last column the sum of all the others."""
-    columns = np.full(counts.shape[1], len(genes), np.int32)
-    columns[genes] = np.arange(len(genes))
+    n_genes = len(genes)
+    columns = n_genes + np.arange(counts.shape[1], dtype=np.int32) % RUNNING_SUMS  # one sum would stall the processor
+    columns[genes] = np.arange(n_genes)
     moved = (counts.data, look_up(pa.array(columns), counts.indices), counts.indptr)
-    return sparse.csr_matrix(moved, (counts.shape[0], len(genes) + 1)).toarray()  # which sums a column's entries
+    selected = sparse.csr_matrix(moved, (counts.shape[0], n_genes + RUNNING_SUMS)).toarray()  # which adds entries up
+    selected[:, n_genes] = selected[:, n_genes:].sum(1)
+    return selected[:, : n_genes + 1]
 
 
-def _roots(selected: np.ndarray) -> np.ndarray:
-    return np.sqrt(selected[:, :-1] / np.maximum(selected.sum(1, keepdims=True), 1), dtype=np.float32)
+def _scales(selected: np.ndarray) -> np.ndarray:
+    """Returns for each cell the factor from the roots of its counts to the roots of their shares."""
+    return np.maximum(selected.sum(1, keepdims=True), 1) ** -0.5
+
+
+def k_means(points: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
+    """Returns each point's cluster, and the centres. It spares a sample the second that scikit-learn takes to load.
+
+    The seeds of k-means++ give a small type or clone a cluster of its own.
+    """
+    rng = np.random.default_rng(0)
+    centres = points[:1]
+    gaps = np.full(len(points), np.inf)
+    for _ in range(n_clusters - 1):
+        gaps = np.minimum(gaps, ((points - centres[-1]) ** 2).sum(1) + TINY)
+        centres = np.vstack([centres, rng.choice(points, p=gaps / gaps.sum())])
+
+    for _ in range(K_MEANS_STEPS):
+        centres = _recentred(points, centres)
+    filled, clusters = np.unique(nearest_centre(points, centres), return_inverse=True)
+    return clusters, centres[filled]
+
+
+def _recentred(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """Returns the mean of the points that are nearest to each centre, for the centres that have any."""
+    clusters = nearest_centre(points, centres)
+    members = (np.flatnonzero(np.bincount(clusters))[:, None] == clusters).astype(np.float32)
+    return members @ points / members.sum(1, keepdims=True)
 
 
 def nearest_centre(points: np.ndarray, centres: np.ndarray) -> np.ndarray:
     """Returns the position of each point's nearest centre."""
-    closeness = 2 * points @ centres.T - (centres**2).sum(1)
-    return closeness.argmax(1)
+    return _remoteness(points, centres).argmin(1)
+
+
+def _remoteness(points: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns points × others: half the squared distances, less a constant for each point."""
+    products = points @ others.T
+    return np.subtract(np.vecdot(others, others) / 2, products, out=products)
 
 
 def nearest(points: np.ndarray, reference: np.ndarray, n_neighbours: int) -> np.ndarray:
-    """Returns the positions of each point's nearest points of the reference, in no order."""
-    n_groups = max(n_neighbours, math.ceil(len(reference) / POINTS_IN_A_GROUP))
-    n_missing = n_groups * POINTS_IN_A_GROUP - len(reference)
-    half_squares = np.pad((reference**2).sum(1) / 2, (0, n_missing), constant_values=np.inf)
-    reference = np.pad(reference, ((0, n_missing), (0, 0)))
+    """Returns the positions of each point's nearest points of the reference, in no order. 2 to 5% are missed.
 
-    neighbours = [np.zeros((0, n_neighbours), np.int32)]
-    for start in range(0, len(points), POINTS_AT_ONCE):
-        remoteness = points[start : start + POINTS_AT_ONCE] @ reference.T
-        np.subtract(half_squares, remoteness, out=remoteness)
-        neighbours.append(_smallest(remoteness, n_neighbours, n_groups).astype(np.int32))
-    return np.concatenate(neighbours)
+    The space is cut into regions, and a point is compared only with the candidates that lie in or nearest to its own.
+    """
+    n_candidates = min(len(reference), max(n_neighbours, CANDIDATES_PER_DIMENSION * reference.shape[1]))
+    seeds = np.random.default_rng(0).permutation(len(reference))[::POINTS_IN_A_REGION]
+    centres = _recentred(reference, reference[seeds])
+    margins = _remoteness(reference, centres)
+    margins -= margins.min(1, keepdims=True)
+    candidates = _smallest(margins.T, n_candidates)
+
+    regions = nearest_centre(points, centres)
+    neighbours = np.empty((len(points), n_neighbours), np.int32)
+    for region in np.unique(regions):
+        members = np.flatnonzero(regions == region)
+        remoteness = _remoteness(points[members] - centres[region], reference[candidates[region]] - centres[region])
+        neighbours[members] = candidates[region][_smallest(remoteness, n_neighbours)]
+    return neighbours
 
 
-def _smallest(values: np.ndarray, n_wanted: int, n_groups: int) -> np.ndarray:
-    """Returns the columns of each row's n smallest values. They lie in the n groups with the smallest minima."""
-    minima = values.reshape(len(values), POINTS_IN_A_GROUP, n_groups).min(1)
-    groups = np.argpartition(minima, n_wanted - 1)[:, :n_wanted]
-    candidates = (groups[..., None] + n_groups * np.arange(POINTS_IN_A_GROUP)).reshape(len(values), -1)
-    row_starts = values.shape[1] * np.arange(len(values))[:, None]
-    best = np.argpartition(values.take(row_starts + candidates), n_wanted - 1)[:, :n_wanted]
-    return np.take_along_axis(candidates, best, 1)
+def _smallest(values: np.ndarray, n_wanted: int) -> np.ndarray:
+    """Returns the columns of each row's smallest values. They ride in the last bits, as `argpartition` is slow."""
+    n_columns = values.shape[1]
+    last_bits = (1 << n_columns.bit_length()) - 1
+    tagged = np.ascontiguousarray(values, np.float32).view(np.int32) & ~last_bits
+    tagged |= np.arange(n_columns, dtype=np.int32)
+    tagged.view(np.float32).partition(n_wanted - 1)
+    return tagged[:, :n_wanted] & last_bits

@@ -6,9 +6,10 @@ two kinds, but not the RNA of two cells.
 
 import numpy as np
 
+from lakeloc.cells.quality.embedding import k_means
+
 MOST_KINDS = 30
 CELLS_OF_A_KIND = 15
-ROUNDS = 8
 DISTINCT = 1.5
 """How many times their radius apart two kinds must lie. Closer ones are halves of one."""
 SHARES = np.array([0.15, 0.3, 0.5, 0.7, 0.85], np.float32)  # of a doublet's counts, from its first cell
@@ -23,7 +24,7 @@ class MixtureTest:
 
     def __init__(self, counts: np.ndarray, points: np.ndarray) -> None:
         """Finds the kinds among some cells that seem single. `counts` are as `embedding.select` returns them."""
-        kinds, centres = _k_means(points, np.clip(len(points) // CELLS_OF_A_KIND, 1, MOST_KINDS))
+        kinds, centres = k_means(points, np.clip(len(points) // CELLS_OF_A_KIND, 1, MOST_KINDS))
         squares = ((points - centres[kinds]) ** 2).sum(1)
         radii = np.sqrt(np.bincount(kinds, squares) / np.bincount(kinds))
         pairs = np.array(np.triu_indices(len(centres)))
@@ -46,20 +47,3 @@ class MixtureTest:
         totals = counts.sum(1)
         is_large = totals > LEAST_SIZE * self.sizes[of_two_kinds.argmax(1)]
         return is_large & (gains > LEAST_GAIN + GAIN_PER_COUNT * totals)
-
-
-def _k_means(points: np.ndarray, n_clusters: int) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each point's cluster, and the centres. The seeds of k-means++ give a small type a cluster of its own."""
-    rng = np.random.default_rng(0)
-    centres = points[:1]
-    gaps = np.full(len(points), np.inf)
-    for _ in range(n_clusters - 1):
-        gaps = np.minimum(gaps, ((points - centres[-1]) ** 2).sum(1) + 1e-12)
-        centres = np.vstack([centres, rng.choice(points, p=gaps / gaps.sum())])
-
-    for _ in range(ROUNDS):
-        closest = ((centres**2).sum(1) / 2 - points @ centres.T).argmin(1)
-        clusters = np.unique(closest, return_inverse=True)[1]
-        members = np.eye(clusters.max() + 1, dtype=np.float32)[clusters].T
-        centres = members @ points / members.sum(1, keepdims=True)
-    return clusters, centres

@@ -204,8 +204,10 @@ class SampleJudge:
             if part.path not in self.cells_read:
                 self.cells_read[part.path] = read_cells(self.lake, part, rows)
             blocks.append(take_rows(self.cells_read[part.path].matrix, np.searchsorted(rows, piece.rows[in_piece])))
-        values = Cells(sparse.vstack(blocks, "csr", np.float32), part.log_base)
-        return values.onto(np.arange(part.n_genes), part.n_genes) if part.log_base else values.matrix
+        stored = sparse.vstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
+        if part.log_base:
+            return Cells(stored, part.log_base).onto(np.arange(part.n_genes), part.n_genes)
+        return sparse.csr_matrix((stored.data.astype(np.float32), stored.indices, stored.indptr), stored.shape)
 
 
 def _as_table(sample: Sample, verdicts: Verdicts) -> pa.Table:

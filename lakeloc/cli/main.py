@@ -17,7 +17,7 @@ from lakeloc.cli.help import Command, Group
 from lakeloc.version import __version__
 
 NEW_OBJECTS_BETWEEN_COLLECTIONS = 50_000
-MALLOC_SETTINGS = {-1: 1 << 26, -4: 0, -8: 1}
+MALLOC_SETTINGS = {-1: 1 << 30, -4: 0, -8: 1}
 """For glibc's `mallopt`: M_TRIM_THRESHOLD, M_MMAP_MAX and M_ARENA_MAX."""
 PLAIN: dict[str, Any] = {
     "cls": Group,
@@ -92,4 +92,5 @@ def run() -> None:
     if platform.libc_ver()[0] == "glibc":  # it hands each large array back to the kernel, which costs a sixth of a job
         for setting, value in MALLOC_SETTINGS.items():
             ctypes.CDLL(None).mallopt(setting, value)
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # so that it reuses what numpy has freed
     run_and_exit(main)

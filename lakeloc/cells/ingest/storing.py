@@ -94,6 +94,7 @@ def store_spans(file: FileReader, file_key: str, draft: Draft | None, span_numbe
             tally.add(index)
         if draft and blocks:
             parts += _store_span(draft, step, file, blocks, gene_files)
+        del blocks  # before the next span is read
 
     all_values = merge_values([unfiltered_tally.values, tally.values])
     return FileReceipt(

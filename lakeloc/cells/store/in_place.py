@@ -8,7 +8,7 @@ import numpy as np
 
 from lakeloc import storage
 
-CACHE_BYTES = 64 << 20
+CACHE_BYTES = 8 << 20  # for each array that is open
 BYTES_PER_RANGE = 2 << 20
 VALUES_WORTH_UNPACKING = 1 << 20
 

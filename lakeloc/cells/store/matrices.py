@@ -51,7 +51,7 @@ class InMemory:
         self.shape = matrix.shape
 
     def rows(self, start: int, stop: int) -> sparse.csr_matrix:
-        return sparse.csr_matrix(self.matrix[start:stop], dtype=np.float32, copy=True)
+        return sparse.csr_matrix(self.matrix[start:stop], dtype=np.float32)
 
 
 class Transposed:

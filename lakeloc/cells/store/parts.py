@@ -16,7 +16,7 @@ from scipy import sparse
 from lakeloc import storage
 from lakeloc.cells.biology.gene_tables import ensembl_id
 from lakeloc.cells.biology.genes import Genes
-from lakeloc.cells.store.columns import Vectors, look_up, merge_columns, move_columns, take_rows
+from lakeloc.cells.store.columns import Vectors, in_batches, look_up, merge_columns, move_columns, take_rows
 from lakeloc.cells.store.elements import element_files, encoding
 from lakeloc.cells.store.links import read_span
 from lakeloc.cells.store.records import CellPart, Link
@@ -61,8 +61,10 @@ def _linear_onto(vectors: Vectors, log_base: float | None, positions: np.ndarray
     narrow.sum_duplicates()
 
     narrow = merge_columns(narrow, positions[kept])
-    columns = look_up(pa.array(positions[kept], pa.int32()), narrow.indices).copy()
-    return sparse.csr_matrix((narrow.data, columns, narrow.indptr), (narrow.shape[0], width))
+    columns = pa.array(positions[kept], pa.int32())
+    for indices in in_batches(narrow.indices):
+        indices[:] = look_up(columns, indices)
+    return sparse.csr_matrix((narrow.data, narrow.indices, narrow.indptr), (narrow.shape[0], width))
 
 
 @dataclass(frozen=True)
@@ -75,13 +77,14 @@ class LinkedCells:
     genes_per_cell: np.ndarray
 
 
-def _smallest_exact(values: np.ndarray) -> np.ndarray:
-    """Returns counts in the smallest integer type that holds them. Other values stay as they are."""
-    largest = values.max(initial=0)
-    if largest >= 2**32 or (values[:1000] % 1).any():
-        return values
-    whole = values.astype(np.min_scalar_type(int(largest)))
-    return whole if np.array_equal(whole, values) else values
+def _smallest_exact_type(values: np.ndarray) -> np.dtype:
+    """Returns for counts the smallest integer type that holds them, and for other values their own."""
+    largest = 0
+    for batch in in_batches(values):
+        largest = max(largest, batch.max())
+        if largest >= 2**32 or batch.min() < 0 or (np.rint(batch) != batch).any():
+            return values.dtype
+    return np.min_scalar_type(int(largest))
 
 
 def storable(frame: pd.DataFrame) -> pd.DataFrame:
@@ -174,16 +177,18 @@ def write_part(
     if isinstance(cells, Cells):
         matrix = cells.matrix
         files |= group_files(f"{path}/X", encoding("csr_matrix", "0.1.0") | {"shape": matrix.shape})
-        vectors = {
-            "X/data": _smallest_exact(matrix.data.astype(np.float32, copy=False)),
-            "X/indices": matrix.indices.astype(np.uint16 if matrix.shape[1] <= 1 << 16 else np.int32),
-            "X/indptr": matrix.indptr.astype(np.int32),
-        }
+        data = matrix.data.astype(np.float32, copy=False)
+        vectors = dict(zip(VECTORS, (data, matrix.indices, matrix.indptr), strict=True))
+        types = {"X/data": _smallest_exact_type(data)}
+        if matrix.shape[1] <= 1 << 16:
+            types["X/indices"] = np.dtype(np.uint16)
     else:
-        vectors = {f"uns/{name}": getattr(cells, name).astype(np.int32) for name in LINK_VECTORS}
+        vectors = {f"uns/{name}": getattr(cells, name) for name in LINK_VECTORS}
+        types = {}
     for name, values in vectors.items():
-        are_counts = name == "X/data" and values.dtype.kind == "u"
-        files |= vector_files(f"{path}/{name}", values, encoding("array"), by_bit=are_counts)
+        dtype = types.get(name, np.dtype(np.int32))
+        are_counts = name == "X/data" and dtype.kind == "u"
+        files |= vector_files(f"{path}/{name}", values, dtype, encoding("array"), by_bit=are_counts)
 
     lake.write_new(files)
     folders = [path, *(f"{path}/{name}" for name in vectors), *(f"{path}/obsm/{key}" for key in embeddings)]
@@ -202,13 +207,15 @@ def _read_shards(lake: Lake, part: CellPart, names: Iterable[str]) -> list[Shard
     return storage.call_concurrently(lake.root, *reads)
 
 
-def _read_around(lake: Lake, part: CellPart, rows: np.ndarray) -> tuple[Vectors, np.ndarray]:
+def _read_around(
+    lake: Lake, part: CellPart, rows: np.ndarray, index_type: type | None = None
+) -> tuple[Vectors, np.ndarray]:
     """Reads a part's values from the first of some rows to the last. Returns the rows' positions in that range too."""
     data, indices, pointers = _read_shards(lake, part, VECTORS)
     first, last = (rows.min(), rows.max()) if len(rows) else (0, -1)
     indptr = pointers.values(first, last + 2)
     span = int(indptr[0]), int(indptr[-1])
-    return (data.values(*span), indices.values(*span), indptr - indptr[0]), rows - first
+    return (data.values(*span), indices.values(*span, index_type), indptr - indptr[0]), rows - first
 
 
 def read_linked(lake: Lake, part: CellPart, link: Link) -> LinkedCells:
@@ -225,8 +232,8 @@ def read_cells(lake: Lake, part: CellPart, rows: np.ndarray) -> Cells:
         matrix = matrix if len(rows) == matrix.shape[0] else matrix[linked.rows[rows]]
         return Cells(matrix if part.n_genes == matrix.shape[1] else matrix[:, linked.genes], part.log_base)
 
-    (data, indices, indptr), within = _read_around(lake, part, rows)
-    matrix = sparse.csr_matrix((data, indices.astype(np.int32, copy=False), indptr), (len(indptr) - 1, part.n_genes))
+    (data, indices, indptr), within = _read_around(lake, part, rows, np.int32)
+    matrix = sparse.csr_matrix((data, indices, indptr), (len(indptr) - 1, part.n_genes))
     if not part.checksums:
         try:
             matrix.check_format()  # scipy would crash on a gene that is out of range

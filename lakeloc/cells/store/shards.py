@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 from numcodecs import VLenUTF8, blosc
+from numpy.typing import DTypeLike
 
 from lakeloc.errors import Damaged
 from lakeloc.storage.checksums import Contents, checksum, damaged, read_folder
@@ -29,23 +30,25 @@ def group_files(path: str, attributes: dict[str, Any]) -> Files:
     }
 
 
-def vector_files(path: str, values: np.ndarray, attributes: dict[str, Any], *, by_bit: bool = False) -> Files:
-    """Returns a vector in compressed chunks that all lie in one shard. Counts take less room `by_bit`."""
+def vector_files(path: str, values: np.ndarray, dtype: DTypeLike, attributes: dict[str, Any], by_bit: bool) -> Files:
+    """Returns a vector as `dtype`, in compressed chunks that all lie in one shard. Counts take less room `by_bit`."""
     size = max(1, min(len(values), VALUES_PER_CHUNK))
+    chunk = np.empty(size, dtype)
     chunks = []
     for start in range(0, len(values), size):
-        chunk = np.ascontiguousarray(values[start : start + size])
-        whole_chunk = np.pad(chunk, (0, size - len(chunk))) if len(chunk) < size else chunk
-        chunks.append(_compress(whole_chunk, values.itemsize, by_bit))
+        n_filled = min(size, len(values) - start)
+        chunk[:n_filled] = values[start : start + size]
+        chunk[n_filled:] = 0
+        chunks.append(_compress(chunk, chunk.itemsize, by_bit))
 
     sharding = {
         "chunk_shape": [size],
-        "codecs": [LITTLE_ENDIAN, _blosc_codec(values.itemsize, by_bit)],
+        "codecs": [LITTLE_ENDIAN, _blosc_codec(chunk.itemsize, by_bit)],
         "index_codecs": [LITTLE_ENDIAN, {"name": "crc32c"}],
         "index_location": "end",
     }
     codecs = [{"name": "sharding_indexed", "configuration": sharding}]
-    files = _layout(path, values, [max(1, len(chunks)) * size], codecs, attributes)
+    files = _layout(path, values.shape, chunk.dtype, [max(1, len(chunks)) * size], codecs, attributes)
     if chunks:
         sizes = np.array([len(chunk) for chunk in chunks], "<u8")
         spans = np.column_stack([np.cumsum(sizes) - sizes, sizes]).tobytes()
@@ -58,7 +61,7 @@ def array_files(path: str, values: np.ndarray, attributes: dict[str, Any]) -> Fi
     is_text = values.dtype == object
     item_size = 1 if is_text else values.itemsize
     codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else LITTLE_ENDIAN, _blosc_codec(item_size, False)]
-    files = _layout(path, values, [max(1, length) for length in values.shape], codecs, attributes)
+    files = _layout(path, values.shape, values.dtype, [max(1, length) for length in values.shape], codecs, attributes)
     if values.size:
         flat = values.flatten()
         content = VLenUTF8().encode(flat) if is_text else flat
@@ -76,15 +79,17 @@ def _blosc_codec(item_size: int, by_bit: bool) -> dict[str, Any]:
     return {"name": "blosc", "configuration": settings}
 
 
-def _layout(path: str, values: np.ndarray, chunk: list[int], codecs: list[Any], attributes: dict[str, Any]) -> Files:
+def _layout(
+    path: str, shape: tuple[int, ...], dtype: np.dtype, chunk: list[int], codecs: list[Any], attributes: dict[str, Any]
+) -> Files:
     """Returns the file that describes an array."""
-    is_text = values.dtype == object
+    is_text = dtype.kind == "O"
     layout = {
         "zarr_format": 3,
         "node_type": "array",
-        "shape": values.shape,
-        "data_type": "string" if is_text else values.dtype.name,
-        "fill_value": "" if is_text else values.dtype.type(0).item(),
+        "shape": shape,
+        "data_type": "string" if is_text else dtype.name,
+        "fill_value": "" if is_text else dtype.type(0).item(),
         "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
         "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
         "codecs": codecs,
@@ -107,18 +112,20 @@ class Shard:
         except Damaged:
             return cls(url, read_folder(url, expected))  # an empty vector has no shard
 
-    def values(self, start: int = 0, stop: int | None = None) -> np.ndarray:
-        """Returns a range of the values, from only the chunks that hold it."""
+    def values(self, start: int = 0, stop: int | None = None, dtype: DTypeLike | None = None) -> np.ndarray:
+        """Returns a range of the values, from only the chunks that hold it, as stored or as `dtype`."""
         try:
             layout = json.loads(self.contents["zarr.json"])
             length = layout["shape"][0]
             size = layout["codecs"][0]["configuration"]["chunk_shape"][0]
             stop = length if stop is None else stop
             wanted = slice(start // size, math.ceil(stop / size))
-            chunks = np.empty((wanted.stop - wanted.start, size), layout["data_type"])
+            chunk = np.empty(size, layout["data_type"])
+            chunks = np.empty((wanted.stop - wanted.start, size), dtype or chunk.dtype)
             spans = self._spans(math.ceil(length / size))[wanted] if length else []
             for target, (offset, n_bytes) in zip(chunks, spans, strict=True):
-                blosc.decompress(memoryview(self.contents["c/0"])[offset : offset + n_bytes], target)
+                blosc.decompress(memoryview(self.contents["c/0"])[offset : offset + n_bytes], chunk)
+                target[:] = chunk
         except (ValueError, KeyError, TypeError, RuntimeError) as error:
             raise damaged(self.url) from error
         return chunks.ravel()[start % size :][: stop - start]

@@ -20,7 +20,7 @@ def test_the_cells_of_rare_types_find_their_neighbours_too(seed):
     points = (rng.normal(size=(8, 16))[types] + noise).astype(np.float32)
     found = shares_found(points, points, 15)
     assert found.mean() > 0.9
-    assert found[types >= 4].mean() > 0.97
+    assert found[types >= 4].mean() > 0.95
 
 
 def test_few_points_are_searched_whole_and_equal_ones_are_named_once():

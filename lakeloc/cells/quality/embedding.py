@@ -101,16 +101,16 @@ def _remoteness(points: np.ndarray, others: np.ndarray) -> np.ndarray:
 
 
 def nearest(points: np.ndarray, reference: np.ndarray, n_neighbours: int) -> np.ndarray:
-    """Returns the positions of each point's nearest points of the reference, in no order. 2 to 5% are missed.
+    """Returns the positions of each point's nearest points of the reference, in no order. It misses a few.
 
     The space is cut into regions, and a point is compared only with the candidates that lie in or nearest to its own.
     """
     n_candidates = min(len(reference), max(n_neighbours, CANDIDATES_PER_DIMENSION * reference.shape[1]))
     seeds = np.random.default_rng(0).permutation(len(reference))[::POINTS_IN_A_REGION]
     centres = _recentred(reference, reference[seeds])
-    margins = _remoteness(reference, centres)
-    margins -= margins.min(1, keepdims=True)
-    candidates = _smallest(margins.T, n_candidates)
+    squares = 2 * _remoteness(reference, centres).T + np.vecdot(reference, reference)
+    distances = np.sqrt(squares.clip(0))  # in squares, the cells of a far, rare type would be near to no other region
+    candidates = _smallest(distances - distances.min(0), n_candidates)
 
     regions = nearest_centre(points, centres)
     neighbours = np.empty((len(points), n_neighbours), np.int32)

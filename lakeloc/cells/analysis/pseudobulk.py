@@ -1,5 +1,6 @@
 """Counts summed for each sample and type, in one pass, as PyDESeq2 and edgeR take them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ from lakeloc.results.predictions import Predictions
 from lakeloc.tabular.text import factorize, in_one_unicode_form, infer_dtype
 
 REMEDY = "Ingest the raw counts; --layer names their matrix."
+CELLS_AT_ONCE = 256  # their values stay in the processor's cache
 
 
 class _CodedColumn(NamedTuple):
@@ -40,29 +42,30 @@ class _CodedColumn(NamedTuple):
 
 
 def _read_metadata(predictions: Predictions[CellManifest], names: Sequence[str]) -> dict[str, _CodedColumn]:
-    """Reads those of the dataset's columns, and the result's own `sample`."""
+    """Reads those of the dataset's columns, in that order. `sample` is the result's own."""
     dataset = predictions.dataset
-    stored = [name for name in dataset.manifest.map_columns if name in names]
-    columns = dict(zip(stored, dataset.categories(stored).columns, strict=True))
+    stored = [name for name in names if name != SAMPLE]
+    columns = dict(zip(stored, dataset.categories(stored).columns, strict=True)) if stored else {}
     columns |= {name: without_tags(columns[name].cast(pa.string())) for name in sample_columns(stored, POOLED_COLUMNS)}
     metadata = {name: _CodedColumn(*factorize(column)) for name, column in columns.items()}
 
-    own = predictions.read(columns=["row", SAMPLE])
-    codes, samples = factorize(own[SAMPLE])
-    sample_of_row = np.full(dataset.manifest.n_rows, -1, np.int32)
-    sample_of_row[own["row"].to_numpy()] = codes
-    return metadata | {SAMPLE: _CodedColumn(sample_of_row, samples)}
+    if SAMPLE in names:
+        own = predictions.read(columns=["row", SAMPLE])
+        codes, samples = factorize(own[SAMPLE])
+        sample_of_row = np.full(dataset.manifest.n_rows, -1, np.int32)
+        sample_of_row[own["row"].to_numpy()] = codes
+        metadata[SAMPLE] = _CodedColumn(sample_of_row, samples)
+    return {name: metadata[name] for name in names}
 
 
 def _group_cells(
-    counter: TypeCounter, by: Sequence[str], where: Sequence[str]
+    counter: TypeCounter, by: dict[str, _CodedColumn], where: Sequence[str]
 ) -> tuple[np.ndarray, list[tuple[str, ...]]]:
     """Numbers the groups of cells that share their values in `by` and their type, in the order of their names.
 
     Returns each row's group, or -1 if it is in none; and each group's key, which is those values and then the type.
     """
     dataset = counter.predictions.dataset
-    metadata = _read_metadata(counter.predictions, by)
     group_of_row = np.full(dataset.manifest.n_rows, -1, np.int32)
     group_of_key: dict[tuple[str, ...], int] = {}
     n_cells = 0
@@ -70,12 +73,12 @@ def _group_cells(
         cells = named.filter(named[NAME].is_valid())
         rows = cells["row"].to_numpy()
         n_cells += len(rows)
-        key_columns = [*(metadata[name].take(rows) for name in by), cells[NAME]]
+        key_columns = [*(column.take(rows) for column in by.values()), cells[NAME]]
         headers = [str(position) for position in range(len(key_columns))]
         frame = pa.table(key_columns, headers).to_pandas()
         for key, members in frame.groupby(headers).indices.items():
             group_of_row[rows[members]] = group_of_key.setdefault(key, len(group_of_key))
-    counter.leave_out_ungrouped(n_cells - (group_of_row >= 0).sum(), by)
+    counter.leave_out_ungrouped(n_cells - (group_of_row >= 0).sum(), list(by))
     if not group_of_key:
         raise InputError(f"No cell of {dataset} has a value in each of {', '.join(by)}.")
 
@@ -84,22 +87,27 @@ def _group_cells(
     return np.where(group_of_row >= 0, rank_of_group[group_of_row], -1), keys
 
 
-def _sum_part(lake: Lake, positions: dict[str, np.ndarray], chosen: PartRows[CellPart]) -> pa.Table:
-    """Returns the summed `count` of each `group` and `gene` in one part. Only these few sums change their columns."""
+def _sum_part(lake: Lake, chosen: PartRows[CellPart]) -> pa.Table:
+    """Returns each `group` of one part with its `counts`, summed for the genes of the part's `gene_list`."""
     span = np.arange(chosen.rows[0], chosen.rows[-1] + 1)  # to leave cells out would copy all the others
-    counts = store.read_cells(lake, chosen.part, span).matrix
-    if counts.dtype.kind == "f":
-        whole = counts.data.astype(np.int64)
-        if not np.array_equal(whole, counts.data):
-            raise InputError(f"{chosen.part.source} holds fractions, and a pseudobulk needs whole counts. {REMEDY}")
-        counts.data = whole
+    matrix = store.read_cells(lake, chosen.part, span).matrix
+    groups, codes = np.unique(chosen.codes, return_inverse=True)
+    largest_sum = len(span) * int(matrix.data.max(initial=1))
+    sums = np.zeros((len(groups), matrix.shape[1]), np.uint32 if largest_sum < 2**32 else np.int64)
 
-    largest_sum = len(span) * int(counts.data.max(initial=1))
-    ones = np.ones(len(chosen.rows), np.min_scalar_type(largest_sum))  # scipy copies the counts into this type
-    membership = sparse.csr_matrix((ones, (chosen.codes, chosen.rows - span[0])))
-    sums = (membership @ counts).tocoo()
-    genes = positions[chosen.part.gene_list][sums.col]
-    return pa.table({"group": sums.row, "gene": genes, "count": sums.data.astype(np.int64)}).filter(genes >= 0)
+    for cells in np.array_split(np.argsort(codes), math.ceil(len(codes) / CELLS_AT_ONCE)):
+        values = matrix[chosen.rows[cells] - span[0]]
+        counts = values.data.astype(sums.dtype)
+        if values.dtype.kind == "f" and not np.array_equal(counts, values.data):
+            raise InputError(f"{chosen.part.source} holds fractions, and a pseudobulk needs whole counts. {REMEDY}")
+
+        # A group's cells become one row, whose repeated genes add up. A product of matrices takes twice as long.
+        present, firsts = np.unique(codes[cells], return_index=True)
+        pointers = values.indptr[np.append(firsts, len(cells))]
+        sums[present] += sparse.csr_matrix((counts, values.indices, pointers), (len(present), sums.shape[1])).toarray()
+
+    rows = pa.LargeListArray.from_arrays(sums.shape[1] * np.arange(len(groups) + 1), sums.ravel().astype(np.int64))
+    return pa.table({"group": groups, "gene_list": [chosen.part.gene_list] * len(groups), "counts": rows})
 
 
 @dataclass(frozen=True)
@@ -113,12 +121,15 @@ class Sums:
     counts: np.ndarray
     """Groups × genes."""
     var: pd.DataFrame
+    metadata: dict[str, _CodedColumn]
+    """The columns that the cells were grouped by."""
 
     @classmethod
     def of(cls, counter: TypeCounter, by: Sequence[str], where: Sequence[str], map_ranges: Map) -> "Sums":
         """Sums a result's cells, with a task for each part. Refuses values that are not counts."""
         dataset = counter.predictions.dataset
-        group_of_row, keys = _group_cells(counter, by, where)
+        metadata = _read_metadata(counter.predictions, by)
+        group_of_row, keys = _group_cells(counter, metadata, where)
         parts = rows_by_part(dataset.manifest.parts, group_of_row)
         sources = {chosen.part.source for chosen in parts}
         for file in dataset.manifest.files:
@@ -128,14 +139,16 @@ class Sums:
         lists = GeneLists(dataset)
         counts = np.zeros((len(keys), len(lists.genes)), np.int64)
         with console.progress("Summing (parts)") as update:
-            results = map_ranges(partial(_sum_part, dataset.lake, lists.positions), parts)
+            results = map_ranges(partial(_sum_part, dataset.lake), parts)
             for n_done, sums in enumerate(results, start=1):
-                places = np.ravel_multi_index((sums["group"].to_numpy(), sums["gene"].to_numpy()), counts.shape)
-                np.add.at(counts.ravel(), places, sums["count"].to_numpy())
+                for group, gene_list, of_genes in zip(*sums.columns, strict=True):
+                    genes = lists.positions[gene_list.as_py()]
+                    np.add.at(counts[group.as_py()], genes[genes >= 0], of_genes.values.to_numpy()[genes >= 0])
                 update(n_done, len(parts))
 
         measured = lists.measured()[list({chosen.part.gene_list for chosen in parts})]
-        return cls(keys, group_of_row, counts, lists.var.assign(measured_in_all=measured.all(axis=1).to_numpy()))
+        var = lists.var.assign(measured_in_all=measured.all(axis=1).to_numpy())
+        return cls(keys, group_of_row, counts, var, metadata)
 
     @property
     def n_cells(self) -> np.ndarray:
@@ -170,7 +183,8 @@ def _group_obs(predictions: Predictions[CellManifest], by: list[str], sums: Sums
     obs = pd.DataFrame(sums.keys, columns=[*headers, "cell_type"])
     obs["n_cells"] = sums.n_cells
 
-    metadata = _read_metadata(predictions, predictions.dataset.manifest.map_columns)
+    others = [name for name in dict.fromkeys([*predictions.dataset.manifest.map_columns, SAMPLE]) if name not in by]
+    metadata = sums.metadata | _read_metadata(predictions, others)
     of_samples = _sample_level_columns(metadata, by, sums.group_of_row)
     return obs.assign(**{name: column for name, column in of_samples.items() if name not in obs})
 

@@ -18,7 +18,7 @@ from lakeloc.lake.records.registry import formats_of
 from lakeloc.lake.root import Lake
 from lakeloc.results.comparisons import MIXED_TYPES, SIGNIFICANT, changes_by_type, effects_of_run
 from lakeloc.results.predictions import Predictions
-from lakeloc.results.spreadsheet import python_rows, write_csv
+from lakeloc.results.spreadsheet import csv_pieces, python_rows
 from lakeloc.results.summaries import HEADLINES, Answers, headline
 from lakeloc.spec import Annotate, AnnotateNew, Compare, Job, OnDataset, Sweep
 from lakeloc.storage.parquet import read_parquet
@@ -27,9 +27,9 @@ SWEEP_METRICS_PRINTED = (*HEADLINES[:3], "n_scored")
 
 
 def print_table(table: pa.Table, output: Format = "table", *, verbatim: bool = False) -> None:
-    """Prints a table as aligned text, CSV or JSON. `verbatim` is as in `write_csv`."""
+    """Prints a table as aligned text, CSV or JSON. `verbatim` is as in `csv_pieces`."""
     if output == "csv":
-        write_csv([table], sys.stdout, verbatim=verbatim)
+        sys.stdout.writelines(str(piece, "utf-8") for piece in csv_pieces([table], verbatim=verbatim))
     elif output == "json":
         rows = [dict(zip(table.column_names, row, strict=True)) for row in python_rows(table)]
         print(json.dumps(rows, default=_json_value))

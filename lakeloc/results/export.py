@@ -13,7 +13,7 @@ from lakeloc.errors import InputError
 from lakeloc.lake.models.stored import CARD, README, WEIGHTS, StoredModel
 from lakeloc.results.model_card import readme, scores_in_readme
 from lakeloc.results.predictions import Predictions
-from lakeloc.results.spreadsheet import write_csv
+from lakeloc.results.spreadsheet import csv_pieces
 
 REPORT_SUFFIXES = (".html", ".htm", ".pdf")
 
@@ -40,8 +40,8 @@ class Writer:
 
 
 def write_rows_as_csv(rows: Iterable[pa.Table], path: Path, options: ExportOptions) -> None:
-    with open(path, "w", encoding="utf-8", newline="") as file:
-        write_csv(rows, file, verbatim=options.verbatim)
+    with open(path, "wb") as file:
+        file.writelines(csv_pieces(rows, verbatim=options.verbatim))
 
 
 def _write_csv(predictions: Predictions[Any], path: Path, options: ExportOptions) -> None:

@@ -1,13 +1,16 @@
 """CSV that is safe to open in a spreadsheet, and that R reads with the right types."""
 
+import codecs
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TextIO
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc import storage
+from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
 from lakeloc.lake.root import Lake
 from lakeloc.results.outputs import writing_output
@@ -16,7 +19,8 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 NEGATIVE_NUMBER = r"^-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$"
 """Metadata is stored as text, and R must still read its numbers as such."""
 NEED_QUOTES = ',"\r\n'
-FIELDS_AT_ONCE = 5_000_000
+FIELDS_AT_ONCE = 2_000_000
+THREADS = 2
 
 
 def python_rows(table: pa.Table) -> Iterator[tuple[Any, ...]]:
@@ -33,15 +37,11 @@ def _escaped(texts: pa.Array, verbatim: bool) -> pa.Array:
         if may_run.true_count:
             is_formula = pc.invert(pc.match_substring_regex(pc.if_else(may_run, texts, None), NEGATIVE_NUMBER))
             texts = pc.if_else(is_formula.fill_null(False), pc.binary_join_element_wise("'", texts, ""), texts)
-    all_texts = _joined(texts.drop_null(), "")
-    if not any(character in all_texts for character in NEED_QUOTES):
+    all_bytes = bytes(texts.buffers()[2] or b"")
+    if not any(character in all_bytes for character in NEED_QUOTES.encode()):
         return texts
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
     return pc.if_else(pc.match_substring_regex(texts, f"[{NEED_QUOTES}]"), quoted, texts)
-
-
-def _joined(texts: pa.Array, separator: str) -> str:
-    return pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), separator)[0].as_py()
 
 
 def _fields(column: pa.Array, verbatim: bool) -> pa.Array:
@@ -79,25 +79,30 @@ def _one_by_one(column: pa.Array, verbatim: bool) -> pa.Array:
     return _escaped(pa.array(texts, pa.string()), verbatim or not is_text)
 
 
-def _lines(columns: Sequence[pa.Array]) -> str:
-    """Joins columns of fields into lines. A line that has one empty field gets quotes, since readers skip a blank."""
-    lines = pc.binary_join_element_wise(*columns, ",", null_handling="replace")
-    if len(columns) == 1:
-        lines = pc.if_else(pc.equal(lines, ""), '""', lines)
-    return _joined(lines, "\n")
+def _lines(rows: pa.RecordBatch, verbatim: bool) -> pa.Buffer:
+    """Returns some rows as lines of UTF-8. A line that has one empty field gets quotes, since readers skip a blank."""
+    *fields, last = (_fields(column, verbatim) for column in rows.columns)
+    if not fields:
+        last = pc.if_else(pc.equal(last.fill_null(""), ""), '""', last)
+    last = pc.binary_join_element_wise(last, "", "\n", null_handling="replace")
+    lines = pc.binary_join_element_wise(*fields, last, ",", null_handling="replace")
+    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]
 
 
-def write_csv(tables: Iterable[pa.Table], file: TextIO, *, verbatim: bool = False) -> None:
-    """Writes tables one below the other, under one header.
+def _batches(tables: Iterable[pa.Table]) -> Iterator[pa.RecordBatch]:
+    """Yields the header as a row, and then the rows of all tables."""
+    for number, table in enumerate(tables):
+        if number == 0:
+            yield pa.record_batch([[name] for name in table.column_names], table.column_names)
+        yield from filter(len, table.to_batches(max(1, FIELDS_AT_ONCE // table.num_columns)))
+
+
+def csv_pieces(tables: Iterable[pa.Table], *, verbatim: bool = False) -> Iterator[pa.Buffer]:
+    """Yields the UTF-8 of tables one below the other, under one header.
 
     Unless `verbatim`, text that a spreadsheet would run as a formula gets a ' in front.
     """
-    for number, table in enumerate(tables):
-        if number == 0:
-            file.write(",".join(_escaped(pa.array(table.column_names), verbatim).to_pylist()) + "\n")
-        for batch in table.to_batches(max(1, FIELDS_AT_ONCE // table.num_columns)):
-            if batch.num_rows:
-                print(_lines([_fields(column, verbatim) for column in batch.columns]), file=file)
+    return map_in_threads(partial(_lines, verbatim=verbatim), _batches(tables), THREADS)
 
 
 def write_new_csv(lake: Lake, table: pa.Table, target: str) -> None:
@@ -106,5 +111,5 @@ def write_new_csv(lake: Lake, table: pa.Table, target: str) -> None:
         raise InputError(f"{target}: give a name that ends in .csv.")
     if storage.exists(target):
         raise InputError(f"{target} exists, and may hold your edits. Remove it, or give another name.")
-    with writing_output(lake, target) as draft, open(draft, "w", encoding="utf-8-sig", newline="") as file:
-        write_csv([table], file)
+    with writing_output(lake, target) as draft, open(draft, "wb") as file:
+        file.writelines([codecs.BOM_UTF8, *csv_pieces([table])])

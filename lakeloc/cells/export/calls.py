@@ -1,35 +1,55 @@
 """A result's own columns, as the exports and a notebook have them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakeloc.cells.analysis.study_map import StudyMap
 from lakeloc.cells.export.metadata import cell_names, named_cells
 from lakeloc.cells.store.frames import EXPORTED, as_obs_frame, with_joined_doublet_types
 from lakeloc.cells.store.parts import with_columns
-from lakeloc.cells.store.records import CellManifest
+from lakeloc.cells.store.records import CELL_ID, CellManifest
 from lakeloc.cells.store.sample_names import SAMPLE
-from lakeloc.lake.records.datasets import read_index
+from lakeloc.lake.records.datasets import Dataset, read_index
 from lakeloc.results.predictions import OWN_PREFIX, Predictions
 
 CLUSTER = "cluster"
 
 
-def _with_metrics(predictions: Predictions[CellManifest], columns: Sequence[str]) -> Iterator[pa.Table]:
-    """Yields batches of these columns, and of each metric that the files lack themselves.
+def _metadata_reader(dataset: Dataset[CellManifest], columns: Sequence[str]) -> Callable[[pa.ChunkedArray], pa.Table]:
+    """Returns a function that reads these columns for a batch's rows. Only the parts at hand are in memory."""
+    parts = dataset.manifest.parts
+    starts = np.cumsum([0, *(part.n_rows for part in parts[:-1])])
+
+    @lru_cache(1)  # the next batch starts in the last part of this one
+    def read_part(number: int) -> pa.Table:
+        return read_index(dataset.lake, parts[number], [CELL_ID, *columns])
+
+    def read(rows: pa.ChunkedArray) -> pa.Table:
+        ends = [pc.min(rows).as_py() or 0, pc.max(rows).as_py() or 0]
+        first, last = np.searchsorted(starts, ends, side="right") - 1
+        return pa.concat_tables(map(read_part, range(first, last + 1))).take(pc.subtract(rows, starts[first]))
+
+    return read
+
+
+def _with_metrics(
+    predictions: Predictions[CellManifest], columns: Sequence[str], metadata: Mapping[str, str] = {}
+) -> Iterator[pa.Table]:
+    """Yields batches of these columns, of each metric that the files lack themselves, and of some metadata, renamed.
 
     The metrics come from the dataset, since `obs_numbers` also holds every number of the metadata.
     """
-    dataset = predictions.dataset
-    names = dataset.manifest.computed_columns()
-    as_numbers = pa.schema(dict.fromkeys(names, pa.float64()))
-    of_parts = (read_index(dataset.lake, part, names).cast(as_numbers) for part in dataset.manifest.parts)
-    metrics = pa.concat_tables(of_parts).combine_chunks()
+    metrics = predictions.dataset.manifest.computed_columns()
+    read_metadata = _metadata_reader(predictions.dataset, [*metrics, *metadata])
     for rows in predictions.batches(columns):
-        yield with_columns(rows, {name: metrics[name].take(rows["row"]) for name in names})
+        index = read_metadata(rows["row"])
+        numbers = {name: index[name].cast(pa.float64()) for name in metrics}
+        yield with_columns(rows, numbers | {header: index[name] for name, header in metadata.items()})
 
 
 def calls_frame(predictions: Predictions[CellManifest], rows: np.ndarray) -> pd.DataFrame:
@@ -71,18 +91,17 @@ def csv_rows(predictions: Predictions[CellManifest], study: StudyMap) -> Iterato
     own = [name for name in predictions.table.schema.names if name not in ("obs", "obs_numbers")]
     partitions = {"dataset": predictions.publication.dataset, "model": predictions.publication.model}
     taken = {"cell", *own, *partitions, *manifest.computed_columns(), *by_row}
-    metadata = dataset.categories([name for name in manifest.columns if name != SAMPLE])
-    for name, column in zip(metadata.column_names, metadata.columns, strict=True):
-        while name in taken:
-            name = f"obs_{name}"
-        taken.add(name)
-        by_row[name] = column
+    headers = {name: name for name in manifest.columns if name != SAMPLE}
+    for name in headers:
+        while headers[name] in taken:
+            headers[name] = f"obs_{headers[name]}"
+        taken.add(headers[name])
 
-    for rows in _with_metrics(predictions, own):
+    order = ["cell", *own, *partitions, *manifest.computed_columns(), *by_row, *headers.values()]
+    for rows in _with_metrics(predictions, own, headers):
         constants = {name: pa.repeat(value, rows.num_rows) for name, value in partitions.items()}
-        columns = {"cell": names.take(rows["row"])} | {name: rows[name] for name in own} | constants
-        columns |= {name: rows[name] for name in manifest.computed_columns()}
-        yield pa.table(columns | {name: column.take(rows["row"]) for name, column in by_row.items()})
+        others = {name: column.take(rows["row"]) for name, column in ({"cell": names} | by_row).items()}
+        yield with_columns(rows, constants | others).select(order)
 
 
 def predictions_frame(predictions: Predictions[CellManifest]) -> pd.DataFrame:

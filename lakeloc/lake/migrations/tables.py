@@ -14,6 +14,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.storage import parquet
 
 FORMATS = "tables/formats.json"
+ROWS_AT_ONCE = 10_000
 
 
 class TableFormats(Record):
@@ -77,7 +78,7 @@ def read_upgraded(lake: Lake, table: Table, path: str, columns: Sequence[str] | 
     with parquet.open_parquet(lake.url(path)) as file:
         is_current = int(file.schema_arrow.metadata[FORMAT_KEY]) >= table.version
         upgrade = upgrade_of(lake, table, path, file)
-        for batch in file.iter_batches(columns=columns if is_current else None):
+        for batch in file.iter_batches(ROWS_AT_ONCE, columns=columns if is_current else None):
             yield table.conform(upgrade(pa.table(batch)), columns)
 
 

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from lakeloc.lake.records.schemas import TEXT_MAP
 
 MOST_VALUES_IN_A_MAP = 1000
+ENTRIES_AT_ONCE = 200_000
 NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 MOST_DIGITS = 15  # a longer row of digits is a barcode, and no float holds it
 
@@ -36,18 +37,25 @@ def in_one_unicode_form(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.array(composed, pa.string()).take(pc.index_in(column, distinct))
 
 
-def as_map(table: pa.Table, columns: Sequence[str], kind: pa.MapType = TEXT_MAP) -> pa.MapArray:
-    """Returns one map for each row of a table, with an entry for each of these columns."""
+def as_map(table: pa.Table, columns: Sequence[str], kind: pa.MapType = TEXT_MAP) -> pa.ChunkedArray:
+    """Returns one map for each row of a table, with an entry for each of these columns.
+
+    It is made in chunks that share their keys, since a thousand columns make millions of entries.
+    """
     n_rows = table.num_rows
     n_columns = len(columns)
-    chunks = [chunk for name in columns for chunk in table[name].chunks]
-    column_major = pa.chunked_array(chunks, kind.item_type)
-    row_major_order = np.arange(n_rows * n_columns).reshape(n_columns, n_rows).T.ravel()
+    column_major = pa.chunked_array([chunk for name in columns for chunk in table[name].chunks], kind.item_type)
+    values = column_major.combine_chunks()
 
-    keys = pa.array(columns, pa.string()).take(np.tile(np.arange(n_columns), n_rows))
-    values = column_major.combine_chunks().take(row_major_order)
-    offsets = np.arange(n_rows + 1, dtype=np.int32) * n_columns
-    return pa.MapArray.from_arrays(offsets, keys, values, type=kind)
+    size = max(1, min(n_rows, ENTRIES_AT_ONCE // max(1, n_columns)))
+    keys = pa.array(columns, pa.string()).take(np.tile(np.arange(n_columns), size))
+    maps = []
+    for start in range(0, n_rows, size):
+        rows = np.arange(start, min(start + size, n_rows))
+        row_major = values.take((rows[:, None] + n_rows * np.arange(n_columns)).ravel())
+        offsets = np.arange(len(rows) + 1, dtype=np.int32) * n_columns
+        maps.append(pa.MapArray.from_arrays(offsets, keys[: len(row_major)], row_major, type=kind))
+    return pa.chunked_array(maps, kind)
 
 
 def factorize(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
@@ -67,8 +75,11 @@ def factorize(column: pa.ChunkedArray) -> tuple[np.ndarray, list[str]]:
 def as_numbers(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Returns a column of text as floats, with null where the text is no number."""
     text = column.cast(pa.string())
-    is_number = pc.match_substring_regex(text, f"^{NUMBER}$")
-    return pc.if_else(is_number, text, None).cast(pa.float64())
+    try:
+        numbers = text.cast(pa.float64())
+    except pa.ArrowInvalid:
+        numbers = pc.if_else(pc.match_substring_regex(text, f"^{NUMBER}$"), text, None).cast(pa.float64())
+    return pc.if_else(pc.is_finite(numbers), numbers, None)
 
 
 def are_numbers(values: Iterable[str]) -> bool:

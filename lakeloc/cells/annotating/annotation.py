@@ -118,7 +118,7 @@ class CellAnnotation(Annotation):
         blocks = [sparse_matrix(pa.table(self.labelling.values(chosen))) for chosen in sample]
         return partial(_read_with_clusters, reader, clustering.Clusterer.for_voting(blocks))
 
-    @property
+    @cached_property
     def _metadata_reader(self) -> MetadataReader:
         dataset = self.inputs.dataset
         manifest = dataset.manifest
@@ -143,7 +143,7 @@ class CellAnnotation(Annotation):
 
     def pieces(self, part_urls: Sequence[str]) -> Iterator[Callable[[], pa.Table]]:
         lineages = {node.name: node.lineage for node in self.inputs.model.card.tree.nodes}
-        return plan_pieces(self.ranges, part_urls, lineages, self.totals.votes)
+        return plan_pieces(self.ranges, part_urls, self._metadata_reader, lineages, self.totals.votes)
 
     def summarise(self) -> Summary:
         """Returns the run's tables of scores, its unknown fraction, its warnings and its notes."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.annotating.batches import Batch
+from lakeloc.cells.annotating.reading import MetadataReader
 from lakeloc.cells.annotating.voting import ClusterVotes
 from lakeloc.cells.store.parts import with_columns
 from lakeloc.engine.tasks import PARTS_IN_A_PIECE
@@ -18,7 +19,11 @@ from lakeloc.storage.parquet import read_parquet
 
 
 def plan_pieces(
-    batches: Sequence[Batch], urls: Sequence[str], lineages: dict[str, list[str]], votes: ClusterVotes | None
+    batches: Sequence[Batch],
+    urls: Sequence[str],
+    metadata: MetadataReader,
+    lineages: dict[str, list[str]],
+    votes: ClusterVotes | None,
 ) -> Iterator[Callable[[], pa.Table]]:
     """Yields the function that makes each piece. `urls` has the batches' files, in the order of their first rows."""
     starts, stops = np.array([batch.span for batch in batches]).T
@@ -32,7 +37,7 @@ def plan_pieces(
         with_parents = np.unique(np.concatenate([own, *(batches_within(*batches[number].reach) for number in own)]))
         own_urls = [urls[number] for number in own]
         parent_urls = [urls[number] for number in with_parents]
-        yield partial(_finish_piece, own_urls, start, stop, parent_urls, lineages, votes)
+        yield partial(_finish_piece, own_urls, start, stop, parent_urls, metadata, lineages, votes)
 
 
 def _finish_piece(
@@ -40,6 +45,7 @@ def _finish_piece(
     start: int,
     stop: int,
     parent_urls: Sequence[str],
+    metadata: MetadataReader,
     lineages: dict[str, list[str]],
     votes: ClusterVotes | None,
 ) -> pa.Table:
@@ -54,7 +60,7 @@ def _finish_piece(
         "doublet_types": _doublet_types(rows, parent_urls),
         "lineage": of_types.take(pc.index_in(rows["resolved_type"], pa.array(lineages, pa.string()))),
     }
-    rows = with_columns(rows, columns)
+    rows = with_columns(rows, columns | metadata.maps(rows)).drop_columns("metadata")
     return votes.voted(rows) if votes else rows
 
 

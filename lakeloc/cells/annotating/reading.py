@@ -75,8 +75,6 @@ class MetadataReader:
         derived = label_origins(self.lake, part, whole_index) | untagged_columns(whole_index)
         index = with_columns(whole_index, derived).take(chosen.rows)
 
-        numbers = {name: as_numbers(index[name]) for name in self.numbers}
-        numbers |= {name: index[COMPUTED + name] for name in self.computed}
         samples = pa.repeat(self.sample_of_source[part.source], index.num_rows)
         if self.sample_column and whole_index[self.sample_column].null_count < part.n_rows:
             samples = index[self.sample_column]
@@ -92,14 +90,21 @@ class MetadataReader:
             WAS_REVIEWED: pc.equal(index[REVIEWED_MODEL], self.model_name).fill_null(self.is_first_model),
             # A correction was made with the calls in view, so it is a truth only for a model that was trained on such.
             SCORED_TYPE: pc.if_else(chosen.codes == OTHER, index[FILE_LABEL], index[LABEL]),
-            "obs": as_map(index, self.obs),
-            "obs_numbers": as_map(pa.table({CELL_ID: index[CELL_ID]} | numbers), list(numbers), NUMBER_MAP),
+            "metadata": index.select([CELL_ID, *self.obs, *metrics]).to_struct_array(),
         }
         if self.cluster_columns:
             columns[CLUSTER] = joined_names(index, self.cluster_columns)
         if self.tissue_column:
             columns[TISSUE_TEXT] = index[self.tissue_column].cast(pa.string())
         return columns
+
+    def maps(self, rows: pa.Table) -> dict[str, pa.ChunkedArray]:
+        """Returns the two maps of some rows. They are made last, since they take several times their columns' room."""
+        index = pa.Table.from_struct_array(rows["metadata"])
+        numbers = {name: as_numbers(index[name]) for name in self.numbers}
+        numbers |= {name: index[COMPUTED + name] for name in self.computed}
+        obs_numbers = as_map(with_columns(index, numbers), list(numbers), NUMBER_MAP)
+        return {"obs": as_map(index, self.obs), "obs_numbers": obs_numbers}
 
 
 @dataclass(frozen=True)

@@ -58,9 +58,12 @@ class SecondStage:
 
     def __call__(self, first: np.ndarray, values: sparse.csr_matrix, measured: np.ndarray) -> np.ndarray:
         """Returns cells × all types, from the first stage's probabilities. Only look-alikes change a lineage's sum."""
-        probabilities = np.pad(first, ((0, 0), (0, self.n_types - first.shape[1])))
+        probabilities = np.zeros((len(first), self.n_types), first.dtype, order="F")  # it is used by column
+        probabilities[:, : first.shape[1]] = first
         for split in self.splits:
             cells = np.flatnonzero(probabilities[:, split.broad_type] > WORTH_SHARING)
+            if not len(cells):
+                continue
             own_values = values[cells][:, split.genes]
             has_evidence = np.diff(own_values.indptr) > 0
             shares = softmax(split_logits(split.weights, own_values, measured[split.genes]))

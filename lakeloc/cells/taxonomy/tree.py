@@ -14,10 +14,25 @@ SHARE_OF_THE_KNOWN = 0.9
 
 
 def column_sums(values: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Returns `values @ members`. In a dense product, a cell's last digit would depend on the cells beside it."""
+    """Returns `values @ members`. In a dense product, a cell's last digit would depend on the cells beside it.
+
+    The result lies in memory column by column. Values that do so too need no copy, and whole columns are quick to take.
+    """
     from scipy import sparse  # reading a card must not load it
 
-    return np.ascontiguousarray(values @ sparse.csc_matrix(members, dtype=np.float32))
+    return values @ sparse.csc_matrix(members, dtype=np.float32)
+
+
+def _rows_of(table: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    """Returns `table[positions]`, column by column in memory."""
+    return table.T.take(positions, 1).T
+
+
+def _first_highest(values: np.ndarray) -> np.ndarray:
+    """Returns `values.argmax(1)`, which would first copy values that lie column by column."""
+    countdown = np.arange(values.shape[1], 0, -1, dtype=np.int16)
+    is_highest = ~(values < values.max(1, keepdims=True))  # all of a row with NaN
+    return values.shape[1] - (is_highest * countdown).max(1).astype(int)
 
 
 @dataclass(frozen=True)
@@ -161,13 +176,13 @@ class TypeTree:
     def _descend(self, summed: np.ndarray, threshold: float) -> np.ndarray:
         """Goes from each cell's likeliest lineage down while one type holds most of its parent and the threshold."""
         parents = [[*self.broader_types(name), position][0] for position, name in enumerate(self.types)]
-        lineage = self.lineages[summed.argmax(1)]
+        lineage = self.lineages[_first_highest(summed)]
         # An unknown cell passes the threshold nowhere, and still gets its best guess.
         floor = np.where(summed.max(1, keepdims=True) >= threshold, threshold, 0)
         fails = (summed < self.subtype_above * summed[:, parents]) | (summed < floor)
         is_cut_off = column_sums(fails.astype(np.float32), self.covers) > 0
-        depths = self.covers.sum(0)
-        return np.where(self.covers[lineage] & ~is_cut_off, depths, 0).argmax(1)
+        depths = self.covers.sum(0, np.int8)
+        return _first_highest((_rows_of(self.covers, lineage) & ~is_cut_off) * depths)
 
     def _resolve(self, probabilities: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
         """Returns each cell's finest node whose probability passes the threshold, or -1; and that probability.
@@ -187,8 +202,8 @@ class TypeTree:
         """Turns cells × types of probabilities into the calls. Cells under the threshold are unknown."""
         summed = self.summed(probabilities)
         best = self.best_types(summed, threshold)
-        is_related = (self.covers | self.covers.T)[best]
-        second = np.where(is_related, -1, summed).argmax(1)
+        is_related = _rows_of(self.covers | self.covers.T, best)
+        second = _first_highest(np.where(is_related, -1, summed))
         cells = np.arange(len(best))
         confidence = summed[cells, best]
         if self.is_atlas:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -22,6 +22,10 @@ class Genes:
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    def __hash__(self) -> int:
+        """Lets a cache serve all the parts of a dataset, which have equal lists."""
+        return hash(tuple(self.symbols))
 
     @classmethod
     def named(cls, ids: Sequence[str | None], names: Sequence[str]) -> "Genes":
@@ -77,14 +81,7 @@ class Genes:
 
     def positions_in(self, other: "Genes") -> np.ndarray:
         """Returns where each gene is among the other's, or -1. Duplicates get the same position."""
-        positions = np.full(len(self), -1, np.int32)
-        _fill_unmatched(positions, self.keys, other._position_of_name)
-        _fill_unmatched(positions, self._alias_keys, other._position_of_name)
-
-        n_matched = len(np.unique(positions[positions >= 0]))
-        if (positions < 0).any() and n_matched < len(other):
-            _fill_unmatched(positions, self.current_keys, _position_of_key(other.current_keys))
-        return positions
+        return _positions(self, other).copy()
 
     def exact_positions_in(self, other: "Genes") -> np.ndarray:
         """Returns where each gene's very name is among the other's, or -1. A list that had ids is matched by those."""
@@ -120,6 +117,18 @@ class Genes:
         new = {other.keys[gene]: int(gene) for gene in unmatched if other.symbols[gene]}
         added = other.take(list(new.values()))
         return Genes(self.symbols + added.symbols, self.aliases + added.aliases)
+
+
+@lru_cache(4)
+def _positions(genes: Genes, other: Genes) -> np.ndarray:
+    positions = np.full(len(genes), -1, np.int32)
+    _fill_unmatched(positions, genes.keys, other._position_of_name)
+    _fill_unmatched(positions, genes._alias_keys, other._position_of_name)
+
+    n_matched = len(np.unique(positions[positions >= 0]))
+    if (positions < 0).any() and n_matched < len(other):
+        _fill_unmatched(positions, genes.current_keys, _position_of_key(other.current_keys))
+    return positions
 
 
 def _as_symbol(name: str) -> str:

@@ -1,17 +1,16 @@
 """The malignant cells of a stored dataset's samples."""
 
-from functools import partial
+from functools import lru_cache, partial
 
 import numpy as np
 import pyarrow as pa
 
+from lakeloc.cells.biology.genes import Genes
 from lakeloc.cells.copy_number.clones import CannotJudge, find_malignant
 from lakeloc.cells.copy_number.genome import Genome
 from lakeloc.cells.quality.runs import MOST_CELLS_OF_A_RUN
 from lakeloc.cells.quality.samples import LABEL, Sample, SampleJudge
 from lakeloc.cells.store.parts import read_genes
-from lakeloc.cells.store.records import CellPart
-from lakeloc.lake.root import Lake
 
 FEWEST_GENES_OF_A_CELL = 100
 OTHER_SPECIES = "the genes are neither a human's nor a mouse's"
@@ -28,28 +27,27 @@ CNV_VERDICTS = pa.schema(
 """The table of verdicts on copy number. A cell that was not judged needs no row."""
 
 
-def genome_of(lake: Lake, part: CellPart) -> Genome | None:
-    """Returns what is known of a part's genes, or None if their species is not."""
-    genes = read_genes(lake, part)
+@lru_cache(2)
+def genome_of(genes: Genes) -> Genome | None:
+    """Returns what is known of some genes, or None if their species is not."""
     return Genome.of(genes, genes.species) if genes.species else None
 
 
 def copy_number_verdicts(judge: SampleJudge, bad_rows: np.ndarray) -> pa.Table:
     """Returns the CNV_VERDICTS on a task's samples, without the barcodes that are no good cells."""
-    parts = {sample.pieces[0].part.gene_list: sample.pieces[0].part for sample in judge.samples}
-    genomes = {gene_list: genome_of(judge.lake, part) for gene_list, part in parts.items()}
     tables = [CNV_VERDICTS.empty_table()]
     for sample, (_, n_genes, *_) in zip(judge.samples, judge.metrics, strict=True):
         cells = np.flatnonzero((n_genes >= FEWEST_GENES_OF_A_CELL) & ~np.isin(sample.rows, bad_rows))
         try:
-            tables.append(_verdicts_on(judge, sample, cells, genomes[sample.pieces[0].part.gene_list]))
+            tables.append(_verdicts_on(judge, sample, cells))
         except CannotJudge as obstacle:
             remark = {"row": sample.rows[0], "unjudged_sample": sample.name, "obstacle": str(obstacle)}
             tables.append(pa.Table.from_pylist([remark], CNV_VERDICTS))
     return pa.concat_tables(tables)
 
 
-def _verdicts_on(judge: SampleJudge, sample: Sample, cells: np.ndarray, genome: Genome | None) -> pa.Table:
+def _verdicts_on(judge: SampleJudge, sample: Sample, cells: np.ndarray) -> pa.Table:
+    genome = genome_of(read_genes(judge.lake, sample.pieces[0].part))
     if not genome:
         raise CannotJudge(OTHER_SPECIES)
     if len(cells) > MOST_CELLS_OF_A_RUN:

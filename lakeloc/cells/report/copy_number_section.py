@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from lakeloc.cells.copy_number.clones import Survey
 from lakeloc.cells.copy_number.samples import genome_of
 from lakeloc.cells.quality.samples import SampleJudge, samples_among
+from lakeloc.cells.store.parts import read_genes
 from lakeloc.cells.store.records import MALIGNANT_LIMITS_NOTE, MALIGNANT_NOTE, CellManifest
 from lakeloc.lake.records.datasets import rows_by_part
 from lakeloc.reports import figures
@@ -32,13 +33,11 @@ def copy_number_section(predictions: Predictions[CellManifest]) -> dict[str, Any
 
     drawn = tumours[:MOST_MAPS]
     judge = SampleJudge(dataset.lake, drawn)
-    parts = {sample.pieces[0].part.gene_list: sample.pieces[0].part for sample in drawn}
-    genomes = {gene_list: genome_of(dataset.lake, part) for gene_list, part in parts.items()}
     maps = []
     for sample in drawn:
         of_sample = verdicts[sample.rows]
         read = partial(judge.read_counts, sample)
-        genome = genomes[sample.pieces[0].part.gene_list]
+        genome = genome_of(read_genes(dataset.lake, sample.pieces[0].part))
         assert genome
         picture = _heat_map(Survey.of(read, np.flatnonzero(of_sample >= 0), genome), of_sample > 0)
         maps.append({"name": sample.name, "n_malignant": int(np.sum(of_sample > 0)), "picture": picture})

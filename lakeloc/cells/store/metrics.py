@@ -1,6 +1,7 @@
 """The three numbers that describe a cell's quality. An ingest computes them, and a part's index keeps them."""
 
 import re
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +19,7 @@ UNPREFIXED = re.compile(r"(MT:?)?(ND[1-6]|ND4L|COX?(I{1,3}|[1-3])|ATP[68]|CYT?B)
 FEWEST_UNPREFIXED = 3  # COX1 and COX2 are also old names of two nuclear genes
 
 
+@lru_cache(4)
 def mitochondrial_mask(genes: Genes) -> np.ndarray:
     """Marks the genes of the mitochondrial genome: `MT-ND1`, or in NCBI's annotations `ND1`."""
     has_prefix = np.array([key.startswith("MT-") for key in genes.keys])

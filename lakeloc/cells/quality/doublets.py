@@ -112,25 +112,27 @@ class DoubletFinder:
         summed = counts[self.pairs[:, 0]] + counts[self.pairs[:, 1]]
         summed[shares < 1] = _thinned(summed[shares < 1], shares[shares < 1, None].astype(np.float32), rng)
 
-        self.points = np.concatenate([self.place(counts), self.place(summed)])
+        self.points = np.concatenate([self._with_depth(real, counts), self.place(summed)])
         self.is_simulated = np.arange(len(self.points)) >= self.n_real
         self.is_trusted = np.ones(len(self.points), bool)
         """False for the simulated doublets that have a suspect for a parent."""
 
     def place(self, counts: np.ndarray) -> np.ndarray:
         """Projects cells of the run onto its principal components, and adds their depth."""
+        return self._with_depth(self.embedding.place(counts), counts)
+
+    def _with_depth(self, components: np.ndarray, counts: np.ndarray) -> np.ndarray:
         depths = self.step_of_depth * np.log2(np.maximum(counts.sum(1), 1))
-        return np.column_stack([self.embedding.place(counts), depths]).astype(np.float32)
+        return np.column_stack([components, depths]).astype(np.float32)
 
     def _features(self, points: np.ndarray, odds: np.ndarray) -> np.ndarray:
         """Returns what the classifier sees: the coordinates, their products, and the odds of simulated neighbours.
 
         A product is high in a cell that runs two programmes at once.
         """
-        standard = (points - self.points.mean(0)) / (self.points.std(0) + 1e-9)
-        first, second = np.triu_indices(standard.shape[1])
-        products = np.clip(standard[:, first] * standard[:, second] / 2, -3, 3)
-        return np.column_stack([np.ones_like(odds), standard, products, odds])
+        standard = np.ascontiguousarray(((points - self.points.mean(0)) / (self.points.std(0) + 1e-9)).T)
+        products = [np.clip(axis / 2 * standard[number:], -3, 3) for number, axis in enumerate(standard)]
+        return np.vstack([np.ones_like(odds), standard, *products, odds]).T
 
     def _odds(self, neighbours: np.ndarray, is_counted: np.ndarray | bool = True) -> np.ndarray:
         """Returns the weighted log-odds that a trusted one of each point's neighbours is simulated."""

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from scipy import linalg, sparse
+from scipy import sparse
 
 from lakeloc.cells.store.columns import look_up
 
 GENES = 800
 COMPONENTS = 15
+POWER_STEPS = 3
 K_MEANS_STEPS = 10
 TINY = 1e-12
 RUNNING_SUMS = 8
@@ -40,12 +41,20 @@ class Embedding:
         centred = np.sqrt(selected[:, :-1]) * _scales(selected)
         mean = centred.mean(0)
         centred -= mean
-        largest = max(0, len(genes) - n_components), len(genes) - 1
-        return cls(genes, mean, linalg.eigh(centred.T @ centred, subset_by_index=largest)[1]), selected
+        return cls(genes, mean, _principal_axes(centred, n_components)), selected
 
     def place(self, selected: np.ndarray) -> np.ndarray:
         """Returns the coordinates of cells, from their counts as `select` gives them."""
         return np.sqrt(selected[:, :-1]) @ self.axes * _scales(selected) - self.mean @ self.axes
+
+
+def _principal_axes(centred: np.ndarray, n_axes: int) -> np.ndarray:
+    """Returns genes × axes, the largest last, by a randomised SVD. The exact axes hold about 1% more variance."""
+    basis = np.random.default_rng(0).standard_normal((centred.shape[1], 2 * n_axes + 2), np.float32)
+    for _ in range(POWER_STEPS):
+        basis = np.linalg.qr(centred.T @ (centred @ basis)).Q
+    projected = centred @ basis
+    return basis @ np.linalg.eigh(projected.T @ projected).eigenvectors[:, -n_axes:]
 
 
 def select(counts: sparse.csr_matrix, genes: np.ndarray) -> np.ndarray:

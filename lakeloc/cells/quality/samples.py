@@ -16,7 +16,7 @@ from lakeloc.cells.quality.barcodes import Barcodes
 from lakeloc.cells.quality.doublets import THRESHOLD
 from lakeloc.cells.quality.runs import columns_on_runs, find_runs
 from lakeloc.cells.quality.verdicts import OK, Limits, Verdicts, judge
-from lakeloc.cells.store.columns import take_rows
+from lakeloc.cells.store.columns import stack_as_floats, take_rows
 from lakeloc.cells.store.coordinates import is_spatial
 from lakeloc.cells.store.metrics import FOREIGN_COUNTS, METRIC_COLUMNS, mitochondrial_mask, read_metrics
 from lakeloc.cells.store.parts import Cells, read_cells, read_genes
@@ -204,10 +204,8 @@ class SampleJudge:
             if part.path not in self.cells_read:
                 self.cells_read[part.path] = read_cells(self.lake, part, rows)
             blocks.append(take_rows(self.cells_read[part.path].matrix, np.searchsorted(rows, piece.rows[in_piece])))
-        stored = sparse.vstack(blocks, "csr") if len(blocks) > 1 else blocks[0]
-        if part.log_base:
-            return Cells(stored, part.log_base).onto(np.arange(part.n_genes), part.n_genes)
-        return sparse.csr_matrix((stored.data.astype(np.float32), stored.indices, stored.indptr), stored.shape)
+        values = Cells(stack_as_floats(blocks), part.log_base)
+        return values.onto(np.arange(part.n_genes), part.n_genes) if part.log_base else values.matrix
 
 
 def _as_table(sample: Sample, verdicts: Verdicts) -> pa.Table:

@@ -1,6 +1,6 @@
 """Taking some genes out of a sparse matrix, which is most of the work of labelling a stored cell."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -57,6 +57,14 @@ def merge_columns(matrix: sparse.csr_matrix, targets: np.ndarray) -> sparse.csr_
 def take_rows(matrix: sparse.csr_matrix, rows: np.ndarray) -> sparse.csr_matrix:
     """Returns some rows of a matrix, without a copy if those are all of them."""
     return matrix if np.array_equal(rows, np.arange(matrix.shape[0])) else matrix[rows]
+
+
+def stack_as_floats(blocks: Sequence[sparse.csr_matrix]) -> sparse.csr_matrix:
+    """Returns the rows of some matrices as one. scipy would copy the values once to stack and once to cast them."""
+    data = np.concatenate([block.data for block in blocks], dtype=np.float32)
+    indices = np.concatenate([block.indices for block in blocks]) if len(blocks) > 1 else blocks[0].indices
+    indptr = np.cumsum(np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)]))
+    return sparse.csr_matrix((data, indices, indptr), (len(indptr) - 1, blocks[0].shape[1]))
 
 
 def in_batches(vector: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """A UMAP and Leiden clusters of any number of cells. A sample is laid out, and the rest go beside their neighbours."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +18,14 @@ GENES = 1500
 COMPONENTS = 30
 NEIGHBOURS = 15
 NEIGHBOURS_TO_PLACE = 5
-EPOCHS = 200
-MIN_DIST = 0.3
+UMAP: dict[str, Any] = {
+    "min_dist": 0.3,
+    "num_epochs": 100,
+    "negative_sample_rate": 3,
+    "repulsion_strength": 3,
+    "learning_rate": 0.5,
+}
+"""The usual 200 epochs with five weaker repulsions take over twice as long, and keep 1% more of the neighbours."""
 START_RADIUS = 10
 CELLS_AT_ONCE = 4096
 
@@ -72,9 +79,7 @@ def _umap_and_clusters(components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         np.take_along_axis(positions, others, 1).astype(np.uint32),
         np.take_along_axis(distances, others, 1).astype(float),
     )
-    points = scranpy.run_umap(
-        graph, min_dist=MIN_DIST, num_epochs=EPOCHS, initialize_method="none", initial_coordinates=start
-    )
+    points = scranpy.run_umap(graph, initialize_method="none", initial_coordinates=start, **UMAP)
     shared_neighbours = scranpy.build_snn_graph(graph, weight_scheme="jaccard")  # ranks would swallow rare types
     clusters = scranpy.cluster_graph(shared_neighbours, method="leiden")["membership"]
     return points, np.asarray(clusters, int)

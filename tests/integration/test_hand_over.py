@@ -32,8 +32,10 @@ def test_the_sheet_and_the_exports_share_a_map_that_places_every_cell(cli, expor
     arguments = {"model": "pancreas", "lake": cli.root}
     lakeloc.annotate(tmp_path / "study.h5ad", model=exported, lake=cli.root, to=tmp_path / "early.csv", **QUICK)
     assert "lakeloc_cluster" not in pd.read_csv(tmp_path / "early.csv")
+    assert "UMAP" not in lakeloc.methods("study", **arguments)
 
     sheet = lakeloc.review("study", **arguments)
+    assert all(name in lakeloc.methods("study", **arguments) for name in ("McInnes L", "Traag VA"))
     out = lakeloc.export("study", **arguments)
     table = pd.read_csv(lakeloc.export("study", to=tmp_path / "out.csv", **arguments))
     clusters = out.obs["lakeloc_cluster"]

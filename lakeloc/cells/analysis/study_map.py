@@ -111,8 +111,11 @@ class StudyMap:
     @property
     def is_ready(self) -> bool:
         """Whether the points and the clusters are the user's own or in the lake already, and so cost no wait."""
-        if self.own_map and self.given_clusters:
-            return True
+        return bool(self.own_map and self.given_clusters) or self.is_laid_out
+
+    @property
+    def is_laid_out(self) -> bool:
+        """Whether a report, an export or a sheet has had the UMAP and Leiden's clusters made."""
         return self._cache.has_any("map") and self._cache.has("map", self._inputs)
 
     @cached_property

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from lakeloc.cells.analysis.layout import COMPONENTS, GENES
+from lakeloc.cells.analysis.study_map import StudyMap
 from lakeloc.cells.store.records import (
     CORRECTIONS_NOTE,
     MALIGNANT_NOTE,
@@ -48,6 +50,14 @@ COPY_NUMBER_METHODS = [
     "Gao R et al. (2021). Delineating copy number and clonal substructure in human tumors from single-cell "
     "transcriptomes. Nature Biotechnology 39:599.",
 ]
+UMAP = (
+    "McInnes L, Healy J, Melville J (2018). UMAP: Uniform Manifold Approximation and Projection for dimension "
+    "reduction. arXiv:1802.03426."
+)
+LEIDEN = (
+    "Traag VA, Waltman L, van Eck NJ (2019). From Louvain to Leiden: guaranteeing well-connected communities. "
+    "Scientific Reports 9:5233."
+)
 PROPELLER = (
     "Phipson B et al. (2022). propeller: testing for differences in cell type proportions in single cell data. "
     "Bioinformatics 38:4720."
@@ -65,10 +75,11 @@ def methods(predictions: Predictions[CellManifest], model: StoredModel[CellCard]
     citations += [citation for name, citation in QUALITY_METHODS.items() if name in on_quality]
     if MALIGNANT_NOTE in predictions.footer.notes:
         citations += COPY_NUMBER_METHODS
+    on_map = _on_the_map(StudyMap(predictions))
     return MethodsText(
         method=method,
-        sentences=list(_sentences(predictions, card)),
-        citations=citations,
+        sentences=[*_sentences(predictions, card), *on_map],
+        citations=[*citations, *on_map.values()],
         describe_test=_describe_test,
         test_citations=[PROPELLER],
     )
@@ -105,6 +116,19 @@ def _sentences(predictions: Predictions[CellManifest], card: CellCard) -> Iterat
         yield f"Labels were also voted on within {groups}."
     if CORRECTIONS_NOTE in footer.notes:
         yield footer.notes[CORRECTIONS_NOTE]
+
+
+def _on_the_map(study: StudyMap) -> dict[str, str]:
+    """Returns a sentence with its citation for the map and for the clusters, where lakeloc has made them."""
+    if not study.is_laid_out:
+        return {}
+    space = f"{COMPONENTS} principal components of the {GENES:,} most variable genes"
+    citations = {}
+    if not study.own_map:
+        citations[f"The map of the cells is a UMAP (McInnes et al. 2018) of {space}."] = UMAP
+    if not study.given_clusters:
+        citations[f"Clusters were found by the Leiden algorithm (Traag et al. 2019) on {space}."] = LEIDEN
+    return citations
 
 
 def _rule_of_unknown(thresholds: list[float], card: CellCard) -> str:

@@ -4,6 +4,7 @@ import itertools
 import re
 import secrets
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -16,6 +17,7 @@ NONCE = secrets.token_hex(16)
 HEADING = re.compile(r"<(h[23])>(.*?)</\1>")
 
 
+@cache
 def template(path: str) -> Any:
     """Loads a Jinja template by its path within the package. The template escapes whatever it is given."""
     loader = jinja2.PackageLoader("lakeloc", ".")

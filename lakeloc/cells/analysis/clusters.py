@@ -143,5 +143,5 @@ def _markers(dataset: Dataset[CellManifest], clusters: Clusters) -> list[pd.Seri
         profiles.add(sums_by_type(read_block(dataset.lake, genes, chosen), n_clusters))
 
     symbols = pd.Index(genes.symbols, object)
-    best = (pd.Series(scores, symbols).nlargest(MARKERS_SHOWN) for scores in profiles.marker_scores())
-    return [scores[scores > 0] for scores in best]
+    of_clusters = (pd.Series(scores, symbols)[scores > 0] for scores in profiles.marker_scores())
+    return [scores.sort_values(ascending=False, kind="stable").head(MARKERS_SHOWN) for scores in of_clusters]

@@ -15,9 +15,9 @@ from threadpoolctl import threadpool_limits
 from lakeloc.contracts import LoadPredictor, Range, Worker
 from lakeloc.engine.executor import Placement, cpu_count, usable_gpu_count
 from lakeloc.engine.processes import map_in_processes
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
 from lakeloc.spec import Job
+from lakeloc.threads import map_in_threads
 
 if TYPE_CHECKING:
     from lakeloc.engine.loop import Report, TrainingRun

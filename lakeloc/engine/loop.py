@@ -15,13 +15,13 @@ from safetensors.torch import save
 from lakeloc.contracts import Batch, Stage, Worker
 from lakeloc.devices import accelerate, on_device, train_step, uncompiled
 from lakeloc.engine.tasks import TrainingTask
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import LakelocError
 from lakeloc.lake.models.stored import CARD, WEIGHTS, sha256
 from lakeloc.lake.records.cards import Provenance
 from lakeloc.lake.root import Lake
 from lakeloc.storage.checksums import checksum
 from lakeloc.storage.parquet import parquet_bytes
+from lakeloc.threads import map_in_threads
 
 POINTS_ON_A_CURVE = 10
 SECONDS_BETWEEN_REPORTS = 1

@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc import storage
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
 from lakeloc.lake.root import Lake
 from lakeloc.results.outputs import writing_output
+from lakeloc.threads import map_in_threads
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 NEGATIVE_NUMBER = r"^-[0-9]+(\.[0-9]+)?(e[-+]?[0-9]+)?$"

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from lakeloc.engine.threads import map_in_threads
+from lakeloc.threads import map_in_threads
 
 
 def test_results_come_in_order_and_only_a_few_are_made_ahead():

@@ -16,11 +16,11 @@ from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.cells.store.sample_names import SAMPLE
 from lakeloc.cells.taxonomy.lineages import broad_type
 from lakeloc.engine.executor import cpu_count
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
 from lakeloc.lake.records.datasets import Dataset, PartRows, rows_by_part
 from lakeloc.lake.root import Lake
 from lakeloc.results.predictions import RESULT
+from lakeloc.threads import map_in_threads
 
 SHARE_OF_THE_TYPICAL = 0.5
 """A sample with under this share of the shallowest condition's depth does not pull all the others down to its own."""

@@ -93,7 +93,7 @@ def _sum_part(lake: Lake, chosen: PartRows[CellPart]) -> pa.Table:
     matrix = store.read_cells(lake, chosen.part, span).matrix
     groups, codes = np.unique(chosen.codes, return_inverse=True)
     largest_sum = len(span) * int(matrix.data.max(initial=1))
-    sums = np.zeros((len(groups), matrix.shape[1]), np.uint32 if largest_sum < 2**32 else np.int64)
+    sums: np.ndarray = np.zeros((len(groups), matrix.shape[1]), np.uint32 if largest_sum < 2**32 else np.int64)
 
     for cells in np.array_split(np.argsort(codes), math.ceil(len(codes) / CELLS_AT_ONCE)):
         values = matrix[chosen.rows[cells] - span[0]]

@@ -19,12 +19,12 @@ from lakeloc.cells.store.labels import is_ok
 from lakeloc.cells.store.parts import Cells, with_columns
 from lakeloc.cells.store.records import QUALITIES, CellManifest, CellPart
 from lakeloc.engine.executor import cpu_count
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError
 from lakeloc.evaluation.splits import OTHER
 from lakeloc.lake.records.datasets import PartRows, dataset_rows, rows_by_part
 from lakeloc.results.predictions import Predictions, first_model
 from lakeloc.spec import Annotate
+from lakeloc.threads import map_in_threads
 
 LABELS = (
     "best_guess", "best_guess_id", "confidence", "is_unknown", "second_type", "second_confidence", "resolved_type",

@@ -30,7 +30,6 @@ from lakeloc.cells.store.records import CellManifest, LinkedFile
 from lakeloc.contracts import Map
 from lakeloc.engine.choosing import is_on_a_cluster
 from lakeloc.engine.executor import cpu_count
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.commits.drafts import Draft, Ingestion
 from lakeloc.lake.records.datasets import Dataset
@@ -39,6 +38,7 @@ from lakeloc.lake.root import Lake
 from lakeloc.tabular import conditions
 from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import MOST_VALUES_IN_A_MAP
+from lakeloc.threads import map_in_threads
 
 BYTES_WORTH_SPLITTING = 256 << 20
 # A release that corrects how these sources are read raises their number, so that a rerun reads them afresh.

@@ -6,8 +6,8 @@ from typing import Any
 
 from lakeloc import storage
 from lakeloc.cells.formats.expression import MatrixFile
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.lake.commits.drafts import Draft
+from lakeloc.threads import map_in_threads
 
 
 def share_unpacked(items: list[MatrixFile], folders: Sequence[str], draft: Draft) -> list[MatrixFile]:

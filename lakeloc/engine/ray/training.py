@@ -25,10 +25,10 @@ from lakeloc.engine.executor import Placement, cpu_count
 from lakeloc.engine.loop import Report, TrainingRun, run_worker
 from lakeloc.engine.ray import session
 from lakeloc.engine.ray.streaming import map_ranges, release_freed_memory
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import LakelocError
 from lakeloc.lake.formats import Record
 from lakeloc.lake.root import Lake
+from lakeloc.threads import map_in_threads
 
 READ_TASKS_PER_CPU_WORKER = 2
 READ_TASKS_PER_GPU_WORKER = 8

@@ -8,7 +8,6 @@ from itertools import compress
 import pyarrow as pa
 
 from lakeloc import storage
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError, short_list
 from lakeloc.images.formats import hpa_xml, manifest, slides
 from lakeloc.images.formats.manifest import Entry
@@ -17,6 +16,7 @@ from lakeloc.images.ingest.options import SHIPPED_MAPS, IngestImages
 from lakeloc.lake.records.datasets import require_column
 from lakeloc.lake.root import Lake
 from lakeloc.tabular import conditions, sheets
+from lakeloc.threads import map_in_threads
 
 
 @dataclass

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from lakeloc.engine.threads import map_in_threads
 from lakeloc.errors import InputError, MissingExtra
 from lakeloc.images.formats import decoding, slides
 from lakeloc.images.formats.manifest import Entry
@@ -20,6 +19,7 @@ from lakeloc.images.store.parts import RECORDS_IN_A_FILE, EncodedImage, write_re
 from lakeloc.images.store.records import BOX, IMAGE_ID, ORIGIN, SEPARATOR, SLIDE, ImagePart
 from lakeloc.lake.commits.drafts import Draft, Receipt
 from lakeloc.lake.records.datasets import LABEL
+from lakeloc.threads import map_in_threads
 
 REGIONS_AT_ONCE = 2
 BYTES_A_PIXEL = 0.25  # stands in for the size of a region's source, which has no file of its own

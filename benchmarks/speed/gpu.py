@@ -9,6 +9,7 @@ import copy
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -23,6 +24,7 @@ from lakeloc.devices import accelerate, on_device, train_step
 from lakeloc.images.model import settings as image_settings
 from lakeloc.images.model.network import Branch
 from lakeloc.images.model.objective import BranchObjective, PairMaker
+from lakeloc.images.model.stain_branch import tile_features
 
 SMALL = "--small" in sys.argv
 WARM_UP, STEPS = (1, 2) if SMALL else (5, 30)
@@ -158,8 +160,31 @@ def compare(family, preset, device):
     if difference > LARGEST_DIFFERENCE:
         sys.exit(f"{family.name}, {preset}: probabilities differ from the CPU's by {difference:.3f}.")
     for step, slow, quick in zip(("train", "predict"), eager, fast, strict=True):
-        speeds = f"{slow:,.0f}", f"{quick:,.0f}", f"{quick / slow:.1f}"
-        yield [family.name, preset, step, *speeds, f"{fast_difference:.4f}" if step == "predict" else ""]
+        yield [family.name, preset, step, *speeds(slow, quick), f"{fast_difference:.4f}" if step == "predict" else ""]
+
+
+def compare_branch_s(device):
+    """Returns the row of branch S, whose backbone is never trained. The difference is relative to the features."""
+    size, side = 2 if SMALL else 256, image_settings.TILE_SIDE
+    rng = np.random.default_rng(0)
+    tiles = {
+        "pixels": rng.integers(256, size=(size, side, side, 3), dtype=np.uint8),
+        "dab": rng.random((size, side, side), np.float32),
+        "measurements": np.zeros((size, 0), np.float32),
+    }
+    slow, quick = (throughput(partial(tile_features, bf16=fast), tiles, size, device, fast) for fast in (False, True))
+
+    few = [{name: array[:8] for name, array in tiles.items()}]
+    found = tile_features(next(copies(few, device, True)), bf16=True).cpu()
+    expected = tile_features(next(copies(few, CPU, False)), bf16=False)
+    difference = float(((found - expected).norm(dim=1) / expected.norm(dim=1)).max())
+    if difference > LARGEST_DIFFERENCE:
+        sys.exit(f"Branch S: features differ from the CPU's by {difference:.1%}.")
+    return ["Branch S, tiles/s", "frozen", "predict", *speeds(slow, quick), f"{difference:.4f}"]
+
+
+def speeds(slow, quick):
+    return f"{slow:,.0f}", f"{quick:,.0f}", f"{quick / slow:.1f}"
 
 
 def main():
@@ -167,6 +192,7 @@ def main():
         sys.exit("torch finds no GPU. --small checks the benchmark itself on the CPU.")
     device = torch.device("cuda") if torch.cuda.is_available() else CPU
     rows = [row for family in (Cells, Images) for preset in family.presets for row in compare(family, preset, device)]
+    rows.append(compare_branch_s(device))
     print(torch.cuda.get_device_name() if device.type == "cuda" else "CPU", f"with torch {torch.__version__}\n")
     header = ["model", "preset", "step", "fp32 eager", "fast path", "gain", "largest difference from the CPU"]
     print(markdown(header, rows))

@@ -60,6 +60,8 @@ def test_the_index_is_published_outlined_and_compared(cli, synthetic, tmp_path):
     cli(*compare, "--to", tmp_path / "b.html")
     [row] = cli.table("comparisons").itertuples()
     assert row.label == "positive_fraction" and row.effect == pytest.approx(0.42) and row.fdr < 0.01
+    cli(*compare, "--sample=image_id")
+    assert list(cli.table("comparisons")["fdr"]) == pytest.approx([row.fdr])
 
     cli(*compare[:-1], "--measure=h_score")
     [row] = cli.table("comparisons").itertuples()

@@ -23,6 +23,7 @@ from lakeloc.images.store.records import (
     CELL,
     CELLS,
     CORE,
+    DIRECT_COLUMNS,
     IMAGE_ID,
     PROTEINS,
     REGION,
@@ -45,8 +46,6 @@ from lakeloc.tabular.sampling import evenly_spaced
 from lakeloc.tabular.sheets import read_map
 from lakeloc.tabular.text import as_map
 
-DIRECT_COLUMNS = (IMAGE_ID, "protein", "tissue")
-"""The dataset's columns that are columns of the predictions too. The others go into the map `meta`."""
 TALLIED_COLUMNS = [
     *DIRECT_COLUMNS, *BRANCHES, "split", "true_locations", "meta", "is_unknown", "unknown_reason", "slide", "locations",
     REGION_CLASS, "n_by_intensity",

@@ -11,7 +11,7 @@ from scipy import stats
 from lakeloc.errors import InputError, short_list
 from lakeloc.evaluation.design import Design, StudyColumns
 from lakeloc.evaluation.effects import SIZE, Comparison, Measurements, effects_of, samples_of
-from lakeloc.images.store.records import GRADES, NUCLEI, ImageManifest
+from lakeloc.images.store.records import DIRECT_COLUMNS, GRADES, NUCLEI, ImageManifest
 from lakeloc.results.predictions import Predictions
 from lakeloc.spec import Compare
 
@@ -42,7 +42,7 @@ def organ_of(tissue: str | None) -> str:
 
 def _column_values(rows: pa.Table, name: str) -> list[str | None]:
     """Returns a dataset's column from predictions, which hold it as a column of their own or in the map `meta`."""
-    if name in ("protein", "tissue"):
+    if name in DIRECT_COLUMNS:
         return rows[name].to_pylist()
     return pc.map_lookup(rows["meta"], name, "first").to_pylist()
 
@@ -53,7 +53,7 @@ def _called_images(
     """Yields frames with a row for each image that has the measure: its protein, design, stain, organ and scores."""
     measure = spec.measure or LOCATIONS
     by_nuclei = measure != LOCATIONS
-    columns = ["protein", "tissue", "meta", "scores", "stained_fraction", "is_unknown", measure]
+    columns = [*DIRECT_COLUMNS, "meta", "scores", "stained_fraction", "is_unknown", measure]
     for rows in predictions.selected(columns, spec.where):
         rows = rows.filter(rows[measure].is_valid() if by_nuclei else pc.invert(rows["is_unknown"]))
 

@@ -27,6 +27,9 @@ CORE = "core"
 REGION_CLASS = "region_class"
 REGION_NAME = "region_name"
 
+DIRECT_COLUMNS = (IMAGE_ID, "protein", "tissue")
+"""The dataset's columns that are columns of the predictions too. The others go into the map `meta`."""
+
 SEPARATOR = ";"
 """What stands between the locations of one image."""
 

@@ -25,7 +25,7 @@ def on_cpus_if_small(job: Job, operations: float) -> Job:
 
 def executor_for(job: Job, *, training: bool = False) -> Executor:
     """Returns Ray's executor if the job names it, runs on a cluster or needs several processes; else the local one."""
-    if job.engine == "ray" or (job.engine == "auto" and session.is_provided()):
+    if is_on_ray(job):
         return RayExecutor(job)
     if training and (job.workers or 1) > 1:
         return _multiprocess_executor(job)
@@ -34,6 +34,11 @@ def executor_for(job: Job, *, training: bool = False) -> Executor:
     if local.placement.gpu and _gpus_wanted(job) > 1:
         return _multiprocess_executor(job)
     return local
+
+
+def is_on_ray(job: Job) -> bool:
+    """Whether Ray runs even those of the job's tasks that need no GPU."""
+    return job.engine == "ray" or is_on_a_cluster(job)
 
 
 def is_on_a_cluster(job: Job) -> bool:

@@ -6,13 +6,14 @@ Once all are there, tasks turn them into the pieces of the table.
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
+from operator import call
 from typing import Any
 
 import pyarrow as pa
 
 from lakeloc import console
 from lakeloc.contracts import LoadPredictor
-from lakeloc.engine.choosing import executor_for, map_on_cpus, on_cpus_if_small
+from lakeloc.engine.choosing import executor_for, is_on_ray, map_on_cpus, on_cpus_if_small
 from lakeloc.engine.tasks import Annotation
 from lakeloc.lake.root import Lake
 from lakeloc.spec import Job
@@ -94,6 +95,8 @@ def finished_pieces(part_urls: Sequence[str], annotation: Annotation, job: Job) 
     makers = list(annotation.pieces(part_urls))
     if len(makers) < PIECES_WORTH_AN_ENGINE:
         return (make_rows() for make_rows in makers)
+    if not is_on_ray(job):
+        return map_on_cpus(job, call, makers, most_tasks=job.workers)
     size = min(MOST_PIECES_IN_A_TASK, 1 + len(makers) // PIECES_WORTH_GROUPING)
     groups = [makers[start : start + size] for start in range(0, len(makers), size)]
     blocks = map_on_cpus(job, _make_pieces, groups, most_tasks=job.workers)

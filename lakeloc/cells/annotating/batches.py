@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lakeloc import console
 from lakeloc.cells.annotating.judging import Judging
@@ -18,6 +19,7 @@ from lakeloc.cells.quality.samples import (
     samples_among,
     tasks_of,
 )
+from lakeloc.cells.store.parts import rows_of
 from lakeloc.cells.store.records import CellManifest, CellPart
 from lakeloc.engine.choosing import map_on_cpus
 from lakeloc.lake.records.datasets import Dataset, PartRows
@@ -38,8 +40,6 @@ class Batch:
     """Those of its samples that the task judges itself."""
     verdicts: list[pa.Table] = field(default_factory=list)
     """The verdicts on its cells whose samples were too large for one task, and were judged beforehand."""
-    reach: tuple[int, int] = (0, 0)
-    """The range of the dataset's rows in which the parents of its doublets lie, where that is beyond its own."""
     is_labelled: bool = False
     """Whether an earlier result has its calls."""
 
@@ -49,6 +49,12 @@ class Batch:
         first = min(piece.first_row + int(piece.rows[0]) for piece in self.pieces)
         last = max(piece.first_row + int(piece.rows[-1]) for piece in self.pieces)
         return first, last + 1
+
+    @property
+    def far_parents(self) -> np.ndarray:
+        """The rows of those of its doublets' parents that may lie in another batch."""
+        parents = (pc.list_flatten(table["parents"]).to_numpy() for table in self.verdicts)
+        return np.concatenate([np.zeros(0, np.int64), *parents])
 
     def can_take(self, other: "Batch") -> bool:
         """Whether another batch lies in this one's parts, or is one more small file. Each task has its own cost."""
@@ -63,13 +69,11 @@ class Batch:
         return n_cells <= CELLS_OF_SMALL_FILES and len(parts) < MOST_SMALL_FILES
 
     def __add__(self, other: "Batch") -> "Batch":
-        reaches = [batch.reach for batch in (self, other) if batch.reach[1]]
         return replace(
             self,
             pieces=merge_pieces([*self.pieces, *other.pieces]),
             samples=self.samples + other.samples,
             verdicts=self.verdicts + other.verdicts,
-            reach=(min(reaches)[0], max(stop for _, stop in reaches)) if reaches else self.reach,
         )
 
 
@@ -109,15 +113,14 @@ def _judge_beforehand(lake: Lake, samples: Sequence[Sample], job: Job, judging: 
         for table in results:
             tables.append(table)
             update(len(tables), len(tasks))
-    verdicts = pa.concat_tables(tables).sort_by("row")
-    rows = verdicts["row"].to_numpy()
+    verdicts = pa.concat_tables(tables)
+    rows = np.sort(verdicts["row"])
+    verdicts = rows_of(verdicts, rows).combine_chunks()  # each `take` would join the chunks again
 
     for chosen in merge_pieces(piece for sample in samples for piece in sample.pieces):
         bounds = np.searchsorted(rows, [chosen.first_row, chosen.first_row + chosen.part.n_rows])
         of_part = verdicts.take(np.arange(*bounds))  # a slice would carry the whole table to each task
-        parents = of_part["parents"].combine_chunks().flatten().to_numpy()
-        reach = (int(parents.min()), int(parents.max()) + 1) if len(parents) else (0, 0)
-        yield Batch([chosen], verdicts=[of_part], reach=reach)
+        yield Batch([chosen], verdicts=[of_part])
 
 
 def _packed(batches: Iterable[Batch]) -> list[Batch]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -10,6 +11,7 @@ from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.copy_number.samples import CNV_VERDICTS, copy_number_verdicts
 from lakeloc.cells.quality.samples import VERDICTS, SampleJudge
 from lakeloc.cells.quality.verdicts import OK, Limits
+from lakeloc.cells.store.parts import rows_of
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.lake.records.cache import Cache
 from lakeloc.lake.records.datasets import Dataset
@@ -45,8 +47,9 @@ class Judging:
         bad_rows = on_quality.filter(pc.field("quality_code") != OK)["row"].to_numpy()
         on_copies = copy_number_verdicts(judge, bad_rows) if self.finds_malignant else CNV_VERDICTS.empty_table()
 
-        rows = pc.unique(pa.chunked_array(on_quality["row"].chunks + on_copies["row"].chunks, pa.int64())).sort()
+        listed = np.sort(np.concatenate([on_quality["row"], on_copies["row"]]))
+        rows = listed[np.diff(listed, prepend=-1) > 0]  # `np.unique` would hash them, which takes far longer
         columns: dict[str, pa.ChunkedArray] = {}
         for table in (on_quality, on_copies):
-            columns |= dict(zip(table.column_names, table.take(pc.index_in(rows, table["row"])).columns, strict=True))
+            columns |= dict(zip(table.column_names, rows_of(table, rows).columns, strict=True))
         return pa.table(columns | {"row": rows})

@@ -20,7 +20,7 @@ from lakeloc.cells.quality.verdicts import OK
 from lakeloc.cells.store.answers import WAS_REVIEWED
 from lakeloc.cells.store.blocks import cell_columns, stored_columns
 from lakeloc.cells.store.labels import label_origins
-from lakeloc.cells.store.parts import Cells, read_cells, read_whole_index, with_columns
+from lakeloc.cells.store.parts import Cells, read_cells, read_whole_index, rows_of, with_columns
 from lakeloc.cells.store.records import (
     CELL_ID,
     COPY_NUMBER,
@@ -152,7 +152,7 @@ class BatchReader:
         pairs = zip(results[::2], results[1::2], strict=True)
         block = pa.concat_tables(pa.table(metadata | content) for content, metadata in pairs)
 
-        of_rows = verdicts.take(pc.index_in(block["row"], verdicts["row"]))
+        of_rows = rows_of(verdicts, block["row"].to_numpy())
         columns = {
             name: of_rows[name] for name in ("parents", "judged_sample", "remarks", "unjudged_sample", "obstacle")
         }

@@ -17,7 +17,8 @@ LIBRARY_COLUMNS = ("library_id", "library", "library_uuid", "gem_group", "channe
 """The names of a column in which each value is one run, whatever samples that holds."""
 BATCH_COLUMNS = ("batch", "batch_id", "run", "run_id", "lane")
 """The names of a column in which each value is one run or several."""
-NUCLEOTIDES = "[ACGTN]{8,}"
+BASES = "ACGTN"
+NUCLEOTIDES = f"[{BASES}]{{8,}}"
 FEWEST_BARCODES_OF_A_SUFFIX = 50
 
 
@@ -65,6 +66,9 @@ def find_runs(index: pa.Table) -> Iterator[Run]:
 def _affixes(ids: pa.ChunkedArray) -> list[Teller]:
     """Returns what a merge has put around the barcodes, as in `P1_AAAC…-2`, unless that numbers the cells."""
     if re.search(NUCLEOTIDES, ids[0].as_py() or ""):
+        endings = pc.ascii_ltrim(ids, BASES)
+        if pc.all(pc.equal(endings, endings[0]), skip_nulls=False).as_py():  # which spares a raw matrix the search
+            return []
         affixes = pc.replace_substring_regex(ids, NUCLEOTIDES, "…")
     else:
         affixes = pc.struct_field(pc.extract_regex(ids, r"(?P<suffix>-\d+)$"), "suffix")

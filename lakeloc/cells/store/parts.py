@@ -115,6 +115,21 @@ def with_columns(table: pa.Table, columns: Mapping[str, Any]) -> pa.Table:
     return pa.table({**dict(zip(table.column_names, table.columns, strict=True)), **columns})
 
 
+def rows_of(table: pa.Table, wanted: np.ndarray) -> pa.Table:
+    """Returns the rows whose column `row` has these numbers, with nulls for a number that it lacks.
+
+    The numbers mostly ascend, so a search is several times as fast as Arrow's hashing.
+    """
+    numbers = table["row"].to_numpy()
+    if np.array_equal(numbers, wanted):
+        return table
+    if not len(numbers):
+        return table.take(pa.nulls(len(wanted), pa.int64()))
+    order = np.argsort(numbers, kind="stable")
+    positions = order.take(np.searchsorted(numbers[order], wanted), mode="clip")
+    return table.take(pa.array(positions, mask=numbers[positions] != wanted))
+
+
 def write_table(lake: Lake, path: str, table: pa.Table) -> dict[str, int]:
     """Writes a new Parquet file, and returns its checksum by its path."""
     content = parquet_bytes(table)

@@ -20,7 +20,8 @@ def write_study(folder):
     truths = []
     for number in range(4):
         is_case = number > 1
-        mixed = with_droplets(simulated_islets(300, number), number, empties_per_cell=0.5 * is_case)
+        seed = number % 2  # the cases have the controls' cells, so that only the droplets differ
+        mixed = with_droplets(simulated_islets(300, seed), seed, empties_per_cell=0.5 * is_case)
         mixed.obs["condition"] = "case" if is_case else "control"
         mixed.write_h5ad(folder / f"s{number}.h5ad")
         truths.append(mixed.obs)

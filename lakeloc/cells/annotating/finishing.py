@@ -36,7 +36,7 @@ def plan_pieces(
     n_rows = np.mean([sum(len(piece.rows) for piece in batch.pieces) for batch in batches])
     n_batches = int(np.clip(ROWS_IN_A_PIECE // n_rows, 1, PARTS_IN_A_PIECE))
     for start, stop in pairwise([*starts[::n_batches], stops.max()]):
-        own = np.flatnonzero((starts < stop) & (stops > start))
+        own = np.flatnonzero((starts < stop) & (stops > start)).tolist()
         own_urls = [urls[number] for number in own]
         calls = rows_of(far_calls, np.unique(np.concatenate([far_parents[number] for number in own])))
         yield partial(_finish_piece, own_urls, start, stop, calls, metadata, lineages, votes)

@@ -11,15 +11,15 @@ from lakeloc import storage
 from lakeloc.storage.checksums import damaged, read_checked
 
 
-def writer(sink: Any, schema: pa.Schema, compression: str = "snappy") -> pq.ParquetWriter:
+def writer(sink: Any, schema: pa.Schema) -> pq.ParquetWriter:
     """Returns a Parquet writer that puts a checksum on every page."""
-    return pq.ParquetWriter(sink, schema, compression=compression, write_page_checksum=True)
+    return pq.ParquetWriter(sink, schema, compression="zstd", write_page_checksum=True)
 
 
-def parquet_bytes(table: pa.Table, compression: str = "zstd") -> bytes:
+def parquet_bytes(table: pa.Table) -> bytes:
     """Returns the table as the content of a Parquet file."""
     sink = pa.BufferOutputStream()
-    with writer(sink, table.schema, compression) as file:
+    with writer(sink, table.schema) as file:
         file.write_table(table)
     return sink.getvalue().to_pybytes()
 

@@ -34,8 +34,8 @@ if TYPE_CHECKING:  # these load pandas, scipy or matplotlib, which a small job m
 IngestSpec = TypeVar("IngestSpec", bound=Ingest)
 Manifest = TypeVar("Manifest", bound=DatasetManifest)
 Card = TypeVar("Card", bound=ModelCard)
-ChooseModel = Callable[[Dataset[Any], np.ndarray, Annotate, Sequence[StoredModel[Any]]], tuple[str, str]]
-"""Takes a dataset, a mask of its wanted rows, the job and the candidates. Returns the best one's name, and why."""
+ChooseModel = Callable[[Dataset[Any], np.ndarray, Annotate, Sequence[StoredModel[Any]]], tuple[Annotate, str]]
+"""Takes a dataset, a mask of its wanted rows, the job and the candidates. Returns the job with the best, and why."""
 
 
 @dataclass(frozen=True)

@@ -54,11 +54,10 @@ WHERE old.model_version < new.model_version AND old.cell_type IS DISTINCT FROM n
 
 def _choose_model(
     dataset: Dataset[CellManifest], is_wanted: np.ndarray, spec: Annotate, models: Sequence[StoredModel[CellCard]]
-) -> tuple[str, str]:
+) -> tuple[Annotate, str]:
     from lakeloc.cells.annotating.choosing import best_model_for_dataset
 
-    model, reason = best_model_for_dataset(dataset, is_wanted, spec.options(CellAnnotateOptions), models)
-    return model.card.name, reason
+    return best_model_for_dataset(dataset, is_wanted, spec, models)
 
 
 def _merge_calls(study: Predictions[CellManifest], finer: Predictions[CellManifest]) -> Iterator[pa.Table]:

@@ -29,7 +29,7 @@ from lakeloc.lake.records.registry import FamilyFormats
 from lakeloc.lake.root import Lake
 from lakeloc.results.export import ExportOptions, Writer
 from lakeloc.results.predictions import Predictions
-from lakeloc.spec import Compare
+from lakeloc.spec import Annotate, Compare
 from lakeloc.storage import File
 
 if TYPE_CHECKING:
@@ -54,8 +54,8 @@ def _write_geojson(predictions: Predictions[ImageManifest], path: Path, options:
     write_geojson(predictions, path, options.slide)
 
 
-def _choose_model(*_: Any) -> tuple[str, str]:
-    return COMPARTMENTS_MODEL, f"The data are images, and {COMPARTMENTS_MODEL} is chosen"
+def _choose_model(dataset: Any, is_wanted: Any, spec: Annotate, models: Any) -> tuple[Annotate, str]:
+    return spec.with_keys(model=COMPARTMENTS_MODEL), f"The data are images, and {COMPARTMENTS_MODEL} is chosen"
 
 
 class Images(Family[IngestImages, ImageManifest, ImageCard]):

@@ -72,9 +72,9 @@ def with_chosen_model(lake: Lake, spec: Annotate, basis: Predictions[Any] | None
 
     candidates = candidates_for_auto(lake, data_family.name)
     is_wanted, _ = _wanted_rows(spec, dataset, basis)
-    name, reason = data_family.choose_model(dataset, is_wanted, spec, candidates)
+    chosen, reason = data_family.choose_model(dataset, is_wanted, spec, candidates)
     console.say(reason)
-    return spec.with_keys(model=name)
+    return chosen
 
 
 def plan_annotation(

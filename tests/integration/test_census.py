@@ -242,6 +242,8 @@ def test_whole_datasets_are_held_out_and_each_is_credited(trained, tmp_path):
 
 def test_auto_takes_the_lakes_model_for_its_tissue_alone(trained, data):
     assert "census-pancreas@v1 is chosen" in trained("annotate", data / "cells/pancreas_enge.h5ad", "--model=auto").err
+    methods = trained("methods", "pancreas_enge", "--model=auto").out
+    assert "were left to human-atlas" in " ".join(methods.split())
     assert "human-atlas is chosen" in trained("annotate", data / "cells/pbmc_10x_3k.h5ad", "--model=auto").err
 
 

@@ -22,6 +22,7 @@ from lakeloc.cells.quality.single_cells import require_single_cells
 from lakeloc.cells.store.blocks import sparse_matrix
 from lakeloc.cells.store.records import (
     CORRECTIONS_NOTE,
+    FALLBACK_NOTE,
     MALIGNANT_LIMITS_NOTE,
     MALIGNANT_NOTE,
     QUALITY_LIMITS_NOTE,
@@ -89,7 +90,7 @@ class CellAnnotation(Annotation):
         """The calls of an earlier version that hold for this one too."""
         inputs = self.inputs
         needs_values = self._finds_clusters or self.labelling.predictor_options.with_linear_calls
-        if not inputs.earlier or needs_values or inputs.spec.where:
+        if not inputs.earlier or needs_values or inputs.spec.where or self.options.fallback:
             return None
         return EarlierCalls.of(inputs.earlier, inputs.dataset.manifest, self.labelling.tissue, bool(self.judging))
 
@@ -133,7 +134,7 @@ class CellAnnotation(Annotation):
             sample_column=manifest.sample_column,
             sample_of_source={file.source: file.sample for file in manifest.files},
             cluster_columns=dataset.columns(vote_by, "--vote-by") if vote_by else [],
-            tissue_column=self.labelling.tissue.column,
+            tissue_column=self.labelling.tissue_column,
             model_name=self.inputs.published_name,
             is_first_model=first in (None, self.inputs.published_name),
         )
@@ -142,8 +143,7 @@ class CellAnnotation(Annotation):
         self.totals.add(sums)
 
     def pieces(self, part_urls: Sequence[str]) -> Iterator[Callable[[], pa.Table]]:
-        lineages = {node.name: node.lineage for node in self.inputs.model.card.tree.nodes}
-        return plan_pieces(self.ranges, part_urls, self._metadata_reader, lineages, self.totals.votes)
+        return plan_pieces(self.ranges, part_urls, self._metadata_reader, self.labelling.lineages, self.totals.votes)
 
     def summarise(self) -> Summary:
         """Returns the run's tables of scores, its unknown fraction, its warnings and its notes."""
@@ -159,6 +159,7 @@ class CellAnnotation(Annotation):
 
         notes = {
             TISSUE_NOTE: self.labelling.tissue.sentence,
+            FALLBACK_NOTE: self.labelling.fallback_sentence,
             QUALITY_NOTE: self.totals.quality_summary(),
             MALIGNANT_NOTE: self.totals.malignant_summary(),
         }

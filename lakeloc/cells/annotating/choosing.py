@@ -6,6 +6,7 @@ import numpy as np
 
 from lakeloc import console
 from lakeloc.cells.annotating.finding_tissue import KnownTissues
+from lakeloc.cells.annotating.gaps import lacking_types
 from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.annotating.sampling import sample_dataset
 from lakeloc.cells.annotating.survey import Survey
@@ -13,11 +14,12 @@ from lakeloc.cells.annotating.tissue import Tissues
 from lakeloc.cells.biology.species import common_name, nearest_species
 from lakeloc.cells.store.records import CellCard, CellManifest
 from lakeloc.cells.taxonomy.cell_types import TissueTable
-from lakeloc.cells.taxonomy.lineages import HEMATOPOIETIC_CELL, are_kin, is_kind_of
+from lakeloc.cells.taxonomy.lineages import HEMATOPOIETIC_CELL, is_kind_of
 from lakeloc.cells.taxonomy.tree import Calls
 from lakeloc.errors import InputError
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.records.datasets import Dataset, rows_by_part
+from lakeloc.spec import Annotate
 from lakeloc.tabular.sheets import read_map
 
 BLOOD = "blood"
@@ -31,10 +33,11 @@ REMEDY = "Name a model with --model; `lakeloc models` lists them."
 def best_model_for_dataset(
     dataset: Dataset[CellManifest],
     is_wanted: np.ndarray,
-    options: CellAnnotateOptions,
+    spec: Annotate,
     models: Sequence[StoredModel[CellCard]],
-) -> tuple[StoredModel[CellCard], str]:
-    """Returns the model that fits the wanted rows of a stored dataset best, and a sentence that says why."""
+) -> tuple[Annotate, str]:
+    """Returns the job with the model that fits the wanted rows of a dataset best, and a sentence that says why."""
+    options = spec.options(CellAnnotateOptions)
     species = _species_of(dataset, is_wanted)
     atlas = next((model for model in models if model.card.name == f"{nearest_species(species)}-atlas"), None)
     if not atlas:
@@ -48,8 +51,10 @@ def best_model_for_dataset(
     subject = f"The cells are {common_name(species)}"
     if of_census and (model := _first_that_fits(of_census, atlas, dataset, is_wanted, options)):
         reason = f"it has learned {model.card.tissue or 'the whole body'} from the Census, and explains them as well"
-        return model, f"{subject}, and {model} is chosen: {reason} as {atlas} does"
-    return atlas, f"{subject}, and {atlas} is chosen: it has the types of all tissues"
+        chosen = spec.with_keys(model=model.card.name, fallback=options.fallback or atlas.card.name)
+        return chosen, f"{subject}, and {model} is chosen: {reason} as {atlas} does"
+    reason = "it has the types of all tissues"
+    return spec.with_keys(model=atlas.card.name), f"{subject}, and {atlas} is chosen: {reason}"
 
 
 def _species_of(dataset: Dataset[CellManifest], is_wanted: np.ndarray) -> str:
@@ -109,13 +114,7 @@ def _objection(
     if survey.fewest_genes < FEWEST_GENES:
         return f"{model} shares too few genes with them"
 
-    own_terms = model.card.label_ids.values()
-
-    def has_a_relative(term: str | None) -> bool:
-        return any(are_kin(term, own) for own in own_terms)
-
-    terms = map(atlas.label_ids.get, atlas.labels)
-    is_lacking = np.array([not has_a_relative(term) for term in terms])
+    is_lacking = np.isin(atlas.labels, lacking_types(model.card, atlas))
     lacking = atlas_calls.best[is_lacking[atlas_calls.best] & ~atlas_calls.is_unknown]
     share_lacking = len(lacking) / len(atlas_calls.best)
     if share_lacking > MOST_CELLS_LACKING:

@@ -12,7 +12,6 @@ import pyarrow as pa
 from lakeloc import console
 from lakeloc.cells.annotating.annotation import CellAnnotation
 from lakeloc.cells.annotating.choosing import best_model_for_dataset
-from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.annotating.predictor import PROBABILITIES
 from lakeloc.cells.ingest.in_memory import InMemorySource
 from lakeloc.cells.ingest.ingestion import CellIngestion
@@ -66,7 +65,8 @@ def label_in_process(
     model = models
     if not isinstance(model, StoredModel):
         every_row = np.ones(manifest.n_rows, bool)
-        model, reason = best_model_for_dataset(dataset, every_row, annotate.options(CellAnnotateOptions), model)
+        annotate, reason = best_model_for_dataset(dataset, every_row, annotate, model)
+        model = next(candidate for candidate in model if candidate.card.name == annotate.model)
         console.say(reason)
 
     inputs = AnnotationInputs(dataset, model, annotate, np.full(manifest.n_rows, OTHER, np.int8))

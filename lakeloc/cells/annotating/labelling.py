@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lakeloc.cells.annotating import compatibility
 from lakeloc.cells.annotating.finding_tissue import KnownTissues, TissueChoice, choose_tissue
+from lakeloc.cells.annotating.gaps import fallback_block, lacking_types, with_gaps_filled
 from lakeloc.cells.annotating.options import CellAnnotateOptions
 from lakeloc.cells.annotating.predictor import CellPredictor, PredictorOptions
 from lakeloc.cells.annotating.reading import ValueReader
@@ -35,6 +37,8 @@ class Labelling:
     correction_ids: Mapping[str, str]
     """The term of each of the dataset's corrections that has one."""
     warnings: list[str]
+    fallback: "Labelling | None"
+    """Of the atlas that names the cells which this one cannot."""
 
     @classmethod
     def plan(
@@ -46,7 +50,12 @@ class Labelling:
         card = model.card
         gene_map = read_map(dataset.lake.resolve(options.gene_map)) if options.gene_map else {}
         positions, warnings = _match_genes(dataset, model, spec, is_wanted, gene_map)
-        values = ValueReader(dataset.lake, positions, len(card.genes), per_10k=bool(card.imported_from))
+        fallback = None
+        if options.fallback:
+            atlas: StoredModel[Any] = StoredModel.open(dataset.lake, options.fallback)
+            fallback = cls.plan(dataset, atlas, spec.with_keys(fallback=None), is_wanted)
+        per_10k = bool(card.imported_from)
+        values = ValueReader(dataset.lake, positions, len(card.genes), per_10k, fallback.values if fallback else None)
 
         known = KnownTissues.of_dataset(dataset, is_wanted, options)
         tissue = choose_tissue(model, known, partial(sample_dataset, dataset, is_wanted, gene_map, options.quality))
@@ -57,7 +66,25 @@ class Labelling:
         correction_ids = {}
         if any(part.has_corrections for part in manifest.parts):
             correction_ids = ontology.ids_of(manifest.labels, manifest.ontology_ids | card.label_ids, card.labels)
-        return cls(model, values, tissue, predictor_options, correction_ids, warnings)
+        return cls(model, values, tissue, predictor_options, correction_ids, warnings, fallback)
+
+    @property
+    def tissue_column(self) -> str | None:
+        """The column of the metadata in which either model reads each cell's tissue."""
+        return self.tissue.column or (self.fallback.tissue.column if self.fallback else None)
+
+    @property
+    def lineages(self) -> dict[str, list[str]]:
+        """The lineage of each name that a cell can be resolved to."""
+        own = {node.name: node.lineage for node in self.model.card.tree.nodes}
+        return self.fallback.lineages | own if self.fallback else own
+
+    @property
+    def fallback_sentence(self) -> str:
+        """What a run and its methods say of the atlas, if there is one."""
+        if not self.fallback:
+            return ""
+        return f"The cells that {self.model} did not know, or whose type it lacks, were left to {self.fallback.model}."
 
     @property
     def genes_found(self) -> set[int]:
@@ -70,13 +97,21 @@ class Labelling:
 
     def load(self, device: str) -> Callable[[pa.Table], pa.Table]:
         """Loads the model, and returns the function that takes a block of judged cells to their rows."""
-        predict = CellPredictor(self.model, self.predictor_options, device)
+        predict = self._predictor(device)
 
         def label(block: pa.Table) -> pa.Table:
             has_earlier_calls = "best_guess" in block.column_names
             return with_answers(block if has_earlier_calls else predict(block), self.correction_ids)
 
         return label
+
+    def _predictor(self, device: str) -> Callable[[pa.Table], pa.Table]:
+        predict = CellPredictor(self.model, self.predictor_options, device)
+        if not self.fallback:
+            return predict
+        predict_broadly = self.fallback._predictor(device)
+        lacking = lacking_types(self.model.card, self.fallback.model.card)
+        return lambda block: with_gaps_filled(predict(block), predict_broadly(fallback_block(block)), lacking)
 
 
 def _match_genes(

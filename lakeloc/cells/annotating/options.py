@@ -1,6 +1,6 @@
 """The keys that cells add to an annotation, and to a route of the inbox."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -15,6 +15,7 @@ class CellAnnotateOptions(FamilyOptions):
     gene_map: TablePath = None
     tissue: str | None = None
     tissue_table: TablePath = None
+    fallback: Literal["human-atlas", "mouse-atlas"] | None = None
     min_genes: Positive = 50
     quality: bool = True
     max_pct_mt: Annotated[float, Field(gt=0, le=100)] | None = None

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from lakeloc import storage
 from lakeloc.cells.annotating.batches import Batch
+from lakeloc.cells.annotating.gaps import FALLBACK_VALUES
 from lakeloc.cells.annotating.judging import Judging
 from lakeloc.cells.annotating.predictor import TISSUE_TEXT
 from lakeloc.cells.annotating.reusing import EarlierCalls
@@ -116,9 +117,16 @@ class ValueReader:
     """Of each list's genes among the model's."""
     n_genes: int
     per_10k: bool
+    fallback: "ValueReader | None" = None
 
     def __call__(self, chosen: PartRows[CellPart], cells: Cells | None = None) -> dict[str, pa.Array]:
         """Returns the columns of values of some rows. `cells` has those rows, if they are read already."""
+        columns = self._own_columns(chosen, cells)
+        if self.fallback:
+            columns[FALLBACK_VALUES] = pa.table(self.fallback(chosen, cells)).to_struct_array()
+        return columns
+
+    def _own_columns(self, chosen: PartRows[CellPart], cells: Cells | None) -> dict[str, pa.Array]:
         positions = self.positions[chosen.part.gene_list]
         if not cells and not self.per_10k:
             return stored_columns(self.lake, chosen, positions, self.n_genes)

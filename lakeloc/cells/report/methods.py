@@ -7,6 +7,7 @@ from lakeloc.cells.analysis.layout import COMPONENTS, GENES
 from lakeloc.cells.analysis.study_map import StudyMap
 from lakeloc.cells.store.records import (
     CORRECTIONS_NOTE,
+    FALLBACK_NOTE,
     MALIGNANT_NOTE,
     QUALITY_NOTE,
     TISSUE_NOTE,
@@ -104,10 +105,7 @@ def _sentences(predictions: Predictions[CellManifest], card: CellCard) -> Iterat
         yield _rule_of_unknown(footer.unknown_below, card)
     n_found = footer.row.count("genes_found")
     yield f"At least {n_found:,} of the model's {len(card.genes):,} genes were measured in each file."
-    if TISSUE_NOTE in footer.notes:
-        yield footer.notes[TISSUE_NOTE]
-    if MALIGNANT_NOTE in footer.notes:
-        yield footer.notes[MALIGNANT_NOTE]
+    yield from filter(None, map(footer.notes.get, (TISSUE_NOTE, FALLBACK_NOTE, MALIGNANT_NOTE)))
     if card.label_ids:
         yield "Types were mapped to the Cell Ontology (Diehl et al. 2016)."
     vote_by = predictions.options().get("vote_by")

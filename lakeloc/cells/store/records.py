@@ -48,6 +48,7 @@ CORRECTED_LABEL = "corrected_label"
 
 # The subjects of the notes in a result's footer.
 TISSUE_NOTE = "tissue"
+FALLBACK_NOTE = "fallback"
 CORRECTIONS_NOTE = "corrections"
 QUALITY_NOTE = "quality"
 QUALITY_LIMITS_NOTE = "limits of quality"

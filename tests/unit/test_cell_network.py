@@ -55,8 +55,11 @@ def perturbed_network(settings):
 
 
 @pytest.mark.parametrize("changes", [{}, {"gene_weighting": 0.25}, {"novel_weight": 0}])
+@pytest.mark.parametrize("cache_bytes", [0, 1 << 20])
 @torch.no_grad()
-def test_numpy_gives_the_probabilities_that_torch_gives(changes):
+def test_numpy_gives_the_probabilities_that_torch_gives(changes, cache_bytes, monkeypatch):
+    monkeypatch.setattr("lakeloc.cells.model.in_numpy.BYTES_IN_A_CACHE", cache_bytes)
+    monkeypatch.setattr("lakeloc.cells.model.in_numpy.VALUES_AT_ONCE", 1000)
     network, values, measured = perturbed_network(CellSettings(**changes))
     if network.gene_weights is not None:
         network.gene_weights.uniform_(0.5, 2)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from lakeloc.cells.formats.expression import Expression, Slot, check_size, decode_array
 from lakeloc.cells.store.dense import Dense
+from lakeloc.cells.store.in_place import open_vector
 from lakeloc.cells.store.matrices import Compressed, Entries, Matrix, Transposed
 from lakeloc.errors import InputError
 
@@ -176,7 +177,7 @@ def _open_matrix(node: Any, shape: tuple[int, int], scratch: Path) -> Matrix:
         return Dense(node, scratch=scratch)
     if not _is_by_cell(node):
         return Transposed(_csc_entries(node), scratch / uuid.uuid4().hex).with_shape(*shape)
-    return Compressed(node["data"], node["indices"], node["indptr"], shape)
+    return Compressed(open_vector(node, "data"), open_vector(node, "indices"), node["indptr"], shape)
 
 
 def _csc_entries(node: Any) -> Iterator[Entries]:

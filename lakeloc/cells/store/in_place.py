@@ -36,6 +36,22 @@ def open_hdf5(url: str, stack: ExitStack) -> Any:
         return stack.enter_context(h5py.File(url, "r", rdcc_nbytes=CACHE_BYTES))
 
 
+def open_vector(group: Any, name: str) -> Any:
+    """Opens a long vector in HDF5 or Zarr. HDF5's cache would only copy the chunks that are not packed."""
+    if not hasattr(group, "id") or _n_filters(group[name]):
+        return group[name]
+
+    import h5py
+
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    access.set_chunk_cache(1, 0, 1)
+    return h5py.Dataset(h5py.h5d.open(group.id, name.encode(), access), readonly=True)
+
+
+def _n_filters(array: Any) -> int:
+    return array.id.get_create_plist().get_nfilters()
+
+
 def read_slice(vector: Any, start: int, stop: int) -> np.ndarray:
     """Reads a range of a vector in HDF5, in Zarr or in memory.
 
@@ -52,7 +68,7 @@ def read_slice(vector: Any, start: int, stop: int) -> np.ndarray:
 def is_just_gzipped(array: Any) -> bool:
     """Whether an array is in HDF5, with gzip as its only filter."""
     is_gzipped = hasattr(array, "id") and array.compression == "gzip"
-    return is_gzipped and array.dtype.isnative and array.id.get_create_plist().get_nfilters() == 1
+    return is_gzipped and array.dtype.isnative and _n_filters(array) == 1
 
 
 def read_gzipped_chunk(array: Any, corner: tuple[int, ...]) -> np.ndarray:

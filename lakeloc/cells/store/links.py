@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from lakeloc.cells.store.dense import Dense
-from lakeloc.cells.store.in_place import open_hdf5, open_zarr
+from lakeloc.cells.store.in_place import open_hdf5, open_vector, open_zarr
 from lakeloc.cells.store.linked_files import Link, LinkedFile, broken_link, checksum_of_metadata
 from lakeloc.cells.store.matrices import Compressed, Matrix
 from lakeloc.errors import StorageError
@@ -70,5 +70,5 @@ def read_span(source: str, link: Link) -> sparse.csr_matrix:
 
 def _matrix_at(node: Any, link: Link) -> Matrix:
     if link.layout == "csr":
-        return Compressed(node["data"], node["indices"], node["indptr"], link.shape)
+        return Compressed(open_vector(node, "data"), open_vector(node, "indices"), node["indptr"], link.shape)
     return Dense(node, genes_in_rows=link.layout == "genes by cells")

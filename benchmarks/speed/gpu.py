@@ -165,7 +165,8 @@ def compare(family, preset, device):
 
 def compare_branch_s(device):
     """Returns the row of branch S, whose backbone is never trained. The difference is relative to the features."""
-    size, side = 2 if SMALL else 256, image_settings.TILE_SIDE
+    size = 2 if SMALL else 256
+    side = image_settings.TILE_SIDE
     rng = np.random.default_rng(0)
     tiles = {
         "pixels": rng.integers(256, size=(size, side, side, 3), dtype=np.uint8),

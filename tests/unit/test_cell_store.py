@@ -3,6 +3,8 @@
 import anndata
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
@@ -61,3 +63,10 @@ def test_sparse_counts_are_parsed_as_they_were_written(seed, delimiter):
     shifted = [f"{lines[0]}{delimiter}0", lines[1].partition(delimiter)[2]]
     for others in (shifted, [f"{lines[0]}.5"], [f"-{lines[0]}"], [lines[0] + "1" * 12], [""]):
         assert sparse_text.parse_sparse_counts(others, delimiter, 50) is None
+
+
+@given(st.lists(st.integers(0, 9), unique=True), st.lists(st.integers(0, 9)))
+def test_rows_are_found_by_number_as_arrow_finds_them(numbers, wanted):
+    table = pa.table({"row": pa.array(numbers, pa.int64()), "place": np.arange(len(numbers))})
+    expected = table.take(pc.index_in(pa.array(wanted, pa.int64()), table["row"]))
+    assert parts.rows_of(table, np.array(wanted, int)).equals(expected)

@@ -44,6 +44,10 @@ class Batch:
     """Whether an earlier result has its calls."""
 
     @property
+    def n_cells(self) -> int:
+        return sum(len(piece.rows) for piece in self.pieces)
+
+    @property
     def span(self) -> tuple[int, int]:
         """The range of the dataset's rows in which its cells lie."""
         first = min(piece.first_row + int(piece.rows[0]) for piece in self.pieces)
@@ -59,7 +63,7 @@ class Batch:
     def can_take(self, other: "Batch") -> bool:
         """Whether another batch lies in this one's parts, or is one more small file. Each task has its own cost."""
         parts = {piece.part.path for piece in self.pieces}
-        n_cells = sum(len(piece.rows) for piece in (*self.pieces, *other.pieces))
+        n_cells = self.n_cells + other.n_cells
         last = self.pieces[-1].part
         new = other.pieces[0].part
         if new.gene_list != last.gene_list or other.is_labelled != self.is_labelled:

@@ -33,8 +33,8 @@ def plan_pieces(
     far_parents = [batch.far_parents for batch in batches]
     far_calls = _read_calls(np.unique(np.concatenate(far_parents)), batches, urls)
 
-    n_rows = np.mean([sum(len(piece.rows) for piece in batch.pieces) for batch in batches])
-    n_batches = int(np.clip(ROWS_IN_A_PIECE // n_rows, 1, PARTS_IN_A_PIECE))
+    n_cells = np.mean([batch.n_cells for batch in batches])
+    n_batches = int(np.clip(ROWS_IN_A_PIECE // n_cells, 1, PARTS_IN_A_PIECE))
     for start, stop in pairwise([*starts[::n_batches], stops.max()]):
         own = np.flatnonzero((starts < stop) & (stops > start)).tolist()
         own_urls = [urls[number] for number in own]

@@ -48,6 +48,8 @@ references:
   - {name: tabula-muris-organs, sources: raw/profiles/tabula_muris_organs.h5ad, profiles: true, values: linear, study: tabula-muris}
   - {name: numbat, sources: raw/profiles/hca_numbat.h5ad, profiles: true, values: linear}
   - {name: benayoun, sources: raw/profiles/mouse_rnaseq_celldex.h5ad, profiles: true, values: log2}
+  - {name: cao, sources: raw/profiles/fetal_descartes.h5ad, profiles: true, values: linear}
+  - {name: zeisel, sources: raw/profiles/mouse_nervous_system_zeisel2018.h5ad, profiles: true, values: log2}
   # Mean profiles of one tissue
   - {name: smillie, sources: raw/profiles/colon_smillie.h5ad, profiles: true, values: linear, tissue: colon}
   - {name: kuppe, sources: raw/profiles/heart_kuppe.h5ad, profiles: true, values: linear, tissue: heart}
@@ -128,6 +130,21 @@ references:
   - {name: lukowski, sources: raw/profiles/nanostring_tissues.h5ad, profiles: true, values: linear, where: "dataset=Retina_HCA", tissue: retina}
   - {name: sole-boldo, sources: raw/profiles/nanostring_tissues.h5ad, profiles: true, values: linear, where: "dataset=Skin_HCA", tissue: skin}
   - {name: guo, sources: raw/profiles/nanostring_tissues.h5ad, profiles: true, values: linear, where: "dataset=Testis_Guo", tissue: testis}
+  - {name: hlca, sources: raw/profiles/lung_hlca.h5ad, profiles: true, values: log, tissue: lung}
+  - {name: cellref, sources: raw/profiles/lung_cellref.h5ad, profiles: true, values: log, tissue: lung}
+  - {name: cellref-mouse, sources: raw/profiles/mouse_lung_cellref.h5ad, profiles: true, values: log, tissue: lung, study: cellref}
+  - {name: natri, sources: raw/profiles/lung_fibrosis_natri.h5ad, profiles: true, values: log, tissue: lung}
+  - {name: zhang, sources: raw/profiles/marrow_zhang.h5ad, profiles: true, values: log2, tissue: bone marrow}
+  - {name: ferchen, sources: raw/profiles/mouse_marrow_ferchen.h5ad, profiles: true, values: log2, tissue: bone marrow}
+  - {name: allen-mouse, sources: raw/profiles/mouse_cortex_allen_subclasses.h5ad, profiles: true, values: log2, tissue: brain}
+  - {name: vanlandewijk, sources: raw/profiles/mouse_brain_vessels_vanlandewijk.h5ad, profiles: true, values: log2, tissue: brain}
+  - {name: he, sources: raw/profiles/mouse_lung_vessels_he.h5ad, profiles: true, values: log2, tissue: lung, study: vanlandewijk}
+  - {name: haber, sources: raw/profiles/mouse_gut_haber.h5ad, profiles: true, values: log2, tissue: intestine}
+  - {name: habib, sources: raw/profiles/brain_nuclei_habib.h5ad, profiles: true, values: log2, tissue: brain}
+  - {name: psychencode, sources: raw/profiles/cortex_nuclei_psychencode.h5ad, profiles: true, values: log2, tissue: brain}
+  - {name: allen-thalamus, sources: raw/profiles/thalamus_nuclei_allen.h5ad, profiles: true, values: log2, tissue: brain, study: allen}
+  - {name: la-manno, sources: raw/profiles/fetal_midbrain_lamanno.h5ad, profiles: true, values: log2, tissue: brain}
+  - {name: rodda, sources: raw/profiles/mouse_lymph_node_stroma_rodda.h5ad, profiles: true, values: log, tissue: lymph node}
   # Cells of blood and pancreas
   - {name: pbmc-3k-cells, sources: raw/cells/pbmc_10x_3k.h5ad, label_column: cell_type_original, tissue: blood}
   - {name: zheng-cells, sources: raw/cells/pbmc_zheng_sorted.h5ad, label_column: cell_type_original, tissue: blood}
@@ -187,11 +204,11 @@ about:
       scDiffCom, Baccin et al. 2020, through TAPseq, Joost et al. 2016, through RSoptSC, and the colorectal tumour of
       scMetaLink (all MIT).
     - >-
-      The subtypes also rest on profiles of Sikkema et al. 2023, Guo et al. 2023, Natri et al. 2024, Zhang et al. 2024
+      Profiles of Sikkema et al. 2023, Guo et al. 2023, Natri et al. 2024, Zhang et al. 2024
       and Ferchen et al. 2025, through altanalyze3 (Apache-2.0); of Cao et al. 2020, through the CellProfileLibrary (CC
       BY 4.0); of Tasic, Zeisel, Vanlandewijk, He and Wang et al. 2018, Haber and Habib et al. 2017, La Manno et al. 2016
       and the Allen Institute, as means by Watanabe et al. 2019 (GPL-3); of Rodda et al. 2018, through clustifyrdata
-      (MIT); and of Guo et al. 2024, through DeMixSC (AGPL-3). Their genes were chosen with the markers of HuBMAP's ASCT+B
+      (MIT); and of Guo et al. 2024, through DeMixSC (AGPL-3). The subtypes' genes were chosen with the markers of HuBMAP's ASCT+B
       (CC BY 4.0) and of ScMayoMap (MIT).
     - The labels are each study's own. Their mapping to the Cell Ontology (CC BY 4.0) is model-labelled.
   not_for:

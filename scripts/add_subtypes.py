@@ -49,15 +49,6 @@ ONLY_HUMAN = ("CD141-positive", "CD1c-positive", "CD16-", "BEST4")
 EPITHELIAL_CELL = "CL:0000066"
 """Its split names no type that tells an organ. What the first stage leaves with it is often a carcinoma."""
 
-LOOK_ALIKES = {
-    "CL:0000523": ("CL:0002248", "CL:0011020"),  # cytotrophoblast: pluripotent stem cell, neural progenitor
-    "CL:0000023": ("CL:0000007",),  # oocyte: early embryonic cell
-    "CL:0000020": ("CL:0000007",),  # spermatogonium: the same
-}
-"""The types of other lineages that the first stage lacks, by the type that it takes them for."""
-ODDS_OF_A_LOOK_ALIKE = 0.05
-"""Few samples have any, and a dividing carcinoma cell is a little like them."""
-
 MAY_SHIP = ("asctb", "scmayomap")
 """The tables of curated markers whose licences let them choose genes. The others only check the subtypes."""
 TERM_OF_CURATED_TYPE = {
@@ -126,11 +117,7 @@ def with_consensus(card, shares, table, values):
 
 
 def outcome_of(row, broad_term):
-    """Returns the class of a profile in a broad type's split: a subtype, a look-alike, the type itself, or None."""
-    if broad_term in LOOK_ALIKES:
-        # The rest of the lineage is learned too, since the first stage also takes carcinomas for trophoblast.
-        outcomes = (*LOOK_ALIKES[broad_term], broad_term, *cell_types.broader_terms(broad_term))
-        return next((term for term in outcomes if term in row.path), None)
+    """Returns the class of a profile in a broad type's split: a subtype, the type itself, or None."""
     if broad_term not in row.path:
         return None
     below = row.path[row.path.index(broad_term) + 1 :]
@@ -204,21 +191,17 @@ def fit_second_stage(model, table, values, curated):
         if rows["outcome"].nunique() < 2:
             continue
         doubted = set(unconfirmed(Family.of(rows, values[rows.index], usual_shares[rows.index]), is_listed))
-        # Their cells are of none of the other subtypes, and so keep the broad name.
+        # The split still learns them, so that their cells keep the broad name, and go to no other subtype.
         for row in rows.index[rows["outcome"].isin(doubted)]:
             table.at[row, "path"] = [*reversed(cell_types.broader_terms(term)), term]
-            table.at[row, "is_no_finer_type"] = "yes"
-        rows = profiles_under(table, term)
-        if rows["outcome"].nunique() < 2:
+        unnamed = doubted | {term}
+        if term == EPITHELIAL_CELL:
+            unnamed |= {other for other in rows["outcome"] if occurrence(other).tells_tissue}
+        if unnamed.issuperset(rows["outcome"]):
             continue
 
         family, split = fit_split(rows, values[rows.index], usual_shares[rows.index], is_preferred, shares)
-        if term == EPITHELIAL_CELL:
-            split["outcomes"] = [term if occurrence(other).tells_tissue else other for other in family.outcomes]
-        if term in LOOK_ALIKES:
-            is_look_alike = np.isin(family.outcomes, LOOK_ALIKES[term])
-            split["outcomes"] = np.where(is_look_alike, family.outcomes, term).tolist()
-            split["linear.bias"][is_look_alike] += np.log(ODDS_OF_A_LOOK_ALIKE)
+        split["outcomes"] = [term if other in unnamed else other for other in family.outcomes]
         splits.append({"term_id": term} | split)
         for outcome, scores in zip(family.outcomes, family.marker_scores, strict=True):
             if outcome in split["outcomes"] and outcome not in position_of_term and outcome != term:

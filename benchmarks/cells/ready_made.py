@@ -32,12 +32,11 @@ NAMES = (
     "mouse-pancreas",
 )
 HUMAN_PANCREAS = ("pancreas_segerstolpe_2000genes", "pancreas_enge", "pancreas_xin_980genes")
-ATLAS_METHOD = """Each study was left out in turn, and labelled with `--model auto` by a model of the others.
+ATLAS_METHOD = """Each study was labelled, with no `--tissue`, by an atlas trained without it and several others.
 A call is usable if it is not flagged, lies in the true lineage, and names no type of another organ.
 It is confidently wrong if it is not flagged, and is neither usable nor a true but coarser term.
 These studies were in view while the model was designed, so expect less on others."""
-SUBTYPES_METHOD = """Those figures are of the first stage.
-These are of both atlases with their subtypes, on studies that they never saw.
+SUBTYPES_METHOD = """The next figures are of both atlases, against the authors' own types.
 A call is exact if it is the authors' term or under it, coarser if it is above it, and else wrong or flagged."""
 BLOOD_FINE_METHOD = """Each study was left out in turn, and labelled by a model of the others.
 A call that is coarser than the true label is a miss. The studies with a star were in view when a setting was chosen."""

@@ -1,10 +1,13 @@
-"""`--model auto` with no `--tissue` on solid tissues, each with a whole-body model that never saw its study.
+"""Lineages in solid tissues, with no `--tissue`, each by an atlas that never saw its study.
 
-python -m benchmarks.cells.tissues
+python -m benchmarks.cells.tissues [FOLDER]
+
+FOLDER keeps what is slow to make, and may be that of benchmarks.cells.fine_types.
 """
 
 import subprocess
 import tempfile
+import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,15 +20,14 @@ import lakeloc
 from benchmarks.cells.atlases import (
     actinn_calls,
     called_terms,
-    lake_with_public_data,
     percentages,
-    train_without,
     usable_and_wrong,
 )
+from benchmarks.cells.folds import atlas_for, kept_folder
 from benchmarks.cells.studies import for_peers
 from benchmarks.common import celltypist_command, data_folder, markdown, publish
-from lakeloc.cells.store.records import TISSUE_NOTE
-from lakeloc.results.predictions import Predictions
+from lakeloc.cells.store.stages import first_stage
+from lakeloc.lake.models.stored import StoredModel, ready_made
 
 CELLS_OF_A_TYPE_FOR_SINGLER = 30  # it is slow on so many types
 TOOLS = ("lakeloc", "actinn-jax", "SingleR")
@@ -33,41 +35,35 @@ TOOLS = ("lakeloc", "actinn-jax", "SingleR")
 
 @dataclass(frozen=True)
 class Study:
-    """A file of tissues/, and the studies of the atlas's job that must be left out for it."""
+    """A file of tissues/."""
 
     file: str
     title: str
     species: str
     tissue: str
-    left_out: tuple[str, ...]
     is_panel: bool = False
 
 
 STUDIES = (
-    Study("brain_darmanis", "cortex", "human", "brain", ("darmanis",)),
-    Study("breast_gtex_nuclei", "breast, nuclei", "human", "breast", ("gtex",)),
-    # Its cells were partly taken from Madissoon's spleens.
-    Study("lymphoid_tissue_kleshchevnikov", "lymphoid tissue", "human", "lymph node", ("kleshchevnikov", "madissoon")),
-    Study("tumour_colorectal_4210genes", "colorectal tumour", "human", "intestine", ("colorectal",)),
-    Study("tumour_oligodendroglioma_tirosh", "oligodendroglioma", "human", "brain", ("tirosh",)),
-    Study("liver_mouse_tms_726genes", "liver", "mouse", "liver", ("tabula-muris-senis", "tabula-muris")),
-    Study("marrow_mouse_baccin", "bone marrow", "mouse", "bone marrow", ("baccin",)),
-    Study("skin_mouse_joost", "skin", "mouse", "skin", ("joost",)),
-    Study("spatial_cosmx_lung_cancer", "lung tumour, CosMx", "human", "lung", (), is_panel=True),
-    Study("spatial_xenium_breast_cancer", "breast tumour, Xenium", "human", "breast", ("xenium",), is_panel=True),
-    Study("spatial_merfish_mouse_hypothalamus", "hypothalamus, MERFISH", "mouse", "brain", ("moffitt",), is_panel=True),
+    Study("brain_darmanis", "cortex", "human", "brain"),
+    Study("breast_gtex_nuclei", "breast, nuclei", "human", "breast"),
+    Study("lymphoid_tissue_kleshchevnikov", "lymphoid tissue", "human", "lymph node"),
+    Study("tumour_colorectal_4210genes", "colorectal tumour", "human", "intestine"),
+    Study("tumour_oligodendroglioma_tirosh", "oligodendroglioma", "human", "brain"),
+    Study("liver_mouse_tms_726genes", "liver", "mouse", "liver"),
+    Study("marrow_mouse_baccin", "bone marrow", "mouse", "bone marrow"),
+    Study("skin_mouse_joost", "skin", "mouse", "skin"),
+    Study("spatial_cosmx_lung_cancer", "lung tumour, CosMx", "human", "lung", is_panel=True),
+    Study("spatial_xenium_breast_cancer", "breast tumour, Xenium", "human", "breast", is_panel=True),
+    Study("spatial_merfish_mouse_hypothalamus", "hypothalamus, MERFISH", "mouse", "brain", is_panel=True),
 )
 
 
-def annotate(lake, study, adata):
-    """Runs the README's first command on the cells without their labels. Returns the calls, model and tissue."""
-    path = f"{lake.root}/{study.file}.h5ad"
-    anndata.AnnData(adata.X, adata.obs[[]], adata.var).write_h5ad(path)
-    run = lakeloc.run({"kind": "annotate", "dataset": path, "model": "auto"}, lake=lake.root).iloc[-1]
-    calls = lakeloc.read_table("cell_predictions", lake=lake.root, dataset=run["dataset"], model="auto")
-    sentence = Predictions.open(lake, run["dataset"], run["model"]).footer.notes.get(TISSUE_NOTE, "")
-    inferred = sentence.partition("from the cells as ")[2].rstrip(".")
-    return calls.sort_values("row"), run["model"], inferred or "not clear"
+def annotate(atlas, adata):
+    """Labels the cells without their metadata. Returns the calls, and the tissue that was inferred."""
+    with warnings.catch_warnings(action="ignore"):
+        calls = lakeloc.load_model(atlas).predict(anndata.AnnData(adata.X, adata.obs[[]], adata.var), progress=False)
+    return calls, calls.attrs["tissue"].partition("from the cells as ")[2].rstrip(".") or "not clear"
 
 
 def singler_scores(atlas, study, adata):
@@ -88,24 +84,20 @@ def singler_scores(atlas, study, adata):
     return usable_and_wrong(query.obs["cell_type"], map(atlas.card.label_ids.get, names), study.tissue)
 
 
-def actinn_scores(study, adata):
-    with tempfile.TemporaryDirectory() as folder:
-        terms = actinn_calls({study.file: adata}, Path(folder))[study.file]
-    return usable_and_wrong(adata.obs["cell_type"], terms, study.tissue)
-
-
-def measure(lake, study):
+def measure(study, folder):
     """Returns a study's row of the table, and each tool's scores."""
-    adata = anndata.read_h5ad(data_folder() / f"tissues/{study.file}.h5ad")
-    atlas = train_without(lake, f"{study.species}-atlas", study.left_out)
-    calls, model, tissue = annotate(lake, study, adata)
+    file = f"tissues/{study.file}"
+    adata = anndata.read_h5ad(data_folder() / f"{file}.h5ad")
+    atlas = atlas_for(file, folder)
+    calls, tissue = annotate(atlas, adata)
     scores = {
         "lakeloc": usable_and_wrong(adata.obs["cell_type"], called_terms(calls), study.tissue),
-        "SingleR": singler_scores(atlas, study, adata),
+        "SingleR": singler_scores(first_stage(StoredModel.at(ready_made().get(atlas, atlas))), study, adata),
     }
     if study.species == "human" and not study.is_panel:
-        scores["actinn-jax"] = actinn_scores(study, adata)
-    return [study.title, f"`{model}`", tissue, *score_cells(scores)], scores
+        terms = actinn_calls({file: adata}, folder)[file]
+        scores["actinn-jax"] = usable_and_wrong(adata.obs["cell_type"], terms, study.tissue)
+    return [study.title, f"`{study.species}-atlas`", tissue, *score_cells(scores)], scores
 
 
 def score_cells(scores):
@@ -122,9 +114,9 @@ def mean_row(title, results):
 def main():
     rows = []
     groups = defaultdict(list)
-    with lake_with_public_data() as lake:
+    with kept_folder() as folder:
         for study in STUDIES:
-            row, scores = measure(lake, study)
+            row, scores = measure(study, folder)
             print(*row, sep=" | ", flush=True)
             rows.append(row)
             groups["panels" if study.is_panel else "cells and nuclei"].append(scores)

@@ -44,6 +44,10 @@ def second_stage(atlas):
     return SecondStage.of(splits_of(atlas), list(map(atlas.card.label_ids.get, atlas.card.labels)))
 
 
+def test_the_atlas_reads_the_markers_that_only_one_organ_expresses(atlas):
+    assert {"INS", "GCG", "ALB", "PRSS1", "SFTPC", "UMOD", "PRM1"} <= set(atlas.card.genes)
+
+
 def test_auto_names_the_subtypes_of_studies_that_it_never_saw(data, tumour):
     named = calls(tumour)["cell_type"]
     assert (named[tumour.obs["fine_type"] == "Endothelial ACKR1"] == "vein endothelial cell").mean() > 0.6
@@ -61,7 +65,7 @@ def test_subtypes_are_named_from_a_part_of_the_genes(data):
         assert (named[interneurons.obs["cell_type"] == label] == f"{label.lower()} GABAergic interneuron").mean() > 0.7
 
 
-def test_the_second_stage_moves_probability_only_within_a_lineage_or_to_a_look_alike(atlas, tumour):
+def test_the_second_stage_moves_probability_only_within_a_lineage(atlas, tumour):
     card = atlas.card
     values, measured = on_genes_of(card, tumour[::8])
     before = NumpyNetwork(atlas.arrays(), card.settings).probabilities(values, measured, 1)
@@ -70,8 +74,6 @@ def test_the_second_stage_moves_probability_only_within_a_lineage_or_to_a_look_a
     assert after.shape[1] >= 250 and after.min() >= 0 and after[:, before.shape[1] :].sum() > 10
 
     sums = pd.DataFrame(card.tree.summed(after), columns=card.labels)
-    sums["epithelial cell"] += sums["pluripotent stem cell"] + sums["neural progenitor cell"]
-    sums["germ cell"] += sums["early embryonic cell (metazoa)"]
     first_tree = first_stage(atlas).card.tree
     roots = np.unique(first_tree.lineages)
     assert np.allclose(sums.iloc[:, roots], first_tree.summed(before)[:, roots], atol=1e-5)

@@ -21,6 +21,14 @@ def _gene_table(species: str) -> pa.Table:
     return pq.ParquetFile(str(files(__package__) / f"{species}.parquet")).read(use_threads=False)
 
 
+def relative_lengths(genes: Genes, species: str) -> np.ndarray:
+    """Returns the log of how much longer each gene is than the mean one, with its introns; or 0 if that is unknown."""
+    table = _gene_table(species)
+    length_of_key = dict(zip(table["key"].to_pylist(), table["length"].to_pylist(), strict=True))
+    lengths = np.array([length_of_key.get(key, np.nan) for key in genes.current_keys], np.float32)
+    return np.nan_to_num(lengths - np.nanmean(lengths))
+
+
 @dataclass(frozen=True)
 class Genome:
     """What is known of one list of genes. Only the common genes, which most types express, tell copy numbers."""

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import parametrize
 
 from lakeloc.cells.model import noise
 from lakeloc.cells.model.network import ScTransSort, densify
@@ -17,7 +18,7 @@ from lakeloc.cells.model.objective import (
     with_markers_moved,
     without_markers,
 )
-from lakeloc.cells.model.settings import TINY, CellSettings
+from lakeloc.cells.model.settings import INPUT_LENGTH, TINY, CellSettings
 from lakeloc.contracts import Batch
 
 FOLDS = 3
@@ -27,6 +28,23 @@ DEEPEST = 6000
 SMALLEST_PANEL = 0.015
 PANEL_DEPTH = 3  # probes find more of a gene's transcripts than sequencing does
 PANEL_JITTER = 0.3
+SHARE_OF_THE_LEARNED = 0.8
+SHARE_BIASED_BY_LENGTH = 0.35
+POWERS_OF_LENGTH = (-0.4, 0.8)
+"""A nucleus's counts rise with a gene's length to a power of about 0.7. A negative one makes a cell of a nucleus."""
+
+
+class Scaled(nn.Module):
+    """Weights as multiples of fixed scales, so that each one learns at its own pace."""
+
+    scales: Tensor
+
+    def __init__(self, scales: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("scales", scales, persistent=False)
+
+    def forward(self, multiples: Tensor) -> Tensor:
+        return multiples * self.scales
 
 
 class AtlasNetwork(ScTransSort):
@@ -35,9 +53,28 @@ class AtlasNetwork(ScTransSort):
     What those paths get wrong in their own folds shows how far the network can be trusted on a new study.
     """
 
-    def __init__(self, n_genes: int, n_types: int, settings: CellSettings) -> None:
+    def __init__(self, scales: Tensor, settings: CellSettings) -> None:
+        """`scales` is types × genes: how fast each weight of the linear path may grow."""
+        n_types, n_genes = scales.shape
         super().__init__(n_genes, n_types, settings)
         self.fold_paths = nn.Linear(n_genes, FOLDS * n_types)
+        for path, of_path in ((self.linear, scales), (self.fold_paths, scales.repeat(FOLDS, 1))):
+            assert path
+            nn.init.zeros_(path.weight)
+            parametrize.register_parametrization(path, "weight", Scaled(of_path))
+
+    @torch.no_grad()
+    def finish(self, profiles: Tensor) -> None:
+        """Leaves a plain scTransSort, whose logits also hold a cell's correlation with each type's profile.
+
+        A correlation is the weaker classifier, but leans on no few genes, and so errs elsewhere in a new study.
+        """
+        assert self.linear
+        del self.fold_paths
+        parametrize.remove_parametrizations(self.linear, "weight")
+        directions = self.inputs(profiles, torch.ones_like(profiles)) / INPUT_LENGTH
+        self.linear.weight.mul_(SHARE_OF_THE_LEARNED).add_(directions - directions.mean(0))
+        self.linear.bias.mul_(SHARE_OF_THE_LEARNED)
 
     def fold_logits(self, x: Tensor) -> Tensor:
         """Returns cells × folds × outcomes, of which the last is "none"."""
@@ -64,6 +101,7 @@ class AtlasObjective(nn.Module):
     profiles: Tensor
     specificity: Tensor
     study_biases: Tensor
+    lengths: Tensor
     type_of_group: Tensor
     fold_of_group: Tensor
     allowed: Tensor
@@ -126,7 +164,7 @@ class AtlasObjective(nn.Module):
         return counts.add_(_scaled_to(neighbours, totals, measured))
 
     def _gene_biases(self, counts: Tensor, has_panel: Tensor) -> Tensor:
-        """Returns a factor for each gene of each cell: chance, and the step from one real study's bias to another's.
+        """Returns a factor for each gene of each cell: chance, a step between real studies' biases, and its length.
 
         Nuclei, plates and droplets differ in the same way for all their types, which chance alone would not teach.
         """
@@ -135,7 +173,9 @@ class AtlasObjective(nn.Module):
         towards, away_from = torch.randint(len(self.study_biases), (2, len(counts)), device=counts.device)
         logs.addcmul_(self.study_biases[towards], uniform_per_cell(counts))
         logs.addcmul_(self.study_biases[away_from], uniform_per_cell(counts), value=-1)
-        return logs.exp_()
+        is_biased = uniform_per_cell(counts) < SHARE_BIASED_BY_LENGTH
+        powers = torch.empty_like(spread).uniform_(*POWERS_OF_LENGTH) * is_biased
+        return logs.addcmul_(powers, self.lengths).exp_()
 
     def forward(self, batch: Batch) -> Tensor:
         x = batch["x"]

@@ -1,8 +1,7 @@
 """An atlas's second stage: small linear models, each of which shares one type's probability among its subtypes.
 
 The first stage learns from many cells that are labelled coarsely, and so leaves probability with a broad type itself.
-A split reads only the genes that tell that type's kinds apart. A few splits instead tell a type from its look-alikes:
-the embryo's cells, which the first stage lacks.
+A split reads only the genes that tell that type's kinds apart.
 """
 
 from collections.abc import Mapping, Sequence
@@ -32,7 +31,7 @@ class Split:
 
     broad_type: int
     outcomes: list[int]
-    """Its subtypes or look-alikes; and the type itself, for each kind of cell that is to keep that name."""
+    """Its subtypes; and the type itself, for each kind of cell that is to keep that name."""
     genes: np.ndarray
     weights: Mapping[str, np.ndarray]
 
@@ -57,7 +56,7 @@ class SecondStage:
         return cls(splits, len(terms))
 
     def __call__(self, first: np.ndarray, values: sparse.csr_matrix, measured: np.ndarray) -> np.ndarray:
-        """Returns cells × all types, from the first stage's probabilities. Only look-alikes change a lineage's sum."""
+        """Returns cells × all types, from the first stage's probabilities. No lineage's sum changes."""
         probabilities = np.zeros((len(first), self.n_types), first.dtype, order="F")  # it is used by column
         probabilities[:, : first.shape[1]] = first
         for split in self.splits:

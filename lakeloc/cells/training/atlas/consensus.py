@@ -20,6 +20,9 @@ FEWEST_TYPES_OF_A_BIAS = 3
 BIAS_FLOOR = 0.3
 VARIANCE_FLOOR = 0.1
 HIGH_AMONG_OTHERS = 0.8
+SCALE_OF_ANY_GENE = 0.25
+SCALE_OF_A_MARKER = 0.5
+SCALE_AGAINST_SIBLINGS = 0.7
 
 
 def sums_by_group(read: Callable[[Any], pa.Table], chosen: Any) -> pa.Table:
@@ -79,20 +82,40 @@ class Consensus:
         residuals = (self.logs - self.type_logs[self.types]) * self.measured
         spread = np.sqrt((residuals**2).sum(0) / np.maximum(self.measured.sum(0), 1) + VARIANCE_FLOOR)
         covers = self.tree.covers
+        above_siblings = self._above_siblings()
         scores = []
-        for position, name in enumerate(self.tree.types):
+        for position in range(len(self.tree.types)):
             n_studies = np.maximum(self.measured[self.types == position].sum(0), 0.5)
             trust = n_studies / (n_studies + 1) / spread
             unrelated = ~(covers[position] | covers[:, position])
             if unrelated.any():
                 others = np.quantile(self.type_logs[unrelated], HIGH_AMONG_OTHERS, axis=0)
                 scores.append((self.type_logs[position] - others) * trust)
-            for parent in self.tree.broader_types(name)[:1]:
-                siblings = covers[parent] & unrelated
-                if siblings.any():
-                    scores.append((self.type_logs[position] - self.type_logs[siblings].mean(0)) * trust)
+            if above_siblings[position].any():
+                scores.append(above_siblings[position] * trust)
         ranked = round_robin_genes(np.stack(scores))
         return ranked[self.logs.max(0)[ranked] > 0][: most or None]
+
+    def _above_siblings(self) -> np.ndarray:
+        """Returns types × genes: how far a type stands above the other types under its parent, if there are any."""
+        covers = self.tree.covers
+        differences = np.zeros_like(self.type_logs)
+        for position, name in enumerate(self.tree.types):
+            for parent in self.tree.broader_types(name)[:1]:
+                siblings = covers[parent] & ~covers[position] & ~covers[:, position]
+                if siblings.any():
+                    differences[position] = self.type_logs[position] - self.type_logs[siblings].mean(0)
+        return differences
+
+    def weight_scales(self, genes: np.ndarray) -> np.ndarray:
+        """Returns types × genes: how fast each weight may grow.
+
+        A type is so learned from its own markers, and less from the many genes that happen to fit its few studies.
+        """
+        logs = self.type_logs[:, genes]
+        above_most = (logs - np.median(logs, axis=0)).clip(0)
+        above_siblings = self._above_siblings()[:, genes].clip(0)
+        return SCALE_OF_ANY_GENE + SCALE_OF_A_MARKER * above_most + SCALE_AGAINST_SIBLINGS * above_siblings
 
     def study_biases(self, genes: np.ndarray) -> np.ndarray:
         """Returns a row of zeros, and then each whole-transcriptome study's log ratios to the consensus."""

@@ -16,7 +16,8 @@ from lakeloc.errors import InputError
 from lakeloc.lake.records.datasets import Dataset, PartRows
 from lakeloc.lake.root import Lake
 
-SHARE_OF_GENE_LISTS = 1 / 3
+SHARE_OF_GENE_LISTS = 1 / 6
+"""Most references list only the genes of their own organ, so few have insulin or protamine."""
 TOP_GENES = 50
 FEWEST_GENES_TO_JUDGE_FLATNESS = 5000
 FLAT_TOP_SHARE = 0.135

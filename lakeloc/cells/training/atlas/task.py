@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import torch
 
+from lakeloc.cells.copy_number.genome import relative_lengths
 from lakeloc.cells.model.atlas_objective import AtlasNetwork, AtlasObjective
 from lakeloc.cells.model.optimiser import learning_rate_at, make_optimiser
 from lakeloc.cells.model.settings import CellSettings
@@ -61,6 +62,7 @@ class AtlasTask:
         markers = consensus.markers(self.settings.genes)
         self.reader = reader.narrowed(markers)
         self.profiles = consensus.profiles(markers)
+        self.scales = consensus.weight_scales(markers)
         self.study_biases = consensus.study_biases(markers)
 
     def _sample_rows(self) -> np.ndarray:
@@ -72,7 +74,7 @@ class AtlasTask:
         return capped_sample(rows, of_row, most, np.random.default_rng(self.seed))
 
     def build(self) -> AtlasNetwork:
-        network = AtlasNetwork(len(self.reader.genes), len(self.tree.types), self.settings)
+        network = AtlasNetwork(torch.from_numpy(self.scales), self.settings)
         if network.gene_weights is not None:
             weights = (self.profiles.max(0) + LOWEST_PEAK) ** -self.settings.gene_weighting
             network.gene_weights.copy_(torch.from_numpy(weights / weights.mean()))
@@ -83,6 +85,7 @@ class AtlasTask:
         arrays = {
             "profiles": self.profiles,
             "study_biases": self.study_biases,
+            "lengths": relative_lengths(self.reader.genes, self.species),
             "type_of_group": self.groups.types.astype(np.int64),
             "fold_of_group": self.groups.folds(),
             "allowed": self.groups.allowed_types(),
@@ -96,7 +99,7 @@ class AtlasTask:
         genes = self.reader.genes
         types = list(self.tree.types)
         calibration = calibrate(last_stage.objective, self.tree, pool, last_stage.group_weights, self.seed)
-        del network.fold_paths  # they have served, and are not stored
+        network.finish(last_stage.objective.profiles)
 
         type_of_label = self.groups.type_of_label
         n_of_type = Counter[str]()

@@ -63,7 +63,7 @@ def table_path(lake: Lake, table: Table | None, dataset: str | None = None) -> s
     return lake.url(path)
 
 
-def store_anndata(lake: Lake, adata: Any, name: str, title: str, **keys: Any) -> RunRow:
+def ingest_anndata(lake: Lake, adata: Any, name: str, title: str, **keys: Any) -> RunRow:
     """Ingests an AnnData under a name. `title` stands for it wherever a file's path would."""
     spec = job(lake, "ingest-cells", name=name, **keys).with_keys(sources=[title])
     row = ingest(lake, cast(Any, spec), in_memory=adata)
@@ -103,12 +103,12 @@ def _new_name(lake: Lake, adata: Any, title: str) -> str:
     return next(name for name in names if claim_name(lake, name, title))
 
 
-def stored_anndata(lake: Lake, adata: Any, name: str | None, **keys: Any) -> str:
+def dataset_of_anndata(lake: Lake, adata: Any, name: str | None, **keys: Any) -> str:
     """Stores an AnnData under this name, or the one that its cells had before, or a new one. Returns that name."""
     title = content_title(lake, adata, **keys)
     known = _known_name(lake, title)
     name = name or known or _new_name(lake, adata, title)
-    store_anndata(lake, adata, name, name, **keys)
+    ingest_anndata(lake, adata, name, name, **keys)
     if name != known:
         lake.write(f"{ANNDATA_NAMES}/{title}", name.encode())
     return name
@@ -117,7 +117,7 @@ def stored_anndata(lake: Lake, adata: Any, name: str | None, **keys: Any) -> str
 def dataset_or_path(lake: Lake, data: Any, **keys: Any) -> str:
     """Returns a dataset's name, or the whole path of files. An AnnData is stored first, under a name of its own."""
     if is_anndata(data):
-        return stored_anndata(lake, data, None, **keys)
+        return dataset_of_anndata(lake, data, None, **keys)
     if not isinstance(data, str | os.PathLike):
         raise InputError(f"The data is a {type(data).__name__}. Give an AnnData, a path or a dataset's name.")
     return os.path.abspath(data) if isinstance(data, os.PathLike) else typed_dataset(lake, data)

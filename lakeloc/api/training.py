@@ -131,7 +131,7 @@ def _reference(lake: Lake, data: Any, title: str, reading: dict[str, Any]) -> st
     if not is_anndata(data):
         return arguments.dataset_or_path(lake, data)
     name = name_for(lake, [title], claim=True)
-    return arguments.store_anndata(lake, data, name, title, **reading).dataset_reference
+    return arguments.ingest_anndata(lake, data, name, title, **reading).dataset_reference
 
 
 def load_model(name: Location, *, lake: Location | None = None, device: str = "cpu") -> CellModel | ImageModel:

@@ -47,7 +47,7 @@ def ingest(
     keys |= {"append": append, "drop": drop, "labels": arguments.table_path(opened, labels)}
     if is_anndata(data):
         title = sample or arguments.content_title(opened, data, layer=keys.get("layer"))
-        rows = [arguments.store_anndata(opened, data, name, title, **keys)]
+        rows = [arguments.ingest_anndata(opened, data, name, title, **keys)]
     elif sample:
         raise InputError("sample names the cells of an AnnData. To name files' samples, give a sheet as `samples`.")
     else:
@@ -95,7 +95,7 @@ def annotate(
     guides = {key: path for key, path in guides.items() if path}
     reading = (keys.pop("ingest", None) or {}) | guides
     if is_anndata(data):
-        dataset = arguments.stored_anndata(opened, data, name, **reading)
+        dataset = arguments.dataset_of_anndata(opened, data, name, **reading)
     else:
         dataset = arguments.dataset_or_path(opened, data)
         if name and not is_path(dataset):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakeloc.cells.analysis.study_map import StudyMap
-from lakeloc.cells.export.metadata import cell_names, named_cells
+from lakeloc.cells.export.metadata import named_cells
 from lakeloc.cells.store.frames import EXPORTED, as_obs_frame, with_joined_doublet_types
 from lakeloc.cells.store.parts import with_columns
 from lakeloc.cells.store.records import CELL_ID, CellManifest
@@ -109,4 +109,4 @@ def predictions_frame(predictions: Predictions[CellManifest]) -> pd.DataFrame:
     left_out = ("obs", "obs_numbers", "lineage", "run", "dataset_version", "model_version")
     columns = [name for name in predictions.table.schema.names if name not in left_out]
     frame = as_obs_frame(pa.concat_tables(_with_metrics(predictions, columns)))
-    return frame.set_axis(cell_names(predictions.dataset)["name"].to_numpy()[frame["row"]])
+    return frame.set_axis(named_cells(predictions.dataset)["name"].to_numpy()[frame["row"]])

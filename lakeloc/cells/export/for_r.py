@@ -6,7 +6,7 @@ import pandas as pd
 
 from lakeloc.cells.analysis.study_map import StudyMap
 from lakeloc.cells.export.calls import calls_frame, map_frame
-from lakeloc.cells.export.metadata import cell_names, concatenate_obs, with_later_columns
+from lakeloc.cells.export.metadata import concatenate_obs, named_cells, with_later_columns
 from lakeloc.cells.export.rds_file import write_frame
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest
@@ -27,5 +27,5 @@ def write_table(predictions: Predictions[CellManifest], path: Path) -> None:
     obs = store.storable(concatenate_obs(of_parts, dataset.manifest.table_columns)).iloc[rows]
     obs = obs.rename(columns=lambda name: f"obs_{name}" if name in own else name)
 
-    names = cell_names(dataset)["name"].to_numpy()[rows]
+    names = named_cells(dataset)["name"].to_numpy()[rows]
     write_frame(pd.concat([own, obs], axis=1).set_axis(names), path, not_factors=calls.add_prefix(OWN_PREFIX))

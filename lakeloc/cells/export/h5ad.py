@@ -11,7 +11,7 @@ from scipy import sparse
 from lakeloc import console
 from lakeloc.cells.analysis.gene_lists import GeneLists
 from lakeloc.cells.export.hdf5_output import writing_h5ad
-from lakeloc.cells.export.metadata import cell_names, concatenate_obs, with_later_columns
+from lakeloc.cells.export.metadata import concatenate_obs, named_cells, with_later_columns
 from lakeloc.cells.export.obs_columns import add_predictions
 from lakeloc.cells.store import parts as store
 from lakeloc.cells.store.records import CellManifest
@@ -80,7 +80,7 @@ def write_dataset(predictions: Predictions[CellManifest], path: Path, one_scale:
     lake = dataset.lake
     manifest = dataset.manifest
     lists = GeneLists(dataset)
-    names = cell_names(dataset)
+    names = named_cells(dataset).to_pandas()
     rows = np.arange(manifest.n_rows) if predictions.is_kept is None else np.flatnonzero(predictions.is_kept)
     wanted = rows_by_part(manifest.parts, dataset.codes(rows))
 

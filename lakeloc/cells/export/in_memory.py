@@ -6,7 +6,7 @@ from typing import Any
 from lakeloc.cells.annotating.in_process import order_in_files
 from lakeloc.cells.export.calls import calls_frame
 from lakeloc.cells.export.matching import dataset_rows
-from lakeloc.cells.export.metadata import cell_names
+from lakeloc.cells.export.metadata import named_cells
 from lakeloc.cells.ingest.in_memory import UNS_KEY, added_columns
 from lakeloc.cells.store.records import CellManifest
 from lakeloc.results.predictions import OWN_PREFIX, Predictions
@@ -18,7 +18,7 @@ def add_to_obs(adata: Any, predictions: Predictions[CellManifest]) -> None:
     if dataset.manifest.n_rows == adata.n_obs and not dataset.manifest.appended:
         rows = order_in_files(dataset)
     else:
-        rows = dataset_rows(adata.obs, cell_names(dataset), "the AnnData")
+        rows = dataset_rows(adata.obs, named_cells(dataset).to_pandas(), "the AnnData")
     calls = calls_frame(predictions, rows).add_prefix(OWN_PREFIX)
 
     with warnings.catch_warnings(action="ignore"):  # a view becomes a copy, as it does in scanpy

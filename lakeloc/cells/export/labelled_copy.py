@@ -12,7 +12,7 @@ import numpy as np
 from lakeloc import storage
 from lakeloc.cells.export.hdf5_output import write_h5ad, writing_h5ad
 from lakeloc.cells.export.matching import dataset_rows
-from lakeloc.cells.export.metadata import cell_names
+from lakeloc.cells.export.metadata import named_cells
 from lakeloc.cells.export.obs_columns import add_predictions
 from lakeloc.cells.formats.anndata_file import LazyFrame
 from lakeloc.cells.store.records import CELL_ID, CellManifest
@@ -36,7 +36,7 @@ def write_labelled_copy(predictions: Predictions[CellManifest], user_file: str, 
         else:
             with errors_naming(user_file), warnings.catch_warnings(action="ignore"):
                 obs = anndata.io.read_elem(file["obs"])
-            rows = dataset_rows(obs, cell_names(dataset), user_file)
+            rows = dataset_rows(obs, named_cells(dataset).to_pandas(), user_file)
         add_predictions(file, predictions, rows)
 
 

@@ -37,7 +37,7 @@ def dataset_rows(obs: pd.DataFrame, cells: pd.DataFrame, user_file: str) -> np.n
     """Returns the dataset's row of each cell in the user's `obs`, or -1 for a cell that the dataset lacks.
 
     Cells are joined by sample and barcode, or by name alone where no column of the user's holds the samples.
-    `cells` comes from `cell_names`.
+    `cells` comes from `named_cells`.
     """
     ids = obs.index.astype(str).to_numpy()
     dataset_samples = cells["sample"].fillna("").map(column_key).to_numpy()

@@ -29,11 +29,6 @@ def named_cells(dataset: Dataset[CellManifest]) -> pa.Table:
     return cells.append_column("name", names)
 
 
-def cell_names(dataset: Dataset[CellManifest]) -> pd.DataFrame:
-    """Returns `named_cells` as a data frame."""
-    return named_cells(dataset).to_pandas()
-
-
 def with_later_columns(lake: Lake, part: CellPart, obs: pd.DataFrame) -> pd.DataFrame:
     """Returns a part's stored `obs` with the columns that were added or corrected after it was written."""
     added = [name for name in part.constants | part.copied_columns if store.storable_key(name) not in obs]

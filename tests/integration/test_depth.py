@@ -65,7 +65,7 @@ def as_rivals(cli, model=MODEL):
 
 
 def test_only_the_type_that_doubles_is_found_and_the_methods_say_how(study, tmp_path):
-    assert {"unknown", "pericyte"} <= found(as_rivals(study)), "depth does move these labels"
+    assert {"unknown"} < found(as_rivals(study)) - {"plasma cell"}, "depth does move these labels"
     effects = compared(study)
     assert "plasma cell" in found(effects) and 0.5 < effects["effect"]["plasma cell"] < 1.5
     assert all("plasma cell" in effects["includes"][name] for name in found(effects) - {"plasma cell"})

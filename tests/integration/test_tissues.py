@@ -101,7 +101,9 @@ def test_auto_takes_the_species_atlas_for_its_fine_names(cli, data, tmp_path, fi
     assert f"The cells are {model.split('-')[0]}, and {model} is chosen: " in said.err
     labelled = anndata.read_h5ad(tmp_path / "labelled.h5ad")
     assert labelled.uns["lakeloc"]["model"] == model
-    assert name in labelled.obs["lakeloc_cell_type"][adata.obs["cell_type"] == label].mode().item()
+    is_named = labelled.obs["lakeloc_cell_type"].str.contains(name, na=False)
+    assert adata.obs["cell_type"][is_named].mode().item() == label
+    assert is_named[adata.obs["cell_type"] == label].mean() > 0.3  # few of Zheng's shallow cells show FOXP3
 
 
 def test_auto_names_a_few_cells_of_another_tissue_among_blood_cells(data):

@@ -16,9 +16,9 @@ from benchmarks.common import hardware, markdown, publish
 from benchmarks.measuring import LAKELOC, measure
 from benchmarks.speed.repeating import STUDY, write_repeated
 from benchmarks.speed.simulated_hcl import write_dge_files
+from lakeloc.lake.commits.changes import DatasetChange
 from lakeloc.lake.opening import open_lake
 from lakeloc.lake.records.datasets import Dataset
-from lakeloc.lake.records.versions import DATASET, Versions
 from tests.servers import silent_ray
 
 MODEL = "human-pancreas"
@@ -73,7 +73,7 @@ def five_million(folder):
     measure(LAKELOC, "annotate", "few", f"--model={MODEL}", "--lake", lake.root)
     manifest = Dataset.open(lake, "few").manifest
     repeated = manifest.concatenate([manifest] * (5_000_000 // manifest.n_rows))
-    Versions(lake, DATASET, "five").commit(repeated, "five", "five")
+    DatasetChange.begin(lake, "five").add(repeated, may_follow=False, may_renumber=False)
     return lake
 
 

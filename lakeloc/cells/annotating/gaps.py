@@ -14,8 +14,11 @@ FALLBACK_VALUES = "fallback_values"
 
 def lacking_types(narrow: CellCard, broad: CellCard) -> list[str]:
     """Returns the broad model's types that are neither above nor under any of the narrow one's."""
-    own_terms = narrow.label_ids.values()
-    return [name for name in broad.labels if not any(are_kin(broad.label_ids.get(name), own) for own in own_terms)]
+
+    def has_kin(name: str) -> bool:
+        return any(are_kin(broad.label_ids.get(name), own) for own in narrow.label_ids.values())
+
+    return [name for name in broad.labels if not has_kin(name)]
 
 
 def fallback_block(block: pa.Table) -> pa.Table:

@@ -23,6 +23,8 @@ PATH_COLUMN = "lakeloc:path"
 PIECES_WORTH_AN_ENGINE = 3
 PIECES_WORTH_GROUPING = 16  # Ray Data takes longer to start a task than a piece takes
 MOST_PIECES_IN_A_TASK = 8
+PACKED = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+"""A piece is mostly repeated names. Unpacked, a few would fill a small node's object store."""
 Transform = Callable[[pa.Table], pa.Table]
 
 
@@ -84,7 +86,7 @@ def _make_pieces(makers: Sequence[Callable[[], pa.Table]]) -> pa.Table:
     for make_rows in makers:
         rows = make_rows()
         sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, rows.schema) as stream:
+        with pa.ipc.new_stream(sink, rows.schema, options=PACKED) as stream:
             stream.write_table(rows)
         streams.append(sink.getvalue().to_pybytes())
     return pa.table({"piece": pa.array(streams, pa.large_binary())})

@@ -67,7 +67,7 @@ class AtlasNetwork(ScTransSort):
     def finish(self, profiles: Tensor) -> None:
         """Leaves a plain scTransSort, whose logits also hold a cell's correlation with each type's profile.
 
-        A correlation is the weaker classifier, but leans on no few genes, and so errs elsewhere in a new study.
+        A correlation is the weaker classifier. But it rests on all genes, so it errs on other cells of a new study.
         """
         assert self.linear
         del self.fold_paths
@@ -101,7 +101,7 @@ class AtlasObjective(nn.Module):
     profiles: Tensor
     specificity: Tensor
     study_biases: Tensor
-    lengths: Tensor
+    log_lengths: Tensor
     type_of_group: Tensor
     fold_of_group: Tensor
     allowed: Tensor
@@ -175,7 +175,7 @@ class AtlasObjective(nn.Module):
         logs.addcmul_(self.study_biases[away_from], uniform_per_cell(counts), value=-1)
         is_biased = uniform_per_cell(counts) < SHARE_BIASED_BY_LENGTH
         powers = torch.empty_like(spread).uniform_(*POWERS_OF_LENGTH) * is_biased
-        return logs.addcmul_(powers, self.lengths).exp_()
+        return logs.addcmul_(powers, self.log_lengths).exp_()
 
     def forward(self, batch: Batch) -> Tensor:
         x = batch["x"]

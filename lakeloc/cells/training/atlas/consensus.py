@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,22 +83,22 @@ class Consensus:
         residuals = (self.logs - self.type_logs[self.types]) * self.measured
         spread = np.sqrt((residuals**2).sum(0) / np.maximum(self.measured.sum(0), 1) + VARIANCE_FLOOR)
         covers = self.tree.covers
-        above_siblings = self._above_siblings()
         scores = []
-        for position in range(len(self.tree.types)):
+        for position, above_siblings in enumerate(self._above_siblings):
             n_studies = np.maximum(self.measured[self.types == position].sum(0), 0.5)
             trust = n_studies / (n_studies + 1) / spread
             unrelated = ~(covers[position] | covers[:, position])
             if unrelated.any():
                 others = np.quantile(self.type_logs[unrelated], HIGH_AMONG_OTHERS, axis=0)
                 scores.append((self.type_logs[position] - others) * trust)
-            if above_siblings[position].any():
-                scores.append(above_siblings[position] * trust)
+            if above_siblings.any():
+                scores.append(above_siblings * trust)
         ranked = round_robin_genes(np.stack(scores))
         return ranked[self.logs.max(0)[ranked] > 0][: most or None]
 
+    @cached_property
     def _above_siblings(self) -> np.ndarray:
-        """Returns types × genes: how far a type stands above the other types under its parent, if there are any."""
+        """Types × genes: how far a type stands above the other types under its parent, if there are any."""
         covers = self.tree.covers
         differences = np.zeros_like(self.type_logs)
         for position, name in enumerate(self.tree.types):
@@ -114,7 +115,7 @@ class Consensus:
         """
         logs = self.type_logs[:, genes]
         above_most = (logs - np.median(logs, axis=0)).clip(0)
-        above_siblings = self._above_siblings()[:, genes].clip(0)
+        above_siblings = self._above_siblings[:, genes].clip(0)
         return SCALE_OF_ANY_GENE + SCALE_OF_A_MARKER * above_most + SCALE_AGAINST_SIBLINGS * above_siblings
 
     def study_biases(self, genes: np.ndarray) -> np.ndarray:

@@ -85,7 +85,7 @@ class AtlasTask:
         arrays = {
             "profiles": self.profiles,
             "study_biases": self.study_biases,
-            "lengths": relative_lengths(self.reader.genes, self.species),
+            "log_lengths": relative_lengths(self.reader.genes, self.species),
             "type_of_group": self.groups.types.astype(np.int64),
             "fold_of_group": self.groups.folds(),
             "allowed": self.groups.allowed_types(),

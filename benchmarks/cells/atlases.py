@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import sys
 import tempfile
+import warnings
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +15,7 @@ import pandas as pd
 import lakeloc
 from benchmarks.cells.lineages import USABLE, WRONG, lineage_of, true_term, verdict
 from benchmarks.cells.studies import linear_values
-from benchmarks.common import actinn_command, data_folder
+from benchmarks.common import ROOT, actinn_command, data_folder
 from lakeloc.cells.biology import gene_tables
 from lakeloc.lake.models.stored import StoredModel
 from lakeloc.lake.opening import open_lake
@@ -46,6 +48,17 @@ def train_without(lake, name, studies, **settings):
     job["references"] = [reference for reference in job["references"] if study_of(reference) not in studies]
     job["settings"] = job.get("settings", {}) | settings
     return train_job(lake, job)
+
+
+def add_subtypes(folder, left_out=()):
+    """Gives the atlas in a folder its second stage, which learns from none of the profiles that are left out."""
+    subprocess.run([sys.executable, ROOT / "scripts/add_subtypes.py", data_folder(), folder, *left_out], check=True)
+
+
+def predict_without_metadata(model, adata, **options):
+    bare = anndata.AnnData(adata.X, adata.obs[[]], adata.var)
+    with warnings.catch_warnings(action="ignore"):
+        return lakeloc.load_model(model).predict(bare, progress=False, **options)
 
 
 def called_terms(frame):

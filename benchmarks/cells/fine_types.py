@@ -5,13 +5,10 @@ python -m benchmarks.cells.fine_types [FOLDER]
 FOLDER keeps what is slow to make: the atlases that are trained without some studies, and the peer's calls.
 """
 
-import warnings
-
 import anndata
 import pandas as pd
 
-import lakeloc
-from benchmarks.cells.atlases import actinn_calls, called_terms, percentages
+from benchmarks.cells.atlases import actinn_calls, called_terms, percentages, predict_without_metadata
 from benchmarks.cells.authors import VERDICTS, shares_by_type, true_terms
 from benchmarks.cells.folds import FOLDS, atlas_for, kept_folder
 from benchmarks.common import data_folder, markdown, publish
@@ -39,9 +36,7 @@ def read(file):
 
 def calls_of(model, adata):
     """Returns the term that a model gives each cell, when it sees none of the metadata."""
-    with warnings.catch_warnings(action="ignore"):
-        bare = anndata.AnnData(adata.X, adata.obs[[]], adata.var)
-        return called_terms(lakeloc.load_model(model).predict(bare, progress=False, quality=False, malignant=False))
+    return called_terms(predict_without_metadata(model, adata, quality=False, malignant=False))
 
 
 def mean_row(title, shares, files):
@@ -51,7 +46,7 @@ def mean_row(title, shares, files):
 
 def main(folder):
     left_out = [file for files in FOLDS.values() for file in files]
-    of_mice = [file for file in left_out if file in FOLDS["mouse-atlas-1"]]
+    of_mice = list(FOLDS["mouse-atlas-1"])
     studies = {file: read(file) for file in (*NEVER_LEARNED, *left_out)}
     truths = {file: true_terms(file, adata.obs) for file, adata in studies.items()}
     shares = {}

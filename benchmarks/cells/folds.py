@@ -1,13 +1,11 @@
 """Atlases that never saw some of their studies."""
 
-import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from benchmarks.cells.atlases import lake_with_public_data, train_without
-from benchmarks.common import ROOT, data_folder
+from benchmarks.cells.atlases import add_subtypes, lake_with_public_data, train_without
 from lakeloc.results.export import export_model
 
 FOLDS = {
@@ -63,7 +61,8 @@ def atlas_for(file, folder):
     if not model.exists():
         studies = {study for of_file in FOLDS[fold].values() for study in of_file}
         with lake_with_public_data() as lake:
-            export_model(train_without(lake, fold.rpartition("-")[0], studies), str(model))
+            trained = train_without(lake, fold.rpartition("-")[0], studies)
+            export_model(trained, str(model))
         profiles = [name for study in studies for name in PROFILES_OF_STUDY.get(study, ())]
-        subprocess.run([sys.executable, ROOT / "scripts/add_subtypes.py", data_folder(), model, *profiles], check=True)
+        add_subtypes(model, profiles)
     return str(model)

@@ -6,18 +6,17 @@ python -m benchmarks.cells.ready_made [NAME ...]
 """
 
 import shutil
-import subprocess
 import sys
 from collections import defaultdict
 
 import anndata
 import numpy as np
 
-from benchmarks.cells.atlases import lake_with_public_data, train_job
+from benchmarks.cells.atlases import add_subtypes, lake_with_public_data, train_job
 from benchmarks.cells.judging import Judge
 from benchmarks.cells.peers import peer_calls
 from benchmarks.cells.studies import predict, study
-from benchmarks.common import ROOT, data_folder, markdown, published
+from benchmarks.common import data_folder, markdown, published
 from lakeloc.cells.family import READY_MADE
 from lakeloc.pipelines.jobfile import read_job
 from lakeloc.results.export import export_model
@@ -123,8 +122,7 @@ def main(names):
             shutil.rmtree(READY_MADE / name, ignore_errors=True)
             export_model(model, str(READY_MADE / name), scores)
             if name.endswith("-atlas"):
-                script = ROOT / "scripts/add_subtypes.py"
-                subprocess.run([sys.executable, script, data_folder(), READY_MADE / name], check=True)
+                add_subtypes(READY_MADE / name)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ FOLDER keeps what is slow to make, and may be that of benchmarks.cells.fine_type
 
 import subprocess
 import tempfile
-import warnings
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,11 +15,11 @@ import anndata
 import numpy as np
 import pandas as pd
 
-import lakeloc
 from benchmarks.cells.atlases import (
     actinn_calls,
     called_terms,
     percentages,
+    predict_without_metadata,
     usable_and_wrong,
 )
 from benchmarks.cells.folds import atlas_for, kept_folder
@@ -61,9 +60,9 @@ STUDIES = (
 
 def annotate(atlas, adata):
     """Labels the cells without their metadata. Returns the calls, and the tissue that was inferred."""
-    with warnings.catch_warnings(action="ignore"):
-        calls = lakeloc.load_model(atlas).predict(anndata.AnnData(adata.X, adata.obs[[]], adata.var), progress=False)
-    return calls, calls.attrs["tissue"].partition("from the cells as ")[2].rstrip(".") or "not clear"
+    calls = predict_without_metadata(atlas, adata)
+    inferred = calls.attrs["tissue"].partition("from the cells as ")[2].rstrip(".")
+    return calls, inferred or "not clear"
 
 
 def singler_scores(atlas, study, adata):
@@ -90,9 +89,10 @@ def measure(study, folder):
     adata = anndata.read_h5ad(data_folder() / f"{file}.h5ad")
     atlas = atlas_for(file, folder)
     calls, tissue = annotate(atlas, adata)
+    stored = StoredModel.at(ready_made().get(atlas, atlas))
     scores = {
         "lakeloc": usable_and_wrong(adata.obs["cell_type"], called_terms(calls), study.tissue),
-        "SingleR": singler_scores(first_stage(StoredModel.at(ready_made().get(atlas, atlas))), study, adata),
+        "SingleR": singler_scores(first_stage(stored), study, adata),
     }
     if study.species == "human" and not study.is_panel:
         terms = actinn_calls({file: adata}, folder)[file]

@@ -44,12 +44,13 @@ def killed_at(n_writes, cli, *arguments):
     left = [n_writes]
 
     def guard(event, path):
-        # rmtree names what it removes by a relative path. Nothing reads a draft, so writing one is no step.
+        # rmtree names what it removes by a relative path.
         in_lake = path.startswith(cli.root) or (event == "os.remove" and not os.path.isabs(path))
+        # Nothing reads a draft, so writing one is no step.
         is_draft = "/work/scratch/lakeloc-" in path
         # A part is as unfinished at any of its dozens of files, so those of its values stand for all.
-        is_like_another = ".zarr/" in path and "/X/data/" not in path
-        if in_lake and (left[0] < 0 or not (is_draft or is_like_another)):
+        is_other_part_file = ".zarr/" in path and "/X/data/" not in path
+        if in_lake and (left[0] < 0 or not (is_draft or is_other_part_file)):
             left[0] -= 1
             if left[0] < 0:
                 raise Killed

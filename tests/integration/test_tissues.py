@@ -87,14 +87,15 @@ def test_an_edited_table_of_tissues_changes_the_names(cli, kupffer_cells, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("file", "model", "label", "name"),
+    ("file", "model", "label", "name", "least_share"),
     [
-        ("cells/pbmc_zheng_sorted_9types", "human-atlas", "regulatoryt", "regulatory T cell"),
-        ("cells/pancreas_xin_980genes", "human-atlas", "delta", "pancreatic D cell"),
-        ("cells/pancreas_baron_mouse", "mouse-atlas", "beta", "type B pancreatic cell"),
+        # Few of these shallow cells show FOXP3.
+        ("cells/pbmc_zheng_sorted_9types", "human-atlas", "regulatoryt", "regulatory T cell", 0.3),
+        ("cells/pancreas_xin_980genes", "human-atlas", "delta", "pancreatic D cell", 0.5),
+        ("cells/pancreas_baron_mouse", "mouse-atlas", "beta", "type B pancreatic cell", 0.5),
     ],
 )
-def test_auto_takes_the_species_atlas_for_its_fine_names(cli, data, tmp_path, file, model, label, name):
+def test_auto_takes_the_species_atlas_for_its_fine_names(cli, data, tmp_path, file, model, label, name, least_share):
     adata = anndata.read_h5ad(data / f"{file}.h5ad")
     unlabelled(adata).write_h5ad(tmp_path / "a.h5ad")
     said = cli("annotate", tmp_path / "a.h5ad", "--model=auto", "--to", tmp_path / "labelled.h5ad")
@@ -103,7 +104,7 @@ def test_auto_takes_the_species_atlas_for_its_fine_names(cli, data, tmp_path, fi
     assert labelled.uns["lakeloc"]["model"] == model
     is_named = labelled.obs["lakeloc_cell_type"].str.contains(name, na=False)
     assert adata.obs["cell_type"][is_named].mode().item() == label
-    assert is_named[adata.obs["cell_type"] == label].mean() > 0.3  # few of Zheng's shallow cells show FOXP3
+    assert is_named[adata.obs["cell_type"] == label].mean() > least_share
 
 
 def test_auto_names_a_few_cells_of_another_tissue_among_blood_cells(data):

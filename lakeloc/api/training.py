@@ -9,12 +9,11 @@ from lakeloc.api import arguments
 from lakeloc.api.arguments import ModelArgument, Table
 from lakeloc.cells.api import CellModel, is_anndata
 from lakeloc.cells.ingest.options import ValueKind
-from lakeloc.errors import InputError
 from lakeloc.families import family
 from lakeloc.images.api import ImageModel
 from lakeloc.lake.models import auto_choices
 from lakeloc.lake.models.stored import StoredModel, candidates_for_auto, ready_made
-from lakeloc.lake.names import is_location, is_path
+from lakeloc.lake.names import check_reading, is_location
 from lakeloc.lake.opening import open_lake
 from lakeloc.lake.root import Lake
 from lakeloc.pipelines import jobs
@@ -119,11 +118,10 @@ def _data_keys(lake: Lake, data: Any, model: str, reading: dict[str, Any]) -> di
         return {"references": references, "ingest": reading or None}
 
     dataset = _reference(lake, data, f"AnnData for {model}", reading)
-    if is_path(dataset):
-        return {"dataset": dataset, "ingest": reading or None}
-    if reading and not is_anndata(data):
-        raise InputError(f"{next(iter(reading))} tells how to read files, and {dataset} names a dataset.")
-    return {"dataset": dataset}
+    if is_anndata(data):
+        return {"dataset": dataset}
+    check_reading(dataset, list(reading))
+    return {"dataset": dataset, "ingest": reading or None}
 
 
 def _reference(lake: Lake, data: Any, title: str, reading: dict[str, Any]) -> str:

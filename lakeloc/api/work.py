@@ -10,8 +10,9 @@ from lakeloc.api.arguments import ModelArgument, Table
 from lakeloc.cells.api import is_anndata, joinable
 from lakeloc.errors import InputError
 from lakeloc.lake.commits.runs import runs_table
-from lakeloc.lake.names import is_path
+from lakeloc.lake.names import check_reading, is_path
 from lakeloc.lake.opening import open_lake
+from lakeloc.lake.root import Lake
 from lakeloc.pipelines import jobs
 from lakeloc.pipelines.typed_keys import with_whole_paths
 from lakeloc.results.model import Location, as_frame
@@ -92,25 +93,12 @@ def annotate(
     """
     opened = open_lake(lake)
     guides = {"regions": regions, "cores": arguments.table_path(opened, cores)}
-    guides = {key: path for key, path in guides.items() if path}
-    reading = (keys.pop("ingest", None) or {}) | guides
-    if is_anndata(data):
-        dataset = arguments.dataset_of_anndata(opened, data, name, **reading)
-    else:
-        dataset = arguments.dataset_or_path(opened, data)
-        if name and not is_path(dataset):
-            raise InputError(f"{dataset} is a stored dataset, and keeps its name. Leave out name.")
-        if guides and not is_path(dataset):
-            raise InputError(f"{min(guides)} tells how to read images, and {dataset} is stored. Give the files' path.")
-        if reading and is_path(dataset):
-            keys["ingest"] = {key: with_whole_paths(opened, key, value) for key, value in reading.items()}
-        if name:
-            keys["ingest"] = keys.get("ingest", {}) | {"sources": [dataset]}
-            dataset = name
-    reference = arguments.model_reference(opened, model)
+    reading = (keys.pop("ingest", None) or {}) | {key: path for key, path in guides.items() if path}
+    keys |= _data_keys(opened, data, name, reading)
     keys |= {"to": to, "tissue": tissue, "vote_by": vote_by, "where": where}
+    keys["model"] = arguments.model_reference(opened, model)
     keys["into"] = into and arguments.model_reference(opened, into)
-    annotated = jobs.run(opened, arguments.job(opened, "annotate", dataset=dataset, model=reference, **keys)).runs[-1]
+    annotated = jobs.run(opened, arguments.job(opened, "annotate", **keys)).runs[-1]
 
     predictions = Predictions.of_run(opened, annotated)
     frame = _predictions_frame(predictions)
@@ -121,6 +109,21 @@ def annotate(
 
     add_to_obs(data, cast(Any, predictions))
     return joinable(frame, data)
+
+
+def _data_keys(lake: Lake, data: Any, name: str | None, reading: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keys of an annotation that name its data, and say how to read it. An AnnData is stored first."""
+    if is_anndata(data):
+        return {"dataset": arguments.dataset_of_anndata(lake, data, name, **reading)}
+
+    dataset = arguments.dataset_or_path(lake, data)
+    check_reading(dataset, list(reading))
+    if name and not is_path(dataset):
+        raise InputError(f"{dataset} is a stored dataset, and keeps its name. Leave out name.")
+    reading = {key: with_whole_paths(lake, key, value) for key, value in reading.items()}
+    if name:
+        return {"dataset": name, "ingest": reading | {"sources": [dataset]}}
+    return {"dataset": dataset, "ingest": reading or None}
 
 
 def _predictions_frame(predictions: Predictions[Any]) -> pd.DataFrame:

@@ -28,8 +28,7 @@ def _typed_dataset(text: str, how: HowToRun) -> str:
 
 def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[str, Any]:
     """Returns the keys of a job that name its data, and say how to read it."""
-    from lakeloc.errors import InputError
-    from lakeloc.lake.names import is_path
+    from lakeloc.lake.names import check_reading
 
     keys = {f"ingest.{key}": value for key, value in vars(reading).items() if value}
     if len(data) != 1:
@@ -38,9 +37,7 @@ def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[
     if reading.samples or changed & {"sources", "samples"}:
         return keys | {"dataset": data[0]}  # the name to store those under
     dataset = _typed_dataset(data[0], how)
-    if keys and not is_path(dataset):
-        flag = next(iter(keys)).replace("ingest.", "--").replace("_", "-")
-        raise InputError(f"{flag} tells how to read files, and {dataset} names a dataset. Give the files' path.")
+    check_reading(dataset, [key.replace("ingest.", "--").replace("_", "-") for key in keys])
     return keys | {"dataset": dataset}
 
 

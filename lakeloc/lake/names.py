@@ -54,6 +54,12 @@ def is_path(dataset: str) -> bool:
     return "." in dataset or "/" in dataset
 
 
+def check_reading(dataset: str, options: list[str]) -> None:
+    """Refuses options that tell how to read files if the DATASET is a stored one, on which they have no effect."""
+    if options and not is_path(dataset):
+        raise InputError(f"{options[0]} tells how to read files, and {dataset} names a dataset. Give the files' path.")
+
+
 def is_location(reference: str) -> bool:
     """Whether a MODEL is the path or URL of an exported one, or of another tool's pickle."""
     return "/" in reference or reference.lower().endswith(".pkl")

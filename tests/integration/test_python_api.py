@@ -81,6 +81,7 @@ def test_predict_takes_a_folder_or_a_manifest_of_images(synthetic, tmp_path):
         (lambda model, lake: lakeloc.train("absent", model="m", lake=lake), "no dataset absent"),
         (lambda model, lake: lakeloc.train("a.h5ad", model="My Model", lake=lake), "Try my-model"),
         (lambda model, lake: lakeloc.train("stored", model="m", lake=lake, layer="X"), "names a dataset"),
+        (lambda model, lake: lakeloc.annotate("stored", model=model, lake=lake, ingest={"layer": "X"}), "layer tells"),
     ],
 )
 def test_wrong_calls_raise_an_input_error(cli, exported, call, cause):

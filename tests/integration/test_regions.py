@@ -44,7 +44,7 @@ def test_only_the_outlined_cells_of_an_image_are_scored(cli, folder, tmp_path):
     cells = cli.table("image_cells")
     assert shapely.contains_xy(tumour, cells["x"], cells["y"]).tolist() == (cells["dab_nucleus"] > 0.6).tolist()
     assert len(cells) == 130 and cells["x"].max() > 540 and cells["dab_cytoplasm"].max() < 0.1
-    with pytest.raises(lakeloc.InputError, match="regions tells how to read images"):
+    with pytest.raises(lakeloc.InputError, match="regions tells how to read files"):
         lakeloc.annotate("a", model=folder, lake=cli.root, regions=regions)
 
     job = {"kind": "annotate", "dataset": "b", "model": folder, "engine": "local", "where": "region_class=Tumor"}

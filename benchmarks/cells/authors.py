@@ -80,9 +80,16 @@ def verdicts(truths, call):
     return is_exact, is_coarser, is_wrong, bool(call) and (is_exact or lineage_of(call) in map(lineage_of, truths))
 
 
-def shares_by_type(labels, terms, calls):
+def judged_cells(labels, terms, calls):
+    """Returns the label and the verdicts of each scored cell, indexed by its position."""
+    cells = {
+        row: (label, *verdicts(terms[label], call))
+        for row, (label, call) in enumerate(zip(labels, calls, strict=True))
+        if label in terms
+    }
+    return pd.DataFrame.from_dict(cells, "index", columns=["label", *VERDICTS])
+
+
+def shares_by_type(cells):
     """Returns a table of the authors' types × verdicts, with the share of each type's cells."""
-    cells = [
-        (label, *verdicts(terms[label], call)) for label, call in zip(labels, calls, strict=True) if label in terms
-    ]
-    return pd.DataFrame(cells, columns=["label", *VERDICTS]).groupby("label").mean()
+    return cells.groupby("label")[VERDICTS].mean()

@@ -6,10 +6,11 @@ FOLDER keeps what is slow to make: the atlases that are trained without some stu
 """
 
 import anndata
+import numpy as np
 import pandas as pd
 
 from benchmarks.cells.atlases import actinn_calls, called_terms, percentages, predict_without_metadata
-from benchmarks.cells.authors import VERDICTS, shares_by_type, true_terms
+from benchmarks.cells.authors import VERDICTS, judged_cells, shares_by_type, true_terms
 from benchmarks.cells.folds import FOLDS, atlas_for, kept_folder
 from benchmarks.common import data_folder, markdown, publish
 from lakeloc.cells.taxonomy.cell_types import TissueTable
@@ -28,15 +29,36 @@ NEVER_LEARNED = (
 )
 OF_NO_ORGAN = {"fine-types/embryo_human_yan": "embryos", "fine-types/lines_pollen": "cultured cells"}
 FEWEST_GENES_FOR_ACTINN = 4000  # it refuses panels and mice
+CONFIDENCES = {"under 0.8": 0, "0.8 to 0.9": 0.8, "0.9 to 0.97": 0.9, "higher": 0.97}
 
 
 def read(file):
     return anndata.read_h5ad(data_folder() / f"{file}.h5ad")
 
 
-def calls_of(model, adata):
-    """Returns the term that a model gives each cell, when it sees none of the metadata."""
-    return called_terms(predict_without_metadata(model, adata, quality=False, malignant=False))
+def predict(model, adata):
+    return predict_without_metadata(model, adata, quality=False, malignant=False)
+
+
+def judged_with_confidence(model, adata, truth):
+    """Returns a model's verdicts, with the confidence of each named cell, and weights that add up to 1 in a type."""
+    frame = predict(model, adata)
+    cells = judged_cells(*truth, called_terms(frame))
+    cells["confidence"] = frame["confidence"].mask(frame["is_unknown"]).to_numpy()[cells.index]
+    cells["weight"] = 1 / cells.groupby("label")["label"].transform("size")
+    return cells
+
+
+def confidence_table(cells):
+    """Returns the share of the named cells in each band of confidence, and how many of those are wrong."""
+    named = cells.dropna(subset="confidence")
+    bands = pd.cut(named["confidence"], [*CONFIDENCES.values(), np.inf], right=False, labels=list(CONFIDENCES))
+    rows = []
+    for title, band in named.groupby(bands, observed=True):
+        share = band["weight"].sum() / named["weight"].sum()
+        wrong, right_lineage = np.average(band[["wrong", "right lineage"]], 0, band["weight"])
+        rows.append([title, *percentages([share, wrong, 1 - right_lineage]).split(" / ")])
+    return markdown(["confidence", "% of named cells", "% wrong", "% in a wrong lineage"], rows)
 
 
 def mean_row(title, shares, files):
@@ -49,14 +71,17 @@ def main(folder):
     of_mice = list(FOLDS["mouse-atlas-1"])
     studies = {file: read(file) for file in (*NEVER_LEARNED, *left_out)}
     truths = {file: true_terms(file, adata.obs) for file, adata in studies.items()}
+    cells = {}
     shares = {}
     for file, adata in studies.items():
-        shares[file] = shares_by_type(*truths[file], calls_of(atlas_for(file, folder), adata))
+        cells[file] = judged_with_confidence(atlas_for(file, folder), adata, truths[file])
+        shares[file] = shares_by_type(cells[file])
         print(file, percentages(shares[file].mean()), flush=True)
 
     wide = {file: adata for file, adata in studies.items() if adata.n_vars >= FEWEST_GENES_FOR_ACTINN}
     wide = {file: adata for file, adata in wide.items() if file not in of_mice}
-    of_peer = {file: shares_by_type(*truths[file], calls) for file, calls in actinn_calls(wide, folder).items()}
+    peers_calls = actinn_calls(wide, folder)
+    of_peer = {file: shares_by_type(judged_cells(*truths[file], calls)) for file, calls in peers_calls.items()}
     rows = [
         mean_row("never learned", shares, NEVER_LEARNED),
         mean_row("left out, human", shares, [file for file in left_out if file not in of_mice]),
@@ -66,10 +91,11 @@ def main(folder):
         mean_row("human, 4,000 genes or more: actinn-jax", of_peer, wide),
     ]
     publish("fine-types", markdown(["% of calls", "files", "types", *VERDICTS], rows))
+    publish("confidence", confidence_table(pd.concat(cells.values(), ignore_index=True)))
 
     table = TissueTable.read()
     for file, title in OF_NO_ORGAN.items():
-        calls = pd.Series(calls_of("auto", read(file)))
+        calls = pd.Series(called_terms(predict("auto", read(file))))
         is_of_an_organ = calls.map(lambda call: bool(table.occurrence(call).tissues))
         print(f"{title} with an organ's type: {is_of_an_organ.mean():.0%}")
 

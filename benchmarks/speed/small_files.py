@@ -22,7 +22,7 @@ def main(folder):
         linked(folder / "small.h5ad", files := folder / f"files-{n_files}", n_files)
         lake = folder / "lake"
         remove_lake = partial(shutil.rmtree, lake, ignore_errors=True)
-        run = median_of(LAKELOC, "annotate", files, MODEL, "--lake", lake, before=remove_lake)
+        run = median_of(LAKELOC, "annotate", files, "--model", MODEL, "--lake", lake, before=remove_lake)
         rows.append([f"{n_files:,}", f"{run.seconds:.1f}", f"{run.gigabytes:.2f}"])
     publish("small-files", f"{markdown(['files', 'seconds', 'peak GB'], rows)}\n\nOn {hardware()}.")
 

@@ -1,11 +1,10 @@
-"""Empty droplets and doublets: simulated among real cells, and real ones; and what judging them costs.
+"""Empty droplets and doublets: simulated among real cells, and real ones.
 
 python -m benchmarks.cells.quality
 """
 
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 import anndata
@@ -14,8 +13,8 @@ from scipy import sparse
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import lakeloc
-from benchmarks.cells.droplets import empty_droplets, thinned, with_droplets
-from benchmarks.common import data_folder, hardware, markdown, publish, scrublet_command
+from benchmarks.cells.droplets import empty_droplets, with_droplets
+from benchmarks.common import data_folder, markdown, publish, scrublet_command
 
 TISSUES = {
     "pancreas": "cells/pancreas_baron_human",
@@ -147,23 +146,9 @@ def false_findings(lake):
     publish("quality-null", f"{method}\n\n{table}")
 
 
-def cost(lake):
-    baron = read(TISSUES["pancreas"])
-    rng = np.random.default_rng(0)
-    counts = thinned(baron.X[rng.integers(baron.n_obs, size=10_000)], 0.9, rng)
-    lakeloc.ingest(anndata.AnnData(counts, var=baron.var), name="timed", lake=lake)
-    seconds = {True: [], False: []}
-    for quality in [True, False] * 3:
-        start = time.perf_counter()
-        judged("timed", lake, quality=quality, force=True)
-        seconds[quality].append(time.perf_counter() - start)
-    added = np.median(seconds[True]) - np.median(seconds[False])
-    publish("quality-cost", f"Judging a sample of 10,000 cells adds {added:.1f} seconds, on {hardware()}.")
-
-
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        for measure in (simulated, filtered_studies, real_doublets, real_empties, false_findings, cost):
+        for measure in (simulated, filtered_studies, real_doublets, real_empties, false_findings):
             measure(Path(folder))
 
 

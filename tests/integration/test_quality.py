@@ -99,6 +99,7 @@ def test_an_append_keeps_the_verdicts_that_a_fresh_run_gives(cli, exported, tmp_
     assert "rows keep the calls" in cli("ingest", "cells", "--name=cells", "--drop=sample=s1").err
     columns = "SELECT quality, doublet_score, doublet_types, is_unknown FROM cell_predictions ORDER BY row"
     reused = cli.sql(columns)
+    cli.lake.remove("datasets/cells/cache")
     cli("annotate", "cells", "--model", exported, "--force")
     assert cli.sql(columns) == reused
 

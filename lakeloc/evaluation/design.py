@@ -10,6 +10,7 @@ import pandas as pd
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.records.datasets import column_key
+from lakeloc.tabular.text import are_numbers, as_numbers, as_text
 
 CONTROLS = {
     "control", "controls", "ctrl", "ctl", "healthy", "normal", "untreated", "unstimulated", "unstim", "uninfected",
@@ -176,7 +177,7 @@ def _require_replicates(study: StudyColumns, samples: pd.DataFrame, levels: list
     """Refuses a condition that has fewer than two samples."""
     for level in levels:
         n_samples = samples[study.sample][samples[study.by] == level].nunique()
-        if n_samples < 2 and len(levels) > 2 and pd.to_numeric(pd.Series(levels), errors="coerce").notna().all():
+        if n_samples < 2 and len(levels) > 2 and are_numbers(levels):
             cause = f"--by takes groups and not numbers, and {study.by} holds numbers ({short_list(levels, 3)})."
             raise InputError(f"{cause} Add a column that puts them into groups, or give {study.by} to --covariates.")
         if n_samples < 2:
@@ -200,7 +201,7 @@ def _confounding_error(study: StudyColumns, column: str, strata: str | None) -> 
 def _encode_column(values: pd.Series, may_be_numbers: bool) -> np.ndarray:
     """Turns a column of text into terms of the design: one standardised term for numbers, or one for each category."""
     if may_be_numbers and not _is_named_as_a_code(values):
-        numbers = pd.to_numeric(values, errors="coerce")
+        numbers = _as_numbers(values)
         _refuse_misspelt_numbers(values, numbers)
         if _is_continuous(numbers):
             standardised = (numbers - numbers.mean()) / (numbers.std() or 1)
@@ -208,12 +209,17 @@ def _encode_column(values: pd.Series, may_be_numbers: bool) -> np.ndarray:
     return pd.get_dummies(values).to_numpy(float)
 
 
+def _as_numbers(values: pd.Series) -> pd.Series:
+    """Returns text as floats, with NaN where it is no number. `pd.to_numeric` crashes on some hexadecimal ids."""
+    return pd.Series(np.asarray(as_numbers(as_text(values.str.strip()))), values.index, name=values.name)
+
+
 def _refuse_misspelt_numbers(values: pd.Series, numbers: pd.Series) -> None:
     """Refuses numbers that have decimal commas, or some text among them. As categories, each would be a term."""
     not_numbers = values[numbers.isna()]
     if not len(not_numbers):
         return
-    with_points = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
+    with_points = _as_numbers(values.str.replace(",", "."))
     if with_points.notna().mean() > 0.5:
         remedy = "Write each as a number with a decimal point, or leave those samples out with --where."
         raise InputError(f"{values.name} holds numbers, and also {not_numbers.iloc[0]!r}. {remedy}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from typing import Any
 
 REVISIONS = {"ingest-cells": 3, "ingest-images": 4, "annotate": 4, "compare": 3}
@@ -16,3 +17,11 @@ def digest(*inputs: Any) -> str:
 def fingerprints(kind: str, *inputs: Any) -> list[str]:
     """Returns the hash that this release gives to a job's inputs, and then those that earlier releases gave."""
     return [digest(kind, revision, inputs) for revision in range(REVISIONS.get(kind, 1), 0, -1)]
+
+
+def run_id(hashed: str) -> str:
+    """Returns a hash as a run's id, which never starts like a number.
+
+    A reader of CSV would round that, and pandas 2 crashes on a long exponent, as in 37e71571343106c19d81.
+    """
+    return f"a{hashed[1:]}" if re.match(r"\d+(e\d|$)", hashed) else hashed

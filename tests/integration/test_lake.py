@@ -9,10 +9,13 @@ import time
 from pathlib import Path
 from unittest.mock import patch
 
+import pandas as pd
 import pyarrow.parquet as pq
+import pytest
 
 import lakeloc
 from lakeloc.cells.store import parts as store
+from lakeloc.lake.fingerprints import digest
 from lakeloc.lake.records.registry import result_tables
 from lakeloc.lake.root import Lake
 from tests.support import Cli, finished, small_cells, stored_cells
@@ -156,3 +159,14 @@ def test_clusters_vote_within_their_own_file_unless_they_are_shared(cli, islets,
         cli("annotate", folder, "--model", exported, "--vote-by=leiden", *flags)
         assert cli.table("cell_predictions")["voted_type"].tolist() == votes
         assert model.predict(folder, vote_by="leiden", shared_clusters=bool(flags))["voted_type"].tolist() == votes
+
+
+@pytest.mark.parametrize("start", ["1234567890123456", "37e7157134310612"])
+def test_pandas_reads_the_id_of_a_run_as_text_and_the_run_is_known_again(cli, islets, exported, tmp_path, start):
+    islets[:20].copy().write_h5ad(tmp_path / "a.h5ad")
+    annotate = "annotate", tmp_path / "a.h5ad", "--model", exported, "--to", tmp_path / "a.csv"
+    with patch("lakeloc.lake.fingerprints.digest", lambda *inputs: start + str(int(digest(*inputs), 16))[-4:]):
+        cli(*annotate)
+        cli(*annotate)
+    assert set(pd.read_csv(tmp_path / "a.csv")["run"]) == set(cli.table("cell_predictions")["run"])
+    assert set(cli.table("cell_predictions")["dataset_version"]) == {1}

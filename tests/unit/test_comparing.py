@@ -165,6 +165,7 @@ def test_a_design_that_cannot_answer_is_told_why(columns, changes, message):
         ("prep", [1, 2, 3, 4, 5, 6], 5),
         ("donor_age", [1, 2, 3, 4, 5, 6], 1),
         ("age", [34, 61, 47, 34, 61, 47], 1),
+        ("prep", [f"37e71571343106c19d8{number}" for number in range(6)], 5),  # `pd.to_numeric` crashes on these
         ("rin", [6.5, 7, 8, 8.5, 9, 9.5], 1),
     ],
 )

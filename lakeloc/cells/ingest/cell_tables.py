@@ -1,7 +1,6 @@
 """The tables about cells that pipelines write beside a matrix: positions on a slide, or each cell's sample."""
 
 import io
-from contextlib import suppress
 
 import pandas as pd
 
@@ -9,6 +8,7 @@ from lakeloc import storage
 from lakeloc.cells.formats.delimited_layout import FIELD_AND_CELL
 from lakeloc.tabular.errors import errors_naming
 from lakeloc.tabular.streams import limit_lines
+from lakeloc.tabular.text import are_numbers
 
 POSITION_HEADERS = ["barcode", "in_tissue", "array_row", "array_col", "pxl_row_in_fullres", "pxl_col_in_fullres"]
 SAMPLE_HEADERS = {"sample_id": "sample", "library_id": "sample", "Sample_Name": "sample"}
@@ -59,6 +59,6 @@ def _index_by_barcode(rows: pd.DataFrame) -> pd.DataFrame:
     barcode_column = rows.columns[0]
     rows = rows.drop_duplicates(barcode_column).set_index(barcode_column)
     for name in rows.columns.difference(list(SAMPLE_HEADERS)):
-        with suppress(ValueError):
+        if are_numbers(rows[name].dropna()):
             rows[name] = pd.to_numeric(rows[name])
     return rows

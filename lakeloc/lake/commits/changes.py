@@ -15,6 +15,7 @@ from lakeloc.errors import Damaged, LakelocError
 from lakeloc.lake.commits import catalogue, journal
 from lakeloc.lake.commits.journal import Commit
 from lakeloc.lake.commits.runs import Attempt
+from lakeloc.lake.fingerprints import run_id
 from lakeloc.lake.formats import Record
 from lakeloc.lake.records.datasets import Dataset
 from lakeloc.lake.records.manifests import DatasetManifest
@@ -56,7 +57,7 @@ class Change(Generic[M]):
 
     def find_by_run(self, attempt: Attempt) -> Version[M] | None:
         """Returns the version that an earlier attempt made from the same inputs, unless this one is forced."""
-        matching = (version for version in self.versions.newest_first() if version.manifest.fingerprint == attempt.run)
+        matching = (each for each in self.versions.newest_first() if run_id(each.manifest.fingerprint) == attempt.run)
         version = next(matching, None)
         if version is None:
             return None

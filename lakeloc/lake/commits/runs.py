@@ -13,7 +13,7 @@ from lakeloc import console
 from lakeloc.errors import StorageError
 from lakeloc.lake.commits import journal
 from lakeloc.lake.commits.journal import Commit
-from lakeloc.lake.fingerprints import digest, fingerprints
+from lakeloc.lake.fingerprints import digest, fingerprints, run_id
 from lakeloc.lake.migrations.tables import upgrade_tables
 from lakeloc.lake.records.footers import RunFacts, WorkOwners
 from lakeloc.lake.records.registry import all_tables
@@ -65,7 +65,7 @@ class Attempt:
         self.kind = kind
         self.id = f"{started:%Y%m%dT%H%M%S}-{uuid.uuid4().hex[:8]}"
         self.fingerprint = digest(kind, spec)  # until the inputs are known
-        self.run = self.fingerprint
+        self.run = run_id(self.fingerprint)
         self._path = f"tables/runs/{self.id}.parquet"
         self._is_committed = False
         self._warnings: list[str] = []
@@ -74,7 +74,7 @@ class Attempt:
     def identify(self, *inputs: Any, force: bool = False) -> None:
         """Names the run after everything that decides its result. A forced run shares nothing with earlier ones."""
         self.fingerprint = fingerprints(self.kind, *inputs)[0]
-        self.run = digest(self.fingerprint, self.id) if force else self.fingerprint
+        self.run = run_id(digest(self.fingerprint, self.id) if force else self.fingerprint)
 
     @property
     def work(self) -> str:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from lakeloc.errors import InputError, short_list
 from lakeloc.lake.records.datasets import column_key
-from lakeloc.tabular.text import are_numbers, as_numbers, as_text
+from lakeloc.tabular.text import as_numbers, as_text
 
 CONTROLS = {
     "control", "controls", "ctrl", "ctl", "healthy", "normal", "untreated", "unstimulated", "unstim", "uninfected",
@@ -177,7 +177,7 @@ def _require_replicates(study: StudyColumns, samples: pd.DataFrame, levels: list
     """Refuses a condition that has fewer than two samples."""
     for level in levels:
         n_samples = samples[study.sample][samples[study.by] == level].nunique()
-        if n_samples < 2 and len(levels) > 2 and are_numbers(levels):
+        if n_samples < 2 and len(levels) > 2 and _as_numbers(pd.Series(levels)).notna().all():
             cause = f"--by takes groups and not numbers, and {study.by} holds numbers ({short_list(levels, 3)})."
             raise InputError(f"{cause} Add a column that puts them into groups, or give {study.by} to --covariates.")
         if n_samples < 2:
@@ -211,7 +211,9 @@ def _encode_column(values: pd.Series, may_be_numbers: bool) -> np.ndarray:
 
 def _as_numbers(values: pd.Series) -> pd.Series:
     """Returns text as floats, with NaN where it is no number. `pd.to_numeric` crashes on some hexadecimal ids."""
-    return pd.Series(np.asarray(as_numbers(as_text(values.str.strip()))), values.index, name=values.name)
+    texts = as_text(values.str.strip())
+    numbers = np.asarray(as_numbers(texts))
+    return pd.Series(numbers, values.index, name=values.name)
 
 
 def _refuse_misspelt_numbers(values: pd.Series, numbers: pd.Series) -> None:

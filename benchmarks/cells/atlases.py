@@ -106,5 +106,9 @@ def usable_and_wrong(labels, terms, tissue):
     return np.array([means.get(USABLE, 0), means.get(WRONG, 0)])
 
 
+def percentage(share):
+    return f"{100 * share:.0f}"
+
+
 def percentages(scores):
-    return " / ".join(f"{100 * share:.0f}" for share in scores)
+    return " / ".join(map(percentage, scores))

@@ -9,7 +9,7 @@ import anndata
 import numpy as np
 import pandas as pd
 
-from benchmarks.cells.atlases import actinn_calls, called_terms, percentages, predict_without_metadata
+from benchmarks.cells.atlases import actinn_calls, called_terms, percentage, percentages, predict_without_metadata
 from benchmarks.cells.authors import VERDICTS, judged_cells, shares_by_type, true_terms
 from benchmarks.cells.folds import FOLDS, atlas_for, kept_folder
 from benchmarks.common import data_folder, markdown, publish
@@ -44,7 +44,8 @@ def judged_with_confidence(model, adata, truth):
     """Returns a model's verdicts, with the confidence of each named cell, and weights that add up to 1 in a type."""
     frame = predict(model, adata)
     cells = judged_cells(*truth, called_terms(frame))
-    cells["confidence"] = frame["confidence"].mask(frame["is_unknown"]).to_numpy()[cells.index]
+    confidence = frame["confidence"].mask(frame["is_unknown"])
+    cells["confidence"] = confidence.to_numpy()[cells.index]
     cells["weight"] = 1 / cells.groupby("label")["label"].transform("size")
     return cells
 
@@ -57,13 +58,13 @@ def confidence_table(cells):
     for title, band in named.groupby(bands, observed=True):
         share = band["weight"].sum() / named["weight"].sum()
         wrong, right_lineage = np.average(band[["wrong", "right lineage"]], 0, band["weight"])
-        rows.append([title, *percentages([share, wrong, 1 - right_lineage]).split(" / ")])
+        rows.append([title, *map(percentage, [share, wrong, 1 - right_lineage])])
     return markdown(["confidence", "% of named cells", "% wrong", "% in a wrong lineage"], rows)
 
 
 def mean_row(title, shares, files):
     types = pd.concat(shares[file] for file in files)
-    return [title, str(len(files)), str(len(types)), *percentages(types.mean()).split(" / ")]
+    return [title, str(len(files)), str(len(types)), *map(percentage, types.mean())]
 
 
 def main(folder):

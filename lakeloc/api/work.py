@@ -93,7 +93,8 @@ def annotate(
     """
     opened = open_lake(lake)
     guides = {"regions": regions, "cores": arguments.table_path(opened, cores)}
-    reading = (keys.pop("ingest", None) or {}) | {key: path for key, path in guides.items() if path}
+    guides = {key: path for key, path in guides.items() if path}
+    reading = (keys.pop("ingest", None) or {}) | guides
     keys |= _data_keys(opened, data, name, reading)
     keys |= {"to": to, "tissue": tissue, "vote_by": vote_by, "where": where}
     keys["model"] = arguments.model_reference(opened, model)

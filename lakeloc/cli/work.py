@@ -37,7 +37,8 @@ def _data_keys(data: list[str], reading: HowToReadFiles, how: HowToRun) -> dict[
     if reading.samples or changed & {"sources", "samples"}:
         return keys | {"dataset": data[0]}  # the name to store those under
     dataset = _typed_dataset(data[0], how)
-    check_reading(dataset, [key.replace("ingest.", "--").replace("_", "-") for key in keys])
+    flags = [key.replace("ingest.", "--").replace("_", "-") for key in keys]
+    check_reading(dataset, flags)
     return keys | {"dataset": dataset}
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 REVISIONS = {"ingest-cells": 3, "ingest-images": 4, "annotate": 4, "compare": 3}
 """The revision of each kind of job, or else 1. A release that corrects a result raises it, so reruns compute afresh."""
+READ_AS_A_NUMBER = re.compile(r"\d+(e\d|$)")
+"""Only digits, which get rounded, or digits and an exponent: pandas 2 crashes on 37e71571343106c19d81."""
 
 
 def digest(*inputs: Any) -> str:
@@ -20,8 +22,5 @@ def fingerprints(kind: str, *inputs: Any) -> list[str]:
 
 
 def run_id(hashed: str) -> str:
-    """Returns a hash as a run's id, which never starts like a number.
-
-    A reader of CSV would round that, and pandas 2 crashes on a long exponent, as in 37e71571343106c19d81.
-    """
-    return f"a{hashed[1:]}" if re.match(r"\d+(e\d|$)", hashed) else hashed
+    """Returns a hash as a run's id, with a letter for its first digit if a reader of CSV could take it for a number."""
+    return f"a{hashed[1:]}" if READ_AS_A_NUMBER.match(hashed) else hashed

@@ -165,7 +165,12 @@ def test_clusters_vote_within_their_own_file_unless_they_are_shared(cli, islets,
 def test_pandas_reads_the_id_of_a_run_as_text_and_the_run_is_known_again(cli, islets, exported, tmp_path, start):
     islets[:20].copy().write_h5ad(tmp_path / "a.h5ad")
     annotate = "annotate", tmp_path / "a.h5ad", "--model", exported, "--to", tmp_path / "a.csv"
-    with patch("lakeloc.lake.fingerprints.digest", lambda *inputs: start + str(int(digest(*inputs), 16))[-4:]):
+
+    def digest_with_that_start(*inputs):
+        decimal_digits = str(int(digest(*inputs), 16))
+        return start + decimal_digits[-4:]
+
+    with patch("lakeloc.lake.fingerprints.digest", digest_with_that_start):
         cli(*annotate)
         cli(*annotate)
     assert set(pd.read_csv(tmp_path / "a.csv")["run"]) == set(cli.table("cell_predictions")["run"])
